@@ -1,0 +1,112 @@
+// Package runtime runs the containers of pods on containerd 1.6 and later: it owns images, sandboxes,
+// OCI specs, tasks, exec and logs.
+//
+// It decides nothing: the caller says what to create, start and stop. containerd and the kernel are the
+// only record of what exists, so the agent or containerd may be killed during any call, and repeating
+// the call completes it. A run's own code is never started twice.
+package runtime
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"os"
+	"path/filepath"
+
+	containerd "github.com/containerd/containerd/v2/client"
+
+	"github.com/minilet/minilet/cgroups"
+	"github.com/minilet/minilet/runtime/internal/logs"
+	"github.com/minilet/minilet/runtime/internal/network"
+)
+
+// Config says where containerd is and where the runtime keeps its files.
+type Config struct {
+	Address     string // containerd's socket
+	Namespace   string // a containerd namespace that nothing else uses
+	Snapshotter string // "": overlayfs
+
+	StateDir    string // survives a reboot
+	RunDir      string // does not
+	LogDir      string
+	LogMaxSize  int64
+	LogMaxFiles int
+
+	CNIConfDir string // "": the built-in bridge on PodCIDR
+	CNIBinDirs []string
+	PodCIDR    netip.Prefix
+	ResolvConf string // "": the host's, or systemd-resolved's upstream file
+
+	SharedShim     bool              // one shim for all pods, not one for each
+	OCIRuntime     string            // "": runc
+	RuntimeClasses map[string]string // runtimeClassName to OCI runtime binary
+
+	RegistryHostsDir string // containerd's hosts.toml tree
+	DockerConfig     string // Docker's config.json
+	SeccompDir       string // holds the Localhost seccomp profiles
+
+	Cgroups *cgroups.Tree
+	Log     *slog.Logger
+}
+
+// Runtime is a connection to containerd. Its methods are safe for concurrent use.
+type Runtime struct {
+	cfg     Config
+	client  *containerd.Client
+	images  *imageCache
+	logs    *logs.Manager
+	network *network.Network
+}
+
+// Open resumes the copying of logs and returns without waiting for containerd. While containerd is
+// down, calls fail and say so; the connection comes back by itself.
+func Open(cfg Config) (*Runtime, error) {
+	if cfg.Snapshotter == "" {
+		cfg.Snapshotter = "overlayfs"
+	}
+	if cfg.Log == nil {
+		cfg.Log = slog.Default()
+	}
+	r := &Runtime{cfg: cfg}
+	if err := os.MkdirAll(r.sandboxRoot(), 0o700); err != nil {
+		return nil, err
+	}
+	var err error
+	r.network, err = network.Open(network.Config{
+		StateDir: cfg.StateDir, ConfDir: cfg.CNIConfDir, BinDirs: cfg.CNIBinDirs, PodCIDR: cfg.PodCIDR, Log: cfg.Log,
+	})
+	if err != nil {
+		return nil, err
+	}
+	if r.client, err = connect(cfg.Address, cfg.Namespace); err != nil {
+		return nil, err
+	}
+	r.logs, err = logs.Open(logs.Config{
+		SpoolDir: filepath.Join(cfg.StateDir, "spool"), LogDir: cfg.LogDir,
+		MaxSize: cfg.LogMaxSize, MaxFiles: cfg.LogMaxFiles, Log: cfg.Log,
+	})
+	if err != nil {
+		return nil, errors.Join(err, r.client.Close())
+	}
+	r.images = newImageCache()
+	return r, nil
+}
+
+// Version returns containerd's version, and so tells whether it answers.
+func (r *Runtime) Version(ctx context.Context) (string, error) {
+	version, err := r.client.Version(ctx)
+	if err != nil {
+		return "", fmt.Errorf("ask for containerd's version: %w", err)
+	}
+	return version.Version, nil
+}
+
+// Close lets go of containerd and of the logs. Pods run on.
+func (r *Runtime) Close() error {
+	r.images.close()
+	return errors.Join(r.logs.Close(), r.client.Close())
+}
+
+func (r *Runtime) sandboxRoot() string { return filepath.Join(r.cfg.RunDir, "sandboxes") }
