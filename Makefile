@@ -1,0 +1,62 @@
+# `make run` tries minilet out and `make test` tests it. docs/testing.md describes the other targets.
+
+export CGO_ENABLED := 0
+export PATH := $(PATH):/usr/sbin:/sbin
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+LDFLAGS = -s -X github.com/minilet/minilet/agent.version=$(VERSION)
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+
+# The privileged tests to run, and more flags for go test.
+PKG ?= ./...
+RUN ?=
+TESTFLAGS ?=
+
+export TESTHOST_COMMAND := $(CURDIR)/build/testhost
+export TESTHOST_IMAGE := $(CURDIR)/build/testapp.tar
+export TESTHOST_MINILET := $(CURDIR)/bin/minilet
+
+.PHONY: build run test test-unit test-privileged shell bench lint clean run-packages test-packages test-tools FORCE
+
+build: bin/minilet
+
+# Go decides what is stale. It works on a hard link, which it leaves alone or replaces, so that
+# several makes can run at once and nobody sees half a program.
+define go-build
+@mkdir -p $(@D) && new=$@.$$$$ && trap 'rm -f $$new' EXIT && { ln $@ $$new 2>/dev/null || true; } && \
+	go build -ldflags '$(2)' -o $$new $(1) && { [ $$new -ef $@ ] || mv -f $$new $@; }
+endef
+
+bin/minilet: FORCE
+	$(call go-build,./cmd/minilet,$(LDFLAGS))
+
+build/testhost build/testimage build/testapp: FORCE
+	$(call go-build,./test/cmd/$(@F),-s)
+
+build/testapp.tar: build/testimage build/testapp | test-packages
+	@build/testimage $@ build/testapp
+
+run-packages:
+	@test/packages.sh run
+
+test-packages:
+	@test/packages.sh test
+
+test-tools: test-packages build/testhost build/testapp.tar
+
+test: test-unit test-privileged
+
+test-unit:
+	go test ./...
+
+# Only the suites under test/ run the minilet program.
+test-privileged: test-tools $(if $(filter ./... ./test/... ./test/e2e% ./test/bench%,$(PKG)),bin/minilet)
+	go test -tags privileged -exec $(TESTHOST_COMMAND) -count=1 -timeout=20m -run '$(value RUN)' $(TESTFLAGS) $(PKG)
+
+shell: test-tools bin/minilet
+	@PATH="$(CURDIR)/bin:$$PATH" $(TESTHOST_COMMAND) bash
+
+clean:
+	rm -rf bin build dist
+
+-include test/vm/vm.mk systemd/package.mk

@@ -1,0 +1,39 @@
+#!/bin/sh
+# packages.sh run|test installs the Debian packages that `make run` or `make test` lacks.
+# On other systems it names them.
+set -eu
+
+missing=
+need() { # PACKAGE COMMAND...: the package is there if the command succeeds
+	package=$1
+	shift
+	"$@" >/dev/null 2>&1 || missing="$missing $package"
+}
+has_cni() { [ -x /usr/lib/cni/bridge ] || [ -x /usr/libexec/cni/bridge ] || [ -x /opt/cni/bin/bridge ]; }
+has_static_busybox() { busybox=$(command -v busybox) && ! ldd "$busybox"; }
+
+need containerd command -v containerd
+need runc command -v runc
+need containernetworking-plugins has_cni
+need iptables command -v iptables
+need iproute2 command -v ip
+need busybox-static has_static_busybox
+if [ "$1" = test ]; then
+	need nftables command -v nft
+	need catatonit command -v catatonit
+	need docker-registry command -v docker-registry
+fi
+[ -n "$missing" ] || exit 0
+
+if ! command -v apt-get >/dev/null; then
+	echo "Install what Debian calls:$missing. Then run make again." >&2
+	exit 1
+fi
+echo "Installing:$missing"
+sudo=
+[ "$(id -u)" = 0 ] || sudo=sudo
+$sudo apt-get -qq update
+# The package would serve a registry on every interface, and the tests need only its program.
+case $missing in *docker-registry*) [ ! -d /run/systemd/system ] || $sudo systemctl --quiet mask docker-registry.service ;; esac
+# shellcheck disable=SC2086
+$sudo env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends $missing
