@@ -1,0 +1,100 @@
+package network
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/vishvananda/netlink"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+const (
+	bridgeName  = "minilet0"
+	networkName = "minilet"
+	ethernetMTU = 1500
+)
+
+// bridge is the built-in network: the bridge and host-local plugins, and a table of nftables rules.
+type bridge struct {
+	cidr     netip.Prefix
+	leaseDir string
+
+	mu       sync.Mutex
+	rulesSet bool // by this process, and so for this CIDR
+}
+
+// chain has the bridge plugin make the bridge, give it the first address and turn forwarding on. forceAddress lets it
+// follow a change of CIDR. There is no ipMasq, which would run iptables for each pod.
+func (b *bridge) chain() chain {
+	dataDir, _ := json.Marshal(b.leaseDir) // a string always encodes
+	source := fmt.Appendf(nil, `{"type":"bridge","bridge":%q,"mtu":%d,"isDefaultGateway":true,"forceAddress":true,"hairpinMode":true,`+
+		`"ipam":{"type":"host-local","dataDir":%s,"ranges":[[{"subnet":%q}]]}}`, bridgeName, b.mtu(), dataDir, b.cidr)
+	// 0.4.0 is the newest version that the plugins of all current distributions speak.
+	return chain{CNIVersion: "0.4.0", Name: networkName, Plugins: []plugin{{kind: "bridge", source: source}}}
+}
+
+// mtu is Ethernet's, or less where the host's way out is narrower, as through a tunnel or in some clouds.
+func (b *bridge) mtu() int {
+	// Documentation addresses, which only a default route covers. Nothing is sent.
+	outside := net.ParseIP("203.0.113.1")
+	if b.cidr.Addr().Is6() {
+		outside = net.ParseIP("2001:db8::1")
+	}
+	routes, err := netlink.RouteGet(outside)
+	if err != nil || len(routes) == 0 {
+		return ethernetMTU
+	}
+	uplink, err := netlink.LinkByIndex(routes[0].LinkIndex)
+	if err != nil {
+		return ethernetMTU
+	}
+	return min(uplink.Attrs().MTU, ethernetMTU)
+}
+
+// releaseAllBut frees the addresses that none of these pods holds. host-local writes a file for each address, whose
+// first line is its owner; a power cut can leave one empty, and then no DEL would ever match it.
+func (b *bridge) releaseAllBut(pods []types.UID) error {
+	dir := filepath.Join(b.leaseDir, networkName)
+	entries, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	for _, entry := range entries {
+		if _, err := netip.ParseAddr(entry.Name()); err != nil {
+			continue
+		}
+		path := filepath.Join(dir, entry.Name())
+		lease, err := os.ReadFile(path)
+		if owner, _, _ := strings.Cut(string(lease), "\r\n"); err == nil && !slices.Contains(pods, types.UID(owner)) {
+			err = os.Remove(path)
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+// remove deletes the bridge and its rules.
+func (b *bridge) remove() error {
+	if err := removeRules(); err != nil {
+		return fmt.Errorf("removing nftables table %s: %w", tableName, err)
+	}
+	link, err := netlink.LinkByName(bridgeName)
+	if err == nil {
+		err = netlink.LinkDel(link)
+	}
+	if err != nil && !errors.As(err, new(netlink.LinkNotFoundError)) {
+		return fmt.Errorf("removing bridge %s: %w", bridgeName, err)
+	}
+	return nil
+}

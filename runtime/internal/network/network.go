@@ -1,0 +1,179 @@
+// Package network connects pods' network namespaces through CNI, and words their hostname, hosts and resolv.conf.
+//
+// The plugin chain that a pod is given is recorded before it runs, and that same chain takes the pod off again. So
+// Attach and Detach can be repeated after a crash at any point, a change of configuration or a reboot, and no address
+// stays allocated.
+package network
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/containernetworking/cni/libcni"
+	"github.com/moby/locker"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// How long one run of a plugin chain may take. portmap queues for the iptables lock when many pods start at once.
+const pluginTimeout = time.Minute
+
+// Config says which network pods join.
+type Config struct {
+	StateDir string       // the network keeps its files in a folder of its own in here
+	ConfDir  string       // the user's CNI configuration; "" is the built-in bridge
+	BinDirs  []string     // where the plugins are
+	PodCIDR  netip.Prefix // the built-in bridge's addresses
+	Log      *slog.Logger
+}
+
+// Network attaches pods. A process has one, because the CNI library's cache folder is a global.
+type Network struct {
+	cfg     Config
+	dir     string
+	bridge  *bridge
+	timeout time.Duration
+	pods    locker.Locker // by UID
+}
+
+// Open readies the network's folder. The kernel is not touched until a pod is attached.
+func Open(cfg Config) (*Network, error) {
+	if cfg.ConfDir == "" && (!cfg.PodCIDR.IsValid() || cfg.PodCIDR.Addr().BitLen()-cfg.PodCIDR.Bits() < 2) {
+		return nil, fmt.Errorf("pod CIDR %q has no room for a gateway and a pod: set --pod-cidr to a range such as 10.88.0.0/24", cfg.PodCIDR)
+	}
+	dir := filepath.Join(cfg.StateDir, "network")
+	n := &Network{
+		cfg:     cfg,
+		dir:     dir,
+		bridge:  &bridge{cidr: cfg.PodCIDR.Masked(), leaseDir: filepath.Join(dir, "leases")},
+		timeout: pluginTimeout,
+	}
+	libcni.CacheDir = dir
+	if err := os.MkdirAll(n.recordDir(), 0o700); err != nil {
+		return nil, fmt.Errorf("making the network's folder: %w", err)
+	}
+	pods, err := n.Pods()
+	if err != nil {
+		return nil, err
+	}
+	if err := n.bridge.releaseAllBut(pods); err != nil {
+		return nil, fmt.Errorf("releasing addresses that no pod holds: %w", err)
+	}
+	return n, nil
+}
+
+// Attach gives a pod's network namespace its interface and host ports, and returns its addresses. A pod that is
+// attached already keeps what it has.
+func (n *Network) Attach(ctx context.Context, pod *v1.Pod, netnsPath string) ([]netip.Addr, error) {
+	defer n.lock(pod.UID)()
+
+	earlier, err := n.load(pod.UID)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+	case err != nil:
+		return nil, err
+	case earlier.complete():
+		if held, err := holdsAddresses(netnsPath, earlier.IPs); err != nil || held {
+			return earlier.IPs, err
+		}
+		fallthrough // the namespace is a new one, as after a reboot
+	default:
+		if err := n.release(ctx, earlier, netnsPath); err != nil {
+			return nil, err
+		}
+	}
+
+	a := &attachment{Version: recordVersion, UID: pod.UID, Namespace: pod.Namespace, Name: pod.Name, Ports: hostPorts(pod)}
+	if err := n.prepare(a); err != nil {
+		return nil, err
+	}
+	ips, err := n.add(ctx, a, netnsPath)
+	if err != nil {
+		// If ctx has ended, the record stays and the next Attach or Detach cleans up.
+		return nil, errors.Join(fmt.Errorf("joining CNI network %q: %w", a.Chain.Name, err), n.release(ctx, a, netnsPath))
+	}
+	return ips, n.recordAddresses(pod.UID, ips)
+}
+
+// prepare chooses the attachment's chain, readies the host for it and records the intent.
+func (n *Network) prepare(a *attachment) (err error) {
+	if a.Chain, err = n.chainFor(a); err != nil {
+		return err
+	}
+	if err := a.Chain.installed(n.cfg.BinDirs); err != nil {
+		return err
+	}
+	if n.cfg.ConfDir == "" {
+		if err := n.bridge.ensureRules(); err != nil {
+			return fmt.Errorf("setting up NAT for %s, which needs a kernel with nftables: %w", n.bridge.cidr, err)
+		}
+	}
+	return n.recordIntent(a)
+}
+
+// Detach takes back a pod's interface, addresses and host ports. The namespace may be gone.
+func (n *Network) Detach(ctx context.Context, uid types.UID, netnsPath string) error {
+	defer n.lock(uid)()
+
+	a, err := n.load(uid)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return n.release(ctx, a, netnsPath)
+}
+
+// release undoes an attachment, whole or half-made, and forgets it.
+func (n *Network) release(ctx context.Context, a *attachment, netnsPath string) error {
+	if !isNamespace(netnsPath) {
+		netnsPath = "" // plugins accept no namespace, but not the empty file that a reboot leaves of one
+	}
+	if err := n.del(ctx, a, netnsPath); err != nil {
+		if ctx.Err() != nil || n.worthRetrying(a) {
+			return fmt.Errorf("leaving CNI network %q: %w", a.Chain.Name, err)
+		}
+		n.cfg.Log.Warn("A CNI plugin could not clean up; the rest of its chain has", "pod", a.Namespace+"/"+a.Name, "error", err)
+	}
+	return n.forget(a.UID)
+}
+
+// worthRetrying is true of a chain that has worked and is still the configured one. Any other may be broken for good,
+// and must not keep the pod from leaving, or from joining with a mended configuration.
+func (n *Network) worthRetrying(a *attachment) bool {
+	current, err := n.chainFor(a)
+	return a.complete() && err == nil && current.equal(a.Chain)
+}
+
+// Purge detaches every pod, and removes the bridge, its rules, portmap's idle chains and the network's folder.
+func (n *Network) Purge(ctx context.Context) error {
+	pods, err := n.Pods()
+	errs := []error{err}
+	for _, uid := range pods {
+		errs = append(errs, n.Detach(ctx, uid, ""))
+	}
+	errs = append(errs, n.bridge.remove(), removePortmapChains(ctx))
+	if err := errors.Join(errs...); err != nil {
+		return err
+	}
+	return os.RemoveAll(n.dir)
+}
+
+func (n *Network) lock(uid types.UID) (unlock func()) {
+	n.pods.Lock(string(uid))
+	return func() { _ = n.pods.Unlock(string(uid)) } // fails only for a lock that is not held
+}
+
+// ipv4First orders a dual-stack pod's addresses as Kubernetes does by default.
+func ipv4First(ips []netip.Addr) {
+	slices.SortStableFunc(ips, func(a, b netip.Addr) int { return a.BitLen() - b.BitLen() })
+}

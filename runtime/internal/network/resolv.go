@@ -1,0 +1,151 @@
+package network
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+const (
+	hostResolvConf = "/etc/resolv.conf"
+	// Where systemd-resolved lists the servers behind its stub.
+	upstreamResolvConf = "/run/systemd/resolve/resolv.conf"
+
+	// What resolvers read, and so what the kubelet keeps.
+	maxNameservers = 3
+	maxSearches    = 32
+	maxSearchChars = 2048
+)
+
+// ResolvConf is a pod's /etc/resolv.conf: the file at hostPath, or else the host's, with the pod's dnsConfig on top.
+// There is no cluster DNS, so as on a kubelet without one, every dnsPolicy but None is Default.
+func ResolvConf(pod *v1.Pod, hostPath string) ([]byte, error) {
+	var r resolver
+	var err error
+	switch {
+	case pod.Spec.DNSPolicy == v1.DNSNone:
+	case hostPath != "":
+		r, err = readResolver(hostPath)
+	case pod.Spec.HostNetwork:
+		r, err = readResolver(hostResolvConf)
+	default:
+		r, err = reachableResolver(hostResolvConf, upstreamResolvConf)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading the host's DNS settings: %w", err)
+	}
+	if config := pod.Spec.DNSConfig; config != nil {
+		r.merge(config)
+	}
+	return r.format(), nil
+}
+
+type resolver struct{ nameservers, searches, options []string }
+
+// reachableResolver is the first of these files to name a server that a pod can reach, without those on loopback,
+// which in a pod is the pod's own. If none does, it is what remains of the first.
+func reachableResolver(paths ...string) (resolver, error) {
+	var first resolver
+	for i, path := range paths {
+		r, err := readResolver(path)
+		r.nameservers = slices.DeleteFunc(r.nameservers, func(server string) bool {
+			ip, err := netip.ParseAddr(server)
+			return err != nil || ip.IsLoopback() || ip.IsUnspecified()
+		})
+		if err != nil || len(r.nameservers) > 0 {
+			return r, err
+		}
+		if i == 0 {
+			first = r
+		}
+	}
+	return first, nil
+}
+
+// readResolver parses a resolv.conf. A host whose network is not up yet may have none.
+func readResolver(path string) (resolver, error) {
+	var r resolver
+	data, err := os.ReadFile(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return r, err
+	}
+	for line := range strings.Lines(strings.TrimPrefix(string(data), "\ufeff")) {
+		if comment := strings.IndexAny(line, "#;"); comment >= 0 {
+			line = line[:comment]
+		}
+		fields := strings.Fields(line)
+		if len(fields) < 2 {
+			continue
+		}
+		switch values := fields[1:]; fields[0] {
+		case "nameserver":
+			r.nameservers = appendNew(r.nameservers, values[0])
+		case "search", "domain": // the last such line wins
+			r.searches = nil
+			for _, domain := range values {
+				if domain != "." {
+					r.searches = appendNew(r.searches, strings.TrimSuffix(domain, "."))
+				}
+			}
+		case "options":
+			for _, option := range values {
+				r.setOption(option)
+			}
+		}
+	}
+	return r, nil
+}
+
+func (r *resolver) merge(config *v1.PodDNSConfig) {
+	r.nameservers = appendNew(r.nameservers, config.Nameservers...)
+	r.searches = appendNew(r.searches, config.Searches...)
+	for _, option := range config.Options {
+		text := option.Name
+		if option.Value != nil && *option.Value != "" {
+			text += ":" + *option.Value
+		}
+		// Kubernetes does not validate options, and a line break must not start a directive.
+		r.setOption(strings.Join(strings.Fields(text), " "))
+	}
+}
+
+// setOption adds "name" or "name:value", in place of an earlier option of that name.
+func (r *resolver) setOption(option string) {
+	name, _, _ := strings.Cut(option, ":")
+	r.options = append(slices.DeleteFunc(r.options, func(earlier string) bool {
+		return earlier == name || strings.HasPrefix(earlier, name+":")
+	}), option)
+}
+
+func (r *resolver) format() []byte {
+	var text []byte
+	searches := r.searches[:min(len(r.searches), maxSearches)]
+	for len(strings.Join(searches, " ")) > maxSearchChars {
+		searches = searches[:len(searches)-1]
+	}
+	if len(searches) > 0 {
+		text = fmt.Appendf(text, "search %s\n", strings.Join(searches, " "))
+	}
+	for _, server := range r.nameservers[:min(len(r.nameservers), maxNameservers)] {
+		text = fmt.Appendf(text, "nameserver %s\n", server)
+	}
+	if len(r.options) > 0 {
+		text = fmt.Appendf(text, "options %s\n", strings.Join(r.options, " "))
+	}
+	return text
+}
+
+func appendNew(list []string, values ...string) []string {
+	for _, value := range values {
+		if !slices.Contains(list, value) {
+			list = append(list, value)
+		}
+	}
+	return list
+}
