@@ -51,7 +51,7 @@ test-unit:
 
 # Only the suites under test/ run the minilet program.
 test-privileged: test-tools $(if $(filter ./... ./test/... ./test/e2e% ./test/bench%,$(PKG)),bin/minilet)
-	go test -tags privileged -exec $(TESTHOST_COMMAND) -count=1 -timeout=20m -run '$(value RUN)' $(TESTFLAGS) $(PKG)
+	go test -tags privileged -exec $(TESTHOST_COMMAND) -count=1 -parallel=8 -timeout=20m -run '$(value RUN)' $(TESTFLAGS) $(PKG)
 
 shell: test-tools bin/minilet
 	@PATH="$(CURDIR)/bin:$$PATH" $(TESTHOST_COMMAND) bash

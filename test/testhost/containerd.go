@@ -61,6 +61,9 @@ func (d *Daemon) Kill(t testing.TB) {
 	d.process.Stop(t, syscall.SIGKILL)
 }
 
+// Running reports whether the daemon has been started since it was last killed.
+func (d *Daemon) Running() bool { return !d.process.Exited() }
+
 // PID returns the daemon's process ID.
 func (d *Daemon) PID() int { return d.process.PID() }
 
@@ -83,7 +86,7 @@ func (d *Daemon) remove(t testing.TB) {
 		t.Logf("containerd's log ends:\n%s", Tail(d.dir+"/log", 10))
 	}
 	bundles, _ := filepath.Glob(d.dir + "/state/io.containerd.runtime.v2.task/*/*")
-	if len(bundles) > 0 && d.process.Exited() {
+	if len(bundles) > 0 && !d.Running() {
 		d.Start(t)
 	}
 	for _, bundle := range bundles {
