@@ -1,0 +1,105 @@
+package cgroups
+
+import (
+	"strconv"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+	v1 "k8s.io/api/core/v1"
+)
+
+// Placement is the part of a container's OCI spec that puts it in the tree.
+type Placement struct {
+	Path        string                // linux.cgroupsPath
+	Systemd     bool                  // the OCI runtime must use its systemd driver
+	Resources   *specs.LinuxResources // linux.resources, but for the devices
+	OOMScoreAdj *int                  // process.oomScoreAdj
+	Annotations map[string]string     // to add to the spec's: properties of the container's scope
+}
+
+// Container places the container with the given ID. A nil c is the process that holds a pod's shared
+// PID namespace. Under systemd the container's unit is minilet-ID.scope.
+func (t *Tree) Container(pod *v1.Pod, c *v1.Container, id string) Placement {
+	limits, score := Limits{CPUShares: minShares}, holderScore
+	if c != nil {
+		limits, score = ContainerLimits(pod, c), oomScore(pod, c, t.machineMemory)
+	}
+	placement := Placement{Path: t.containerPath(pod, id), OOMScoreAdj: new(max(score, t.minOOMScore))}
+	if t.driver == Systemd {
+		placement.Systemd = true
+		placement.Path = t.podGroup(QOSClass(pod), pod.UID).slice() + ":" + scopePrefix + ":" + id
+		placement.Annotations = t.scopeProperties()
+		limits.Pids = -1 // or the scope gets systemd's DefaultTasksMax
+	}
+	placement.Resources = t.containerResources(limits)
+	return placement
+}
+
+func (t *Tree) containerResources(limits Limits) *specs.LinuxResources {
+	resources := ociResources(limits)
+	if !t.unified {
+		if t.swap {
+			resources.Memory.Swap = nonZero(limits.Memory) // the limit on memory and swap together
+		}
+		return resources
+	}
+	// Each OCI runtime has its own way from shares to a weight, and none is proportional.
+	resources.CPU.Shares = nil
+	resources.Unified = map[string]string{
+		"cpu.weight":       strconv.FormatInt(limits.CPUWeight(), 10),
+		"memory.oom.group": "1",
+	}
+	if t.swap {
+		resources.Unified["memory.swap.max"] = "0"
+	}
+	return resources
+}
+
+func (t *Tree) scopeProperties() map[string]string {
+	properties := map[string]string{"org.systemd.property.CollectMode": "'inactive-or-failed'"}
+	if t.scopeOOMGroup {
+		// At each daemon-reload systemd writes memory.oom.group anew, from this.
+		properties["org.systemd.property.OOMPolicy"] = "'kill'"
+	}
+	return properties
+}
+
+// Seal sets a container's hugepage limits. Call it after its task is created and before it starts.
+func (t *Tree) Seal(pod *v1.Pod, c *v1.Container, id string) error {
+	var limits Limits
+	if c != nil {
+		limits = ContainerLimits(pod, c)
+	}
+	return t.limitHugepages(t.containerPath(pod, id), limits.Hugepages)
+}
+
+// OOMKills returns the baseline for OOMKilled. Take it before a container starts.
+func (t *Tree) OOMKills(pod *v1.Pod) uint64 {
+	if t.unified {
+		kills, _ := t.oomKills(t.podPath(pod))
+		return kills
+	}
+	// On v1 a cgroup does not count its children's kills, so the next counter up is the machine's.
+	counters, _ := readTable(t.proc, "vmstat")
+	return unsigned(counters.get("oom_kill"))
+}
+
+// OOMKilled reports whether the kernel killed a process of the container for want of memory.
+//
+// systemd removes a scope, and its counter, as soon as it is empty. The answer then comes from a
+// counter that neighbours share, so trust it only for a container that died of SIGKILL.
+func (t *Tree) OOMKilled(pod *v1.Pod, id string, baseline uint64) bool {
+	kills, err := t.oomKills(t.containerPath(pod, id))
+	if err == nil {
+		return kills > 0
+	}
+	return (t.unified || t.driver == Systemd) && t.OOMKills(pod) > baseline
+}
+
+func (h *host) oomKills(path string) (uint64, error) {
+	file := "memory.oom_control"
+	if h.unified {
+		file = "memory.events"
+	}
+	events, err := readTable(h.dir("memory", path), file)
+	return unsigned(events.get("oom_kill")), err
+}
