@@ -1,0 +1,99 @@
+package probes
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+// Servers know the kubelet by these names, for example to keep probes out of their logs.
+const (
+	probeAgent = "kube-probe/1.37"
+	hookAgent  = "kube-lifecycle/1.37"
+)
+
+const maxRedirects = 10
+
+var client = &http.Client{Transport: transport{}, CheckRedirect: stayOnHost}
+
+func stayOnHost(next *http.Request, via []*http.Request) error {
+	if next.URL.Hostname() != via[0].URL.Hostname() {
+		return http.ErrUseLastResponse
+	}
+	if len(via) >= maxRedirects {
+		return fmt.Errorf("stopped after %d redirects", maxRedirects)
+	}
+	return nil
+}
+
+func httpCheck(action *v1.HTTPGetAction, target Target) (check, error) {
+	request, err := newRequest(action, target, probeAgent)
+	if err != nil {
+		return nil, err
+	}
+	return func(ctx context.Context) (result, error) {
+		response, err := client.Do(request.WithContext(ctx))
+		if err != nil {
+			return result{failure: clip(err.Error())}, nil //nolint:nilerr // This is the answer.
+		}
+		// A failure does not quote the body, which may hold secrets.
+		switch code, err := response.StatusCode, discardBody(response); {
+		case code < http.StatusOK || code >= http.StatusBadRequest:
+			return result{failure: fmt.Sprintf("HTTP probe failed with statuscode: %d", code)}, nil
+		case err != nil:
+			return result{failure: clip(fmt.Sprintf("read the answer of %s: %v", request.URL.Host, err))}, nil
+		case code >= http.StatusMultipleChoices:
+			return result{warning: clip(fmt.Sprintf("Probe terminated redirects: status %d, location %q",
+				code, response.Header.Get("Location")))}, nil
+		}
+		return result{}, nil
+	}, nil
+}
+
+func newRequest(action *v1.HTTPGetAction, target Target, agent string) (*http.Request, error) {
+	address, err := target.address(action.Host, action.Port)
+	if err != nil {
+		return nil, err
+	}
+	location, err := url.Parse(action.Path) // It may carry a query.
+	if err != nil || location.Opaque != "" {
+		location = &url.URL{Path: action.Path}
+	}
+	location.Scheme = strings.ToLower(string(cmp.Or(action.Scheme, v1.URISchemeHTTP)))
+	location.Host = address
+	request, err := http.NewRequest(http.MethodGet, location.String(), nil) //nolint:noctx // Each attempt adds its own.
+	if err != nil {
+		return nil, err
+	}
+	for _, header := range action.HTTPHeaders {
+		request.Header.Add(header.Name, header.Value)
+	}
+	for name, value := range map[string]string{"User-Agent": agent, "Accept": "*/*"} {
+		if _, given := request.Header[name]; !given {
+			request.Header.Set(name, value)
+		}
+	}
+	if request.Header.Get("Accept") == "" {
+		request.Header.Del("Accept")
+	}
+	request.Host = request.Header.Get("Host")
+	return request, nil
+}
+
+// discardBody reads the start of a body, so that a server with a short one can finish in peace.
+func discardBody(response *http.Response) error {
+	defer response.Body.Close() //nolint:errcheck // It was only read.
+	_, err := io.Copy(io.Discard, io.LimitReader(response.Body, maxOutput))
+	return err
+}
+
+// clip bounds a message that quotes the server.
+func clip(message string) string {
+	return strings.ToValidUTF8(message[:min(len(message), maxOutput)], "?")
+}

@@ -1,0 +1,125 @@
+// Package probes checks containers by exec, HTTP, TCP and gRPC, on the schedule and with the
+// thresholds of a v1.Probe, and runs the lifecycle hooks that share those means. It only reports:
+// acting on a verdict is for the pod's owner.
+//
+// Network checks run from the agent, never through a proxy, and leave no socket in TIME_WAIT.
+package probes
+
+import (
+	"context"
+	"io"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+// Target is a running container.
+type Target struct {
+	Container *v1.Container // for named ports
+	IP        string
+	StartedAt time.Time // initialDelaySeconds counts from here
+	// Exec runs a command in the container, and kills its processes when ctx ends. An error means
+	// that the command could not be run. output is safe for concurrent use.
+	Exec func(ctx context.Context, argv []string, output io.Writer) (exitCode int, err error)
+}
+
+// Verdict is what a probe says once its thresholds are applied.
+type Verdict int
+
+// A startup probe begins as Unknown, a liveness probe as Passing, a readiness probe as Failing.
+const (
+	Unknown Verdict = iota
+	Passing
+	Failing
+)
+
+// Report is the news from one attempt.
+type Report struct {
+	Verdict Verdict // after this attempt
+	Failure string  // the attempt's output, if it failed
+	Warning string  // it passed with a caveat, or could not be made
+}
+
+// Watch probes the target until ctx ends, and reports each failure, warning and change of verdict.
+// A probe that begins as Unknown is a startup probe, and rests once it has a verdict.
+func Watch(ctx context.Context, probe *v1.Probe, target Target, initial Verdict, report func(Report)) {
+	check := newCheck(probe, target)
+	times := newSchedule(probe, target.StartedAt, time.Now(), initial != Passing)
+	score := tally{verdict: initial, toPass: probe.SuccessThreshold, toFail: probe.FailureThreshold}
+	for initial != Unknown || score.verdict == Unknown {
+		at, early := times.next(time.Now())
+		if sleep(ctx, time.Until(at)) != nil {
+			return
+		}
+		outcome, err := attempt(ctx, check, probe.TimeoutSeconds)
+		if ctx.Err() != nil {
+			return
+		}
+		if early && (err != nil || outcome.failure != "") {
+			continue
+		}
+		if err != nil {
+			report(Report{Verdict: score.verdict, Warning: "the probe could not be run: " + err.Error()})
+			continue
+		}
+		passed := outcome.failure == ""
+		if passed {
+			times.stopEarlyAttempts()
+		}
+		if changed := score.add(passed); changed || outcome != (result{}) {
+			report(Report{Verdict: score.verdict, Failure: outcome.failure, Warning: outcome.warning})
+		}
+	}
+	<-ctx.Done()
+}
+
+// attempt runs a check, and again at once if it could not be run.
+func attempt(ctx context.Context, check check, timeoutSeconds int32) (outcome result, err error) {
+	const tries = 3
+	for range tries {
+		limited, cancel := context.WithTimeout(ctx, seconds(max(timeoutSeconds, 1)))
+		outcome, err = check(limited)
+		cancel()
+		if err == nil || ctx.Err() != nil {
+			break
+		}
+	}
+	return outcome, err
+}
+
+// tally turns runs of equal results into a verdict.
+type tally struct {
+	verdict          Verdict
+	toPass, toFail   int32
+	passes, failures int32 // in a row
+}
+
+func (t *tally) add(passed bool) (changed bool) {
+	before := t.verdict
+	if passed {
+		t.passes, t.failures = min(t.passes+1, t.toPass), 0
+		if t.passes == t.toPass {
+			t.verdict = Passing
+		}
+	} else {
+		t.passes, t.failures = 0, min(t.failures+1, t.toFail)
+		if t.failures == t.toFail {
+			t.verdict = Failing
+		}
+	}
+	return t.verdict != before
+}
+
+func sleep(ctx context.Context, duration time.Duration) error {
+	timer := time.NewTimer(duration)
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+	case <-timer.C:
+	}
+	return ctx.Err()
+}
+
+func seconds(n int32) time.Duration {
+	return time.Duration(n) * time.Second
+}
