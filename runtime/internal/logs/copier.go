@@ -1,0 +1,308 @@
+package logs
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+)
+
+// A copier moves one run's output from its spools to its log.
+//
+// What makes it safe to kill:
+//  1. A batch goes to the log, then to the checkpoint, and only then is its part of the spool freed.
+//  2. A record stands for a known number of spooled bytes, so recovery can count in the records that
+//     the checkpoint has missed, and cuts off only a torn last one.
+//  3. The log rotates between two checkpoints, with no record written. A log shorter than the
+//     checkpoint says has therefore been rotated, and holds nothing to count.
+//  4. The checkpoint file is made after the spools and deleted before them.
+type copier struct {
+	key     runKey
+	log     *slog.Logger
+	woken   chan struct{}
+	closed  chan struct{}
+	faulted chan error
+	spools  [len(streamNames)]*spool
+	out     *rotatingLog
+
+	mu         sync.Mutex
+	checkpoint *os.File // nil once closed
+	lastStamp  time.Time
+	warnedAt   time.Time
+}
+
+// scratch is borrowed for a batch, so that a quiet container holds no buffer.
+type scratch struct {
+	spooled [blockSize]byte
+	records []byte
+}
+
+var scratchPool = sync.Pool{New: func() any { return new(scratch) }}
+
+func openCopier(cfg Config, run Run) (*copier, error) {
+	c := &copier{
+		key:     run.key(),
+		log:     cfg.Log.With("pod", run.Namespace+"/"+run.Pod, "container", run.Container),
+		woken:   make(chan struct{}, 1),
+		closed:  make(chan struct{}),
+		faulted: make(chan error, 1),
+	}
+	err := c.openFiles(cfg, run)
+	if err == nil {
+		err = c.recover()
+	}
+	if err != nil {
+		_ = c.closeFiles()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *copier) openFiles(cfg Config, run Run) (err error) {
+	base := filepath.Join(cfg.SpoolDir, run.folder(), fmt.Sprintf("%s.%d", run.Container, run.Attempt))
+	if err := os.MkdirAll(filepath.Dir(base), 0o700); err != nil {
+		return err
+	}
+	flags := os.O_RDWR | os.O_CREATE
+	if _, err := os.Stat(base + checkpointSuffix); errors.Is(err, os.ErrNotExist) {
+		for _, name := range streamNames { // Spools without a checkpoint hold nothing that is not in the log.
+			_ = os.Remove(base + "." + name)
+		}
+	}
+	for i, name := range streamNames {
+		file, err := os.OpenFile(base+"."+name, flags, 0o600)
+		if err != nil {
+			return err
+		}
+		c.spools[i] = &spool{File: file, stream: stream(i)}
+	}
+	if c.checkpoint, err = os.OpenFile(base+checkpointSuffix, flags, 0o600); err != nil {
+		return err
+	}
+	c.out, err = openLog(cfg.logPath(run), cfg.MaxSize, cfg.MaxFiles)
+	return err
+}
+
+func (c *copier) recover() error {
+	saved, found, err := loadCheckpoint(c.checkpoint)
+	if err != nil {
+		return err
+	}
+	if found && saved.LogSize < c.out.size {
+		end, err := scanRecords(c.out.file, saved.LogSize, c.out.size, func(r record) bool {
+			saved.Copied[r.stream] += int64(len(r.output))
+			return true
+		})
+		if err != nil {
+			return err
+		}
+		if err := c.out.truncate(end); err != nil {
+			return err
+		}
+	}
+	for i, s := range c.spools {
+		s.copied, s.reserved = saved.Copied[i], saved.Reserved[i]
+		if err := s.measure(); err != nil {
+			return err
+		}
+		s.skipHole()
+		if !found && s.size == 0 { // A new run does not start without room.
+			if err := s.reserve(); err != nil {
+				return err
+			}
+		}
+	}
+	return c.save()
+}
+
+func (c *copier) save() error {
+	saved := checkpoint{LogSize: c.out.size}
+	for i, s := range c.spools {
+		saved.Copied[i], saved.Reserved[i] = s.copied, s.reserved
+	}
+	return saved.save(c.checkpoint)
+}
+
+func (c *copier) wake() {
+	select {
+	case c.woken <- struct{}{}:
+	default:
+	}
+}
+
+func (c *copier) copyWhenWoken() {
+	for {
+		for c.copySome() {
+		}
+		select {
+		case <-c.woken:
+		case <-c.closed:
+			return
+		}
+	}
+}
+
+// copySome copies a batch from each spool, and reports whether it got anywhere.
+func (c *copier) copySome() (progressed bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.checkpoint == nil {
+		return false
+	}
+	for _, s := range c.measure() {
+		// This comes before any space is freed, which would hide that the shim's write has failed.
+		if err := s.reserve(); err != nil && s.size >= s.reserved {
+			select {
+			case c.faulted <- err:
+			default:
+			}
+		}
+		if c.copyBatch(s, false) {
+			progressed = true
+		}
+	}
+	return progressed
+}
+
+// measure returns the spools, first the one whose last write was earlier: nothing more is known
+// about the order between the two streams.
+func (c *copier) measure() [len(streamNames)]*spool {
+	first, second := c.spools[stdoutStream], c.spools[stderrStream]
+	c.warn(errors.Join(first.measure(), second.measure()))
+	if second.modified.Before(first.modified) {
+		first, second = second, first
+	}
+	return [...]*spool{first, second}
+}
+
+// copyBatch drops a batch that the log cannot take: kept, it would only fill the spool's disk too.
+func (c *copier) copyBatch(s *spool, ended bool) (progressed bool) {
+	if s.copied == s.size {
+		return false
+	}
+	buffers := scratchPool.Get().(*scratch) //nolint:errcheck,forcetypeassert // The pool holds nothing else.
+	defer scratchPool.Put(buffers)
+	before := s.copied
+	spooled, err := c.nextBlock(s, buffers.spooled[:])
+	if err != nil {
+		c.warn(err)
+		return false
+	}
+	ended = ended && s.copied+int64(len(spooled)) == s.size
+
+	next := record{stamp: c.stamp(s), stream: s.stream}
+	records, taken := buffers.records[:0], 0
+	for len(records) < blockSize {
+		if next.output, next.full = cutRecord(spooled[taken:], ended); len(next.output) == 0 {
+			break
+		}
+		longer := next.appendTo(records)
+		if !c.out.fits(len(longer)) {
+			if len(records) > 0 {
+				break
+			}
+			c.warn(c.rotate())
+		}
+		records, taken = longer, taken+len(next.output)
+	}
+	buffers.records = records
+	if s.copied += int64(taken); s.copied == before {
+		return false
+	}
+	c.warn(c.out.append(records))
+	c.warn(c.save())
+	c.warn(s.free())
+	return true
+}
+
+// nextBlock passes over output that is so far behind that rotation would delete it as soon as it was
+// copied. That bounds the spool of a container that writes faster than the copier.
+func (c *copier) nextBlock(s *spool, buffer []byte) ([]byte, error) {
+	oldest := s.size - c.out.capacity()
+	if s.copied >= oldest {
+		return s.next(buffer)
+	}
+	s.copied = oldest
+	block, err := s.next(buffer)
+	lineStart := bytes.IndexByte(block, '\n') + 1
+	s.copied += int64(lineStart)
+	return block[lineStart:], errors.Join(err, c.save())
+}
+
+func (c *copier) rotate() error {
+	if c.out.size == 0 {
+		return nil
+	}
+	return errors.Join(c.out.rotate(), c.save())
+}
+
+// stamp dates a batch. For output that has lain in the spool, the time of the last write is closer to
+// the truth than the present.
+func (c *copier) stamp(s *spool) []byte {
+	at := time.Now()
+	if at.Sub(s.modified) > time.Second {
+		at = slices.MaxFunc([]time.Time{s.modified, c.lastStamp}, time.Time.Compare)
+	}
+	c.lastStamp = at
+	return at.UTC().AppendFormat(nil, stampLayout)
+}
+
+func (c *copier) warn(err error) {
+	if err != nil && time.Since(c.warnedAt) > time.Minute {
+		c.warnedAt = time.Now()
+		c.log.Warn("Cannot keep up a container's log; lines may be lost", "error", err)
+	}
+}
+
+// finish copies the rest, a last line without a newline too, and deletes the spools.
+func (c *copier) finish() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.checkpoint == nil {
+		return nil
+	}
+	spools := c.measure()
+	for _, ended := range []bool{false, true} { // An unended line goes last, or the other stream would continue it.
+		for _, s := range spools {
+			for c.copyBatch(s, ended) {
+			}
+		}
+	}
+	err := os.Remove(c.checkpoint.Name())
+	for _, s := range spools {
+		err = errors.Join(err, os.Remove(s.Name()))
+	}
+	return errors.Join(err, c.closeFiles())
+}
+
+func (c *copier) close() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.checkpoint == nil {
+		return nil
+	}
+	return c.closeFiles()
+}
+
+func (c *copier) closeFiles() error {
+	var err error
+	for _, s := range c.spools {
+		if s != nil {
+			err = errors.Join(err, s.Close())
+		}
+	}
+	if c.out != nil {
+		err = errors.Join(err, c.out.close())
+	}
+	if c.checkpoint != nil {
+		err = errors.Join(err, c.checkpoint.Close())
+	}
+	c.checkpoint = nil
+	close(c.closed)
+	return err
+}

@@ -1,0 +1,330 @@
+// Package logs owns containers' output, from the shim's write to `kubectl logs`.
+//
+// The shim appends each stream of a run to a plain spool file, which never blocks, whichever daemon
+// is down. A copier follows the two spools into a rotated log in CRI format and frees the spool
+// behind it. Killing the agent at any moment neither loses nor repeats a line.
+//
+//	SpoolDir/NAMESPACE_POD_UID/CONTAINER.ATTEMPT.{stdout,stderr,checkpoint}
+//	LogDir/NAMESPACE_POD_UID/CONTAINER/ATTEMPT.log[.SEGMENT]
+//
+// LogDir may be shared. A pod's folder in SpoolDir is what marks its twin in LogDir as ours.
+package logs
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/fsnotify/fsnotify"
+	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Config says where logs go and how much of them is kept.
+type Config struct {
+	SpoolDir, LogDir string
+	MaxSize          int64 // of one file; 10 MiB if zero
+	MaxFiles         int   // of one run, the current file included; 5 if zero
+	Log              *slog.Logger
+}
+
+// Run is one run of one container.
+type Run struct {
+	Namespace, Pod string
+	UID            types.UID
+	Container      string
+	Attempt        int32
+}
+
+// folder names the pod's directory as the kubelet does, cutting a pod name that would not fit.
+func (r Run) folder() string {
+	room := max(0, unix.NAME_MAX-len(r.Namespace)-len(r.UID)-len("__"))
+	return r.Namespace + "_" + r.Pod[:min(len(r.Pod), room)] + "_" + string(r.UID)
+}
+
+func (r Run) key() runKey {
+	return runKey{r.UID, r.Container, r.Attempt}
+}
+
+type runKey struct {
+	uid       types.UID
+	container string
+	attempt   int32
+}
+
+// Manager keeps the logs of all runs on the node.
+type Manager struct {
+	cfg     Config
+	watcher *fsnotify.Watcher
+
+	mu      sync.Mutex
+	folders map[types.UID]string
+	copiers map[runKey]*copier
+	bySpool map[string]*copier
+}
+
+// Open resumes the copying for every run that was not finished.
+func Open(cfg Config) (*Manager, error) {
+	cfg.MaxSize = cmp.Or(cfg.MaxSize, 10<<20)
+	cfg.MaxFiles = cmp.Or(cfg.MaxFiles, 5)
+	cfg.Log = cmp.Or(cfg.Log, slog.Default())
+	if cfg.MaxSize < 0 || cfg.MaxFiles < 2 {
+		return nil, fmt.Errorf("cannot rotate container logs at %d bytes in %d files: give a positive size and at least 2 files",
+			cfg.MaxSize, cfg.MaxFiles)
+	}
+	entries, err := os.ReadDir(cfg.SpoolDir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("resume container logs: %w", err)
+	}
+	watcher, err := fsnotify.NewWatcher()
+	if err != nil {
+		return nil, fmt.Errorf("watch container logs (check fs.inotify.max_user_instances): %w", err)
+	}
+	m := &Manager{
+		cfg:     cfg,
+		watcher: watcher,
+		folders: map[types.UID]string{},
+		copiers: map[runKey]*copier{},
+		bySpool: map[string]*copier{},
+	}
+	go m.dispatch()
+	for _, entry := range entries {
+		m.resumePod(entry.Name())
+	}
+	return m, nil
+}
+
+func (m *Manager) resumePod(folder string) {
+	parts := strings.SplitN(folder, "_", 3)
+	if len(parts) != 3 {
+		return
+	}
+	run := Run{Namespace: parts[0], Pod: parts[1], UID: types.UID(parts[2])}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.folders[run.UID] = folder
+	checkpoints, _ := fs.Glob(os.DirFS(filepath.Join(m.cfg.SpoolDir, folder)), "*"+checkpointSuffix) // The pattern is valid.
+	for _, name := range checkpoints {
+		container, rest, _ := strings.Cut(name, ".")
+		attempt, ok := leadingAttempt(rest)
+		if !ok {
+			continue
+		}
+		run.Container, run.Attempt = container, attempt
+		if _, err := m.follow(run); err != nil {
+			m.cfg.Log.Error("Cannot resume a container's log", "pod", run.Namespace+"/"+run.Pod, "container", container, "error", err)
+		}
+	}
+}
+
+// leadingAttempt reads the 3 of "3.log".
+func leadingAttempt(name string) (int32, bool) {
+	digits, _, _ := strings.Cut(name, ".")
+	attempt, err := strconv.ParseInt(digits, 10, 32)
+	return int32(attempt), err == nil
+}
+
+// dispatch wakes the copier of each spool that was written to, and ends when the watcher is closed.
+func (m *Manager) dispatch() {
+	for {
+		select {
+		case event, ok := <-m.watcher.Events:
+			if !ok {
+				return
+			}
+			m.mu.Lock()
+			c := m.bySpool[event.Name]
+			m.mu.Unlock()
+			if c != nil {
+				c.wake()
+			}
+		case _, ok := <-m.watcher.Errors:
+			if !ok {
+				return
+			}
+			for _, c := range m.matching(func(runKey) bool { return true }) { // Events were dropped.
+				c.wake()
+			}
+		}
+	}
+}
+
+// Prepare starts a run's log and returns the two files to give to the shim. It deletes the logs of
+// the runs before the previous one. Calling it again for an unfinished run changes nothing.
+func (m *Manager) Prepare(run Run) (stdout, stderr string, err error) {
+	if strings.Contains(run.folder(), "/") || run.Container == "" || strings.ContainsAny(run.Container, "./") {
+		return "", "", fmt.Errorf("cannot name a log for container %q of pod %q", run.Container, run.folder())
+	}
+	m.prune(run)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	c := m.copiers[run.key()]
+	if c == nil {
+		m.folders[run.UID] = run.folder()
+		if c, err = m.follow(run); err != nil {
+			return "", "", fmt.Errorf("prepare the log of container %s: %w", run.Container, err)
+		}
+	}
+	return c.spools[stdoutStream].Name(), c.spools[stderrStream].Name(), nil
+}
+
+// follow starts a copier. The caller holds m.mu.
+func (m *Manager) follow(run Run) (*copier, error) {
+	c, err := openCopier(m.cfg, run)
+	if err != nil {
+		return nil, err
+	}
+	for _, s := range c.spools {
+		if err := m.watcher.Add(s.Name()); err != nil {
+			return nil, errors.Join(fmt.Errorf("watch %s (check fs.inotify.max_user_watches): %w", s.Name(), err), c.close())
+		}
+	}
+	for _, s := range c.spools {
+		m.bySpool[s.Name()] = c
+	}
+	m.copiers[run.key()] = c
+	go c.copyWhenWoken()
+	return c, nil
+}
+
+// prune does what it can: a log that stays is no reason to keep a container from starting.
+func (m *Manager) prune(run Run) {
+	previous := run.Attempt - 1
+	if previous <= 0 {
+		return
+	}
+	err := m.finish(func(k runKey) bool { return k.uid == run.UID && k.container == run.Container && k.attempt < previous })
+	dir := filepath.Dir(m.cfg.logPath(run))
+	entries, _ := os.ReadDir(dir) // Opening the log reports what is wrong with its folder.
+	for _, entry := range entries {
+		if attempt, ok := leadingAttempt(entry.Name()); ok && attempt < previous {
+			err = errors.Join(err, os.Remove(filepath.Join(dir, entry.Name())))
+		}
+	}
+	if err != nil {
+		m.cfg.Log.Warn("Cannot delete old container logs", "dir", dir, "error", err)
+	}
+}
+
+func (cfg Config) logPath(run Run) string {
+	return filepath.Join(cfg.LogDir, run.folder(), run.Container, fmt.Sprintf("%d.log", run.Attempt))
+}
+
+// Faulted yields an error once the run's spool has had no room. The shim gives up copying at its first
+// failed write and the container then hangs on its output, so the run must be killed.
+func (m *Manager) Faulted(run Run) <-chan error {
+	if c := m.copier(run); c != nil {
+		return c.faulted
+	}
+	return nil
+}
+
+func (m *Manager) copier(run Run) *copier {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.copiers[run.key()]
+}
+
+func (m *Manager) matching(match func(runKey) bool) []*copier {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var found []*copier
+	for key, c := range m.copiers {
+		if match(key) {
+			found = append(found, c)
+		}
+	}
+	return found
+}
+
+// Finish completes the log of a run whose task has been deleted, which ends those who follow it.
+func (m *Manager) Finish(run Run) error {
+	return m.finish(func(k runKey) bool { return k == run.key() })
+}
+
+// FinishPod finishes all runs of a pod.
+func (m *Manager) FinishPod(uid types.UID) error {
+	return m.finish(func(k runKey) bool { return k.uid == uid })
+}
+
+func (m *Manager) finish(match func(runKey) bool) error {
+	var errs []error
+	for _, c := range m.matching(match) {
+		if err := c.finish(); err != nil {
+			errs = append(errs, fmt.Errorf("complete the log of container %s: %w", c.key.container, err))
+		}
+		m.forget(c)
+	}
+	return errors.Join(errs...)
+}
+
+func (m *Manager) forget(c *copier) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.copiers[c.key] != c {
+		return
+	}
+	delete(m.copiers, c.key)
+	for _, s := range c.spools {
+		delete(m.bySpool, s.Name())
+		_ = m.watcher.Remove(s.Name()) // The kernel may already have dropped the watch with the file.
+	}
+}
+
+// Remove deletes all logs of a pod.
+func (m *Manager) Remove(uid types.UID) error {
+	_ = m.FinishPod(uid) // What could not be completed is about to be deleted.
+	m.mu.Lock()
+	folder, ours := m.folders[uid]
+	m.mu.Unlock()
+	if !ours {
+		return nil
+	}
+	for _, dir := range []string{m.cfg.LogDir, m.cfg.SpoolDir} { // The mark of ownership goes last.
+		if err := os.RemoveAll(filepath.Join(dir, folder)); err != nil {
+			return fmt.Errorf("remove container logs: %w", err)
+		}
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.folders, uid)
+	return nil
+}
+
+// Pods lists the pods that have logs of ours.
+func (m *Manager) Pods() ([]types.UID, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Sorted(maps.Keys(m.folders)), nil
+}
+
+// Purge deletes all logs of ours, and the spool directory.
+func (m *Manager) Purge() error {
+	uids, err := m.Pods()
+	for _, uid := range uids {
+		err = errors.Join(err, m.Remove(uid))
+	}
+	if err != nil {
+		return err
+	}
+	return os.RemoveAll(m.cfg.SpoolDir)
+}
+
+// Close stops the copying. Containers write on to their spools, and the next Open catches up.
+func (m *Manager) Close() error {
+	err := m.watcher.Close()
+	for _, c := range m.matching(func(runKey) bool { return true }) {
+		err = errors.Join(err, c.close())
+		m.forget(c)
+	}
+	return err
+}

@@ -1,0 +1,96 @@
+package logs
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// reserveSize is the room kept allocated past a spool's end, which the shim can fill on a full disk.
+	reserveSize = 256 << 10
+	// holeSize is the step by which copied output is freed: a multiple of any filesystem's block.
+	holeSize = 64 << 10
+)
+
+// A spool is the file to which the shim appends one stream. It cannot be renamed or truncated under
+// the shim, so it grows for ever in name, while holes punched behind the copier keep it small in fact.
+//
+//	0 ... freed ... copied ... size ... reserved
+type spool struct {
+	*os.File
+	stream                        stream
+	freed, copied, size, reserved int64
+	modified                      time.Time
+}
+
+// measure learns how far the shim has come.
+func (s *spool) measure() error {
+	info, err := s.Stat()
+	if err != nil {
+		return err
+	}
+	s.size, s.modified = info.Size(), info.ModTime()
+	s.copied = min(s.copied, s.size)
+	return nil
+}
+
+// skipHole matters after a power cut, which can keep a hole and lose the checkpoint that came before it.
+func (s *spool) skipHole() {
+	if data, err := s.Seek(s.copied, unix.SEEK_DATA); err == nil {
+		s.copied = data
+	} else if errors.Is(err, unix.ENXIO) {
+		s.copied = s.size
+	}
+}
+
+// next reads the block that is to be copied next.
+func (s *spool) next(buffer []byte) ([]byte, error) {
+	n, err := s.ReadAt(buffer[:min(int64(len(buffer)), s.size-s.copied)], s.copied)
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return buffer[:n], err
+}
+
+// reserve tops up the room past the end, once half of it is used.
+func (s *spool) reserve() error {
+	if s.reserved-s.size > reserveSize/2 {
+		return nil
+	}
+	if err := s.fallocate(0, s.size, reserveSize); err != nil {
+		return fmt.Errorf("reserve room for container output in %s: %w", s.Name(), err)
+	}
+	s.reserved = s.size + reserveSize
+	return nil
+}
+
+// free gives back the disk space of what has been copied.
+func (s *spool) free() error {
+	end := s.copied - s.copied%holeSize
+	if end <= s.freed {
+		return nil
+	}
+	if err := s.fallocate(unix.FALLOC_FL_PUNCH_HOLE, s.freed, end-s.freed); err != nil {
+		return fmt.Errorf("free copied output in %s: %w", s.Name(), err)
+	}
+	s.freed = end
+	return nil
+}
+
+// fallocate does nothing on a filesystem that lacks the call, where logs work on without its benefits.
+func (s *spool) fallocate(mode uint32, offset, length int64) error {
+	for {
+		err := unix.Fallocate(int(s.Fd()), mode|unix.FALLOC_FL_KEEP_SIZE, offset, length)
+		if errors.Is(err, errors.ErrUnsupported) {
+			return nil
+		}
+		if !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+}

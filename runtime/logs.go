@@ -1,0 +1,37 @@
+package runtime
+
+import (
+	"context"
+	"io"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/minilet/minilet/runtime/internal/logs"
+)
+
+// Logs writes a run's output to w as `kubectl logs` shows it. Of opts it uses Follow, SinceSeconds,
+// SinceTime, Timestamps, TailLines and LimitBytes. Following ends when the run is released.
+func (r *Runtime) Logs(ctx context.Context, run Run, opts v1.PodLogOptions, w io.Writer) error {
+	return r.logs.Read(ctx, run.logRun(), opts, w)
+}
+
+// RemoveLogs deletes all logs of a pod.
+func (r *Runtime) RemoveLogs(uid types.UID) error {
+	return r.logs.Remove(uid)
+}
+
+// LoggedPods lists the pods that have logs. Folders that others keep in the log directory are left out.
+func (r *Runtime) LoggedPods() ([]types.UID, error) {
+	return r.logs.Pods()
+}
+
+func (run Run) logRun() logs.Run {
+	return logs.Run{
+		Namespace: run.Pod.Namespace,
+		Pod:       run.Pod.Name,
+		UID:       run.Pod.UID,
+		Container: run.Container.Name,
+		Attempt:   run.Attempt,
+	}
+}
