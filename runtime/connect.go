@@ -5,9 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	diffapi "github.com/containerd/containerd/api/services/diff/v1"
-	tasksapi "github.com/containerd/containerd/api/services/tasks/v1"
 	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/errdefs"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/codes"
@@ -41,7 +40,7 @@ func connect(address, namespace string) (*containerd.Client, error) {
 func boundCalls(address string) grpc.UnaryClientInterceptor {
 	return func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 		// A process may run, and a large layer may unpack, for any length of time.
-		if method != tasksapi.Tasks_Wait_FullMethodName && method != diffapi.Diff_Apply_FullMethodName {
+		if method != "/containerd.services.tasks.v1.Tasks/Wait" && method != "/containerd.services.diff.v1.Diff/Apply" {
 			var cancel context.CancelFunc
 			ctx, cancel = context.WithTimeout(ctx, callTimeout)
 			defer cancel()
@@ -51,5 +50,28 @@ func boundCalls(address string) grpc.UnaryClientInterceptor {
 			return status.Errorf(codes.Unavailable, "containerd at %s does not answer; check that it runs (%s)", address, status.Convert(err).Message())
 		}
 		return err
+	}
+}
+
+// notFound tells whether containerd answered that there is no such thing, be it through a gRPC
+// service or through the client's wrapper of one.
+func notFound(err error) bool {
+	return errdefs.IsNotFound(err) || status.Code(err) == codes.NotFound
+}
+
+func ignoreNotFound(err error) error {
+	if notFound(err) {
+		return nil
+	}
+	return err
+}
+
+// pause waits between two tries, and returns ctx's error if that ends first.
+func pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
 	}
 }

@@ -1,6 +1,21 @@
 package runtime
 
-import "io"
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	tasksapi "github.com/containerd/containerd/api/services/tasks/v1"
+	"github.com/containerd/typeurl/v2"
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
 
 // Process is a command to run inside a container. Any of its streams may be nil.
 type Process struct {
@@ -13,3 +28,157 @@ type Process struct {
 
 // WindowSize is the size of a terminal, in characters.
 type WindowSize struct{ Width, Height uint16 }
+
+// Exec runs a process in a run's container, with that container's user, environment and limits, and
+// returns its exit code once its output has been written. When ctx ends or the output cannot be
+// written, it kills the process and its children. A program that cannot be executed is ErrStart,
+// and a container that does not run is ErrLost.
+func (r *Runtime) Exec(ctx context.Context, run Run, p Process) (exitCode int, err error) {
+	if len(p.Argv) == 0 {
+		return 0, classified{ErrStart, errors.New("no command was given")}
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	e := &execution{runtime: r, tasks: r.client.TaskService(), container: run.ID(), id: "exec-" + rand.Text()}
+	spec, err := e.processSpec(ctx, p)
+	if err != nil {
+		return 0, execError(run, err)
+	}
+	streams, err := openExecStreams(r.runDir(run).path(e.id), p)
+	if err != nil {
+		return 0, execError(run, err)
+	}
+	defer streams.close()
+	// The shim's delete can take seconds, if a child of the process keeps its output open.
+	defer func() { go e.delete(context.WithoutCancel(ctx)) }()
+
+	pid, err := e.start(context.WithoutCancel(ctx), spec, streams)
+	if err != nil {
+		return 0, execError(run, err)
+	}
+	streams.copyOutput(ctx, cancel)
+	if p.Stdin != nil {
+		go e.copyInput(ctx, streams, p)
+	}
+	if p.TTY && p.Resize != nil {
+		go e.followResizes(ctx, p.Resize)
+	}
+
+	ended, err := r.awaitExit(ctx, e.container, e.id)
+	if err == nil {
+		streams.drain(ctx)
+	}
+	if ctx.Err() != nil {
+		killFamily(int(pid), e.container)
+		streams.abandon()
+		return 0, context.Cause(ctx)
+	}
+	if err != nil {
+		streams.abandon()
+		return 0, execError(run, err)
+	}
+	return int(ended.ExitStatus), nil
+}
+
+func execError(run Run, err error) error {
+	switch {
+	case notFound(err), status.Code(err) == codes.FailedPrecondition, mentions(err, "in a stopped ", "is not running"):
+		return classified{ErrLost, fmt.Errorf("container %s is not running", run.Container.Name)}
+	case refusedByOCIRuntime(err):
+		return refusal(err)
+	default:
+		return fmt.Errorf("exec in container %s: %w", run.Container.Name, err)
+	}
+}
+
+// An execution is one exec process, as the shim knows it.
+type execution struct {
+	runtime       *Runtime
+	tasks         tasksapi.TasksClient
+	container, id string
+}
+
+// processSpec is the container's own process, with another command.
+func (e *execution) processSpec(ctx context.Context, p Process) (*specs.Process, error) {
+	record, err := e.runtime.client.ContainerService().Get(ctx, e.container)
+	if err != nil {
+		return nil, err
+	}
+	var spec struct {
+		Process specs.Process `json:"process"`
+	}
+	if err := json.Unmarshal(record.Spec.GetValue(), &spec); err != nil {
+		return nil, err
+	}
+	process := &spec.Process
+	process.Args, process.Terminal = p.Argv, p.TTY
+	if !p.TTY {
+		return process, nil
+	}
+	if !slices.ContainsFunc(process.Env, func(variable string) bool { return strings.HasPrefix(variable, "TERM=") }) {
+		process.Env = append(process.Env, "TERM=xterm")
+	}
+	select {
+	case size := <-p.Resize:
+		process.ConsoleSize = &specs.Box{Width: uint(size.Width), Height: uint(size.Height)}
+	default:
+	}
+	return process, nil
+}
+
+func (e *execution) start(ctx context.Context, process *specs.Process, streams *execStreams) (pid uint32, err error) {
+	spec, err := typeurl.MarshalAnyToProto(process)
+	if err != nil {
+		return 0, err
+	}
+	_, err = e.tasks.Exec(ctx, &tasksapi.ExecProcessRequest{
+		ContainerID: e.container, ExecID: e.id, Spec: spec, Terminal: process.Terminal,
+		Stdin: streams.stdin, Stdout: streams.stdout, Stderr: streams.stderr,
+	})
+	if err != nil {
+		return 0, err
+	}
+	started, err := e.tasks.Start(ctx, &tasksapi.StartRequest{ContainerID: e.container, ExecID: e.id})
+	return started.GetPid(), err
+}
+
+// The three calls below fail only when the process or containerd is gone, which Exec learns from its wait.
+
+func (e *execution) copyInput(ctx context.Context, streams *execStreams, p Process) {
+	if p.TTY {
+		// Closing a terminal would cut off its output too. A user ends the input with Ctrl-D.
+		streams.feed(ctx, io.MultiReader(p.Stdin, strings.NewReader("\x04")))
+		return
+	}
+	streams.feed(ctx, p.Stdin)
+	_, _ = e.tasks.CloseIO(ctx, &tasksapi.CloseIORequest{ContainerID: e.container, ExecID: e.id, Stdin: true})
+}
+
+func (e *execution) followResizes(ctx context.Context, sizes <-chan WindowSize) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case size, open := <-sizes:
+			if !open {
+				return
+			}
+			_, _ = e.tasks.ResizePty(ctx, &tasksapi.ResizePtyRequest{
+				ContainerID: e.container, ExecID: e.id, Width: uint32(size.Width), Height: uint32(size.Height),
+			})
+		}
+	}
+}
+
+// delete frees the shim's memory of the process, which it gives up only once it has seen it end.
+func (e *execution) delete(ctx context.Context) {
+	request := &tasksapi.DeleteProcessRequest{ContainerID: e.container, ExecID: e.id}
+	if _, err := e.tasks.DeleteProcess(ctx, request); ignoreNotFound(err) == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, killTimeout)
+	defer cancel()
+	if _, err := e.runtime.awaitExit(ctx, e.container, e.id); err == nil {
+		_, _ = e.tasks.DeleteProcess(ctx, request)
+	}
+}

@@ -14,8 +14,12 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"sync"
 
 	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/mount"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"github.com/minilet/minilet/cgroups"
 	"github.com/minilet/minilet/runtime/internal/logs"
@@ -58,6 +62,12 @@ type Runtime struct {
 	images  *imageCache
 	logs    *logs.Manager
 	network *network.Network
+
+	host       hostFeatures
+	accounts   accountCache
+	creates    *gate    // bounds the containers being made at once
+	sharedShim *gate    // orders the calls to the one shim, with SharedShim
+	podLocks   sync.Map // types.UID to *podLocks
 }
 
 // Open resumes the copying of logs and returns without waiting for containerd. While containerd is
@@ -69,11 +79,14 @@ func Open(cfg Config) (*Runtime, error) {
 	if cfg.Log == nil {
 		cfg.Log = slog.Default()
 	}
-	r := &Runtime{cfg: cfg}
-	if err := os.MkdirAll(r.sandboxRoot(), 0o700); err != nil {
+	host, err := detectHost()
+	if err != nil {
 		return nil, err
 	}
-	var err error
+	r := &Runtime{cfg: cfg, host: host, creates: newGate(createSlots()), sharedShim: newGate(shimSlots)}
+	if err := r.prepareFolders(); err != nil {
+		return nil, fmt.Errorf("prepare %s: %w", cfg.RunDir, err)
+	}
 	r.network, err = network.Open(network.Config{
 		StateDir: cfg.StateDir, ConfDir: cfg.CNIConfDir, BinDirs: cfg.CNIBinDirs, PodCIDR: cfg.PodCIDR, Log: cfg.Log,
 	})
@@ -94,6 +107,18 @@ func Open(cfg Config) (*Runtime, error) {
 	return r, nil
 }
 
+func (r *Runtime) prepareFolders() error {
+	if err := os.MkdirAll(r.sandboxRoot(), 0o700); err != nil {
+		return err
+	}
+	if err := mount.SetTempMountLocation(r.imageMountRoot()); err != nil {
+		return err
+	}
+	// An agent that was killed while it looked into an image has left that image mounted.
+	failures, err := mount.CleanupTempMounts(unix.MNT_DETACH)
+	return errors.Join(append(failures, err)...)
+}
+
 // Version returns containerd's version, and so tells whether it answers.
 func (r *Runtime) Version(ctx context.Context) (string, error) {
 	version, err := r.client.Version(ctx)
@@ -103,10 +128,32 @@ func (r *Runtime) Version(ctx context.Context) (string, error) {
 	return version.Version, nil
 }
 
+// Purge removes every trace: containers, sandboxes, images, the network and logs.
+func (r *Runtime) Purge(ctx context.Context) error {
+	pods, err := r.Sandboxes(ctx)
+	if err != nil {
+		return err
+	}
+	var removals errgroup.Group
+	removals.SetLimit(int(createSlots()))
+	for _, uid := range pods {
+		removals.Go(func() error { return r.RemoveSandbox(ctx, uid) })
+	}
+	if err := removals.Wait(); err != nil {
+		return err
+	}
+	return errors.Join(
+		r.purgeImages(ctx), r.network.Purge(ctx), r.logs.Purge(),
+		os.RemoveAll(r.ociRoot()), removeEmpty(r.sandboxRoot()), removeEmpty(r.imageMountRoot()),
+	)
+}
+
 // Close lets go of containerd and of the logs. Pods run on.
 func (r *Runtime) Close() error {
 	r.images.close()
 	return errors.Join(r.logs.Close(), r.client.Close())
 }
 
-func (r *Runtime) sandboxRoot() string { return filepath.Join(r.cfg.RunDir, "sandboxes") }
+func (r *Runtime) sandboxRoot() string    { return filepath.Join(r.cfg.RunDir, "sandboxes") }
+func (r *Runtime) imageMountRoot() string { return filepath.Join(r.cfg.RunDir, "image-mounts") }
+func (r *Runtime) ociRoot() string        { return filepath.Join(r.cfg.RunDir, "oci") }

@@ -1,0 +1,309 @@
+package runtime
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	tasksapi "github.com/containerd/containerd/api/services/tasks/v1"
+	"github.com/containerd/containerd/api/types/runc/options"
+	"github.com/containerd/containerd/api/types/task"
+	"github.com/containerd/containerd/v2/core/containers"
+	"github.com/containerd/containerd/v2/core/mount"
+	"github.com/containerd/containerd/v2/plugins"
+	"github.com/containerd/errdefs"
+	"github.com/containerd/typeurl/v2"
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// What recovery rests on:
+//
+//  1. A run's container record is made first and deleted last. Its snapshot, its task and the OCI
+//     runtime's state never exist without it, so it is all that a search needs to find. It also
+//     keeps the snapshot from the garbage collector, which saves the disk writes of a lease.
+//  2. A run is marked in its runDir before its task is started. An unmarked run has executed none of
+//     its own code, and may be thrown away and made again. A marked run never is.
+//  3. A call that changes a task is not cancelled half-way, as containerd would kill the OCI runtime
+//     in mid-step. Only a crash does that, and discard clears up after it.
+
+// The labels of a container record. The first four have the names that Kubernetes' tools know.
+const (
+	labelPodUID        = "io.kubernetes.pod.uid"
+	labelPodName       = "io.kubernetes.pod.name"
+	labelPodNamespace  = "io.kubernetes.pod.namespace"
+	labelContainerName = "io.kubernetes.container.name"
+	labelVersion       = "minilet.version" // of these labels and of the sandbox's layout
+	labelStopSignal    = "minilet.stop-signal"
+	labelOOMBaseline   = "minilet.oom-baseline"
+)
+
+// A create can meet a shim that is on its way out, or one that an earlier agent left unfinished.
+const (
+	taskTries      = 5
+	taskRetryPause = 50 * time.Millisecond
+)
+
+// Create makes a run ready to start; none of its code runs yet. It replaces what an interrupted
+// call has left, and does nothing for a run that has been started.
+func (r *Runtime) Create(ctx context.Context, run Run, launch Launch) error {
+	if r.runDir(run).started() {
+		return nil
+	}
+	if !r.sandbox(run.Pod.UID).ready() {
+		return fmt.Errorf("create container %s: the pod has no sandbox", run.Container.Name)
+	}
+	leave, err := r.creates.enter(ctx)
+	if err != nil {
+		return err
+	}
+	defer leave()
+
+	if err := r.prepareRunDir(run); err != nil {
+		return fmt.Errorf("create container %s: %w", run.Container.Name, err)
+	}
+	record, spec, err := r.describeRun(ctx, run, launch)
+	if err != nil {
+		return err
+	}
+	if err := r.createRecord(ctx, record); err != nil {
+		return err
+	}
+	if err := r.createRunTask(ctx, run, launch.Image, spec); err != nil {
+		return redactEnv(err, launch.Env)
+	}
+	return r.cfg.Cgroups.Seal(run.Pod, run.Container, run.ID())
+}
+
+// describeRun works out a run's container record, and the OCI spec in it.
+func (r *Runtime) describeRun(ctx context.Context, run Run, launch Launch) (containers.Container, *specs.Spec, error) {
+	signal, err := stopSignal(run.Container, launch.Image.config.StopSignal)
+	if err != nil {
+		return containers.Container{}, nil, err
+	}
+	plan, err := r.planRun(ctx, run, launch)
+	if err != nil {
+		return containers.Container{}, nil, err
+	}
+	spec, err := plan.spec()
+	if err != nil {
+		return containers.Container{}, nil, err
+	}
+	if err := plan.prepareHost(spec); err != nil {
+		return containers.Container{}, nil, err
+	}
+	record, err := r.newRecord(run.Pod, run.ID(), spec, plan.placement.Systemd)
+	if err != nil {
+		return containers.Container{}, nil, err
+	}
+	record.Image = launch.Image.Name
+	record.Snapshotter, record.SnapshotKey = r.cfg.Snapshotter, run.ID()
+	record.Labels[labelContainerName] = run.Container.Name
+	record.Labels[labelStopSignal] = strconv.Itoa(int(signal))
+	record.Labels[labelOOMBaseline] = strconv.FormatUint(r.cfg.Cgroups.OOMKills(run.Pod), 10)
+	return record, spec, nil
+}
+
+// planRun gathers what a run's spec depends on.
+func (r *Runtime) planRun(ctx context.Context, run Run, launch Launch) (*specPlan, error) {
+	plan := &specPlan{
+		pod: run.Pod, container: run.Container, launch: launch,
+		host: r.host, seccompDir: r.cfg.SeccompDir,
+		sandbox: r.sandbox(run.Pod.UID), runDir: r.runDir(run),
+		placement: r.cfg.Cgroups.Container(run.Pod, run.Container, run.ID()),
+	}
+	var err error
+	if plan.hostname, err = podHostname(run.Pod); err != nil {
+		return nil, classified{ErrConfig, err}
+	}
+	if plan.accounts, err = r.imageAccounts(ctx, launch.Image); err != nil {
+		return nil, err
+	}
+	if valueOf(run.Pod.Spec.ShareProcessNamespace) {
+		if plan.holderPID, err = r.ensureHolder(ctx, run.Pod); err != nil {
+			return nil, fmt.Errorf("make the pod's shared process namespace: %w", err)
+		}
+	}
+	return plan, nil
+}
+
+// newRecord returns the container record that runs spec in the pod's shim, with the pod's OCI runtime.
+func (r *Runtime) newRecord(pod *v1.Pod, id string, spec *specs.Spec, systemd bool) (containers.Container, error) {
+	binary, err := r.ociRuntime(pod)
+	if err != nil {
+		return containers.Container{}, err
+	}
+	spec.Annotations["io.containerd.runc.v2.group"] = r.shimGroup(pod.UID)
+	encoded, err := typeurl.MarshalAny(spec)
+	if err != nil {
+		return containers.Container{}, err
+	}
+	shimOptions, err := typeurl.MarshalAny(&options.Options{BinaryName: binary, Root: r.ociRoot(), SystemdCgroup: systemd})
+	if err != nil {
+		return containers.Container{}, err
+	}
+	return containers.Container{
+		ID:      id,
+		Spec:    encoded,
+		Runtime: containers.RuntimeInfo{Name: plugins.RuntimeRuncV2, Options: shimOptions},
+		Labels: map[string]string{
+			labelVersion: "1", labelPodUID: string(pod.UID), labelPodName: pod.Name, labelPodNamespace: pod.Namespace,
+		},
+	}, nil
+}
+
+func (r *Runtime) ociRuntime(pod *v1.Pod) (string, error) {
+	class := pod.Spec.RuntimeClassName
+	if class == nil || *class == "" {
+		return cmp.Or(r.cfg.OCIRuntime, "runc"), nil
+	}
+	binary, ok := r.cfg.RuntimeClasses[*class]
+	if !ok {
+		return "", configErrorf("this node has no runtime class %q: add it to runtime-classes", *class)
+	}
+	return binary, nil
+}
+
+// createRecord stores a container record, in place of an unstarted one of the same ID.
+func (r *Runtime) createRecord(ctx context.Context, record containers.Container) error {
+	_, err := r.client.ContainerService().Create(ctx, record)
+	if errdefs.IsAlreadyExists(err) {
+		if err := r.discard(ctx, record.ID); err != nil {
+			return err
+		}
+		_, err = r.client.ContainerService().Create(ctx, record)
+	}
+	if err != nil {
+		return fmt.Errorf("create the container: %w", err)
+	}
+	return nil
+}
+
+func (r *Runtime) createRunTask(ctx context.Context, run Run, image *Image, spec *specs.Spec) error {
+	rootfs, err := r.client.SnapshotService(r.cfg.Snapshotter).Prepare(ctx, run.ID(), image.chainID)
+	if err != nil {
+		return fmt.Errorf("make a writable layer on image %s: %w", image.Name, err)
+	}
+	request := &tasksapi.CreateTaskRequest{
+		ContainerID: run.ID(),
+		Rootfs:      mount.ToProto(labelRootfs(rootfs, spec.Linux.MountLabel)),
+		Terminal:    run.Container.TTY,
+	}
+	if request.Stdout, request.Stderr, err = r.logs.Prepare(run.logRun()); err != nil {
+		return err
+	}
+	if run.Container.Stdin {
+		request.Stdin = r.runDir(run).path("stdin")
+	}
+	_, err = r.createTask(ctx, run.Pod.UID, request)
+	return err
+}
+
+// createTask has the OCI runtime set the container up, and returns the PID of its waiting process.
+func (r *Runtime) createTask(ctx context.Context, pod types.UID, request *tasksapi.CreateTaskRequest) (uint32, error) {
+	for try := 1; ; try++ {
+		leave, err := r.shimGate(pod).enter(ctx)
+		if err != nil {
+			return 0, err
+		}
+		created, err := r.client.TaskService().Create(context.WithoutCancel(ctx), request)
+		leave()
+		switch {
+		case err == nil:
+			return created.Pid, nil
+		case refusedByOCIRuntime(err):
+			return 0, refusal(err)
+		case status.Code(err) != codes.Unknown && !notFound(err), try == taskTries:
+			return 0, fmt.Errorf("create the container's task: %w", err)
+		}
+		if err := pause(ctx, time.Duration(try)*taskRetryPause); err != nil {
+			return 0, err
+		}
+	}
+}
+
+// Start lets a created run execute. It succeeds if the run already executes or has ended, and
+// fails with ErrLost if it has to be created again.
+func (r *Runtime) Start(ctx context.Context, run Run) error {
+	dir := r.runDir(run)
+	state, err := r.taskState(ctx, run.ID())
+	switch {
+	case notFound(err) && dir.started():
+		return nil // Wait tells that it has vanished
+	case notFound(err):
+		return fmt.Errorf("start container %s: %w", run.Container.Name, ErrLost)
+	case err != nil:
+		return fmt.Errorf("start container %s: %w", run.Container.Name, err)
+	}
+	if err := dir.markStarted(); err != nil {
+		return fmt.Errorf("start container %s: %w", run.Container.Name, err)
+	}
+	if state.Status != task.Status_CREATED {
+		return nil
+	}
+	return r.startTask(ctx, run.ID())
+}
+
+func (r *Runtime) startTask(ctx context.Context, id string) error {
+	_, err := r.client.TaskService().Start(context.WithoutCancel(ctx), &tasksapi.StartRequest{ContainerID: id})
+	switch {
+	case err == nil || startedBefore(err):
+		return nil
+	case refusedByOCIRuntime(err):
+		return refusal(err)
+	default:
+		return fmt.Errorf("start the container's task: %w", err)
+	}
+}
+
+// The shim passes on the OCI runtime's complaints as text alone, so text is what tells them apart.
+
+// startedBefore recognises runc and crun finding the work done: the shim takes a start that a crash
+// cut short for one that failed.
+func startedBefore(err error) bool {
+	return mentions(err, "already running container", "container that has stopped", "process is already dead",
+		"exec.fifo", "is not running", "cannot start a running process", "cannot start a stopped process")
+}
+
+func refusedByOCIRuntime(err error) bool { return mentions(err, "OCI runtime ") }
+
+// refusal classifies the OCI runtime's error, less the layers of wrapping that say nothing to a user.
+func refusal(err error) error {
+	message := strings.TrimSuffix(status.Convert(err).Message(), ": unknown")
+	if _, cause, ok := strings.Cut(message, "log.json: no such file or directory): "); ok && mentions(err, "exec: \"", "fork/exec ") {
+		return configErrorf("containerd cannot run the OCI runtime; install it: %s", cause)
+	}
+	return classified{ErrStart, errors.New(message[max(0, strings.Index(message, "OCI runtime ")):])}
+}
+
+func mentions(err error, phrases ...string) bool {
+	for _, phrase := range phrases {
+		if err != nil && strings.Contains(err.Error(), phrase) {
+			return true
+		}
+	}
+	return false
+}
+
+// redactEnv takes the values of environment variables out of an OCI runtime's refusal: they may come from Secrets.
+func redactEnv(err error, env []string) error {
+	const shortestRedacted = 6 // shorter values would match the message's own words
+	if !errors.Is(err, ErrStart) {
+		return err
+	}
+	message := err.Error()
+	for _, variable := range env {
+		if name, value, _ := strings.Cut(variable, "="); len(value) >= shortestRedacted {
+			quoted := strconv.Quote(value)
+			message = strings.NewReplacer(value, "$("+name+")", quoted[1:len(quoted)-1], "$("+name+")").Replace(message)
+		}
+	}
+	return classified{ErrStart, errors.New(message)}
+}

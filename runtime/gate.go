@@ -1,0 +1,77 @@
+package runtime
+
+import (
+	"context"
+	goruntime "runtime"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+const (
+	// gatePatience is how long a call may keep its place in a gate.
+	gatePatience = 3 * time.Second
+	// shimSlots is more than the creates that can ever be under way in one shim.
+	shimSlots = 1 << 20
+)
+
+// createSlots is how many containers are made at once. More only makes each of them slower.
+func createSlots() int64 { return int64(max(4, 2*goruntime.NumCPU())) }
+
+// A gate is a semaphore whose places lapse: a call that is stuck in containerd goes on waiting
+// there, but stops holding up the calls behind it.
+type gate struct {
+	slots    *semaphore.Weighted
+	size     int64
+	patience time.Duration
+}
+
+func newGate(size int64) *gate {
+	return &gate{slots: semaphore.NewWeighted(size), size: size, patience: gatePatience}
+}
+
+func (g *gate) enter(ctx context.Context) (leave func(), err error) { return g.take(ctx, 1) }
+
+func (g *gate) enterAlone(ctx context.Context) (leave func(), err error) { return g.take(ctx, g.size) }
+
+func (g *gate) take(ctx context.Context, n int64) (leave func(), err error) {
+	if err := g.slots.Acquire(ctx, n); err != nil {
+		return nil, err
+	}
+	release := sync.OnceFunc(func() { g.slots.Release(n) })
+	lapse := time.AfterFunc(g.patience, release)
+	return func() {
+		lapse.Stop()
+		release()
+	}, nil
+}
+
+// podLocks orders the calls that the containers of one pod make at the same time.
+type podLocks struct {
+	shim   *gate
+	holder *semaphore.Weighted
+}
+
+func (r *Runtime) locks(uid types.UID) *podLocks {
+	locks, _ := r.podLocks.LoadOrStore(uid, &podLocks{shim: newGate(shimSlots), holder: semaphore.NewWeighted(1)})
+	return locks.(*podLocks)
+}
+
+// shimGate keeps a shim's creates apart from its deletes. A shim exits with its last task, and a
+// create that reaches it just then fails. Creates enter together; a delete enters alone.
+func (r *Runtime) shimGate(uid types.UID) *gate {
+	if r.cfg.SharedShim {
+		return r.sharedShim
+	}
+	return r.locks(uid).shim
+}
+
+// shimGroup names the shim that serves a pod.
+func (r *Runtime) shimGroup(uid types.UID) string {
+	if r.cfg.SharedShim {
+		return "shared"
+	}
+	return string(uid)
+}

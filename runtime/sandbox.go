@@ -1,0 +1,219 @@
+package runtime
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/containerd/containerd/v2/core/mount"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/minilet/minilet/runtime/internal/network"
+)
+
+// A sandbox is the folder that holds what the containers of one pod share:
+//
+//	net, uts, ipc                 pinned namespaces
+//	shm                           /dev/shm
+//	hostname, hosts, resolv.conf  for /etc
+//	ready                         exists once all of the above do
+//	runs/CONTAINER/ATTEMPT        see runDir
+//
+// It is a small tmpfs of its own. Containers can write to some of these files, and so cannot fill
+// /run through them; one unmount removes everything; and a reboot leaves nothing half true.
+type sandbox string
+
+const (
+	sandboxOptions = "mode=0700,size=4m"
+	shmOptions     = "mode=1777,size=64m"
+)
+
+func (r *Runtime) sandbox(uid types.UID) sandbox {
+	return sandbox(filepath.Join(r.sandboxRoot(), string(uid)))
+}
+
+func (s sandbox) path(name string) string { return filepath.Join(string(s), name) }
+
+func (s sandbox) ready() bool { return fileExists(s.path("ready")) }
+
+// CreateSandbox makes the pod's namespaces, /dev/shm and files for /etc, unless they exist.
+func (r *Runtime) CreateSandbox(_ context.Context, pod *v1.Pod) error {
+	s := r.sandbox(pod.UID)
+	if s.ready() {
+		return nil
+	}
+	hostname, err := podHostname(pod)
+	if err != nil {
+		return classified{ErrConfig, err}
+	}
+	hosts, err := network.Hosts(pod, nil)
+	if err != nil {
+		return err
+	}
+	resolvConf, err := network.ResolvConf(pod, r.cfg.ResolvConf)
+	if err != nil {
+		return err
+	}
+	etc := map[string][]byte{"hostname": []byte(hostname + "\n"), "hosts": hosts, "resolv.conf": resolvConf}
+	if err := s.build(pod, hostname, etc); err != nil {
+		return fmt.Errorf("make the sandbox %s: %w", s, err)
+	}
+	return nil
+}
+
+func (s sandbox) build(pod *v1.Pod, hostname string, etc map[string][]byte) error {
+	if err := s.remove(); err != nil {
+		return err
+	}
+	if err := mountTmpfs(string(s), sandboxOptions); err != nil {
+		return err
+	}
+	if !pod.Spec.HostIPC {
+		if err := mountTmpfs(s.path("shm"), shmOptions); err != nil {
+			return err
+		}
+	}
+	if err := s.pinNamespaces(ownNamespaces(pod), hostname); err != nil {
+		return err
+	}
+	for name, content := range etc {
+		if err := writeInPlace(s.path(name), content, 0o644); err != nil {
+			return err
+		}
+	}
+	return os.WriteFile(s.path("ready"), nil, 0o600)
+}
+
+// remove detaches the sandbox with all that is mounted in it, however busy.
+func (s sandbox) remove() error {
+	if err := mount.UnmountAll(string(s), unix.MNT_DETACH); err != nil {
+		return err
+	}
+	return removeEmpty(string(s))
+}
+
+// ConnectSandbox gives the pod its addresses and its sysctls. It may run while the first
+// container is being created, but must end before that is started. A pod on the host's network
+// gets no address.
+func (r *Runtime) ConnectSandbox(ctx context.Context, pod *v1.Pod) ([]netip.Addr, error) {
+	s := r.sandbox(pod.UID)
+	if pod.Spec.HostNetwork {
+		return nil, s.applySysctls(pod)
+	}
+	ips, err := r.network.Attach(ctx, pod, s.path(netNamespace.file))
+	if err != nil {
+		return nil, err
+	}
+	if err := s.applySysctls(pod); err != nil {
+		return nil, err
+	}
+	hosts, err := network.Hosts(pod, ips)
+	if err != nil {
+		return nil, err
+	}
+	if err := writeInPlace(s.path("hosts"), hosts, 0o644); err != nil {
+		return nil, fmt.Errorf("write the pod's /etc/hosts: %w", err)
+	}
+	return ips, nil
+}
+
+// RemoveSandbox kills and removes all of a pod's containers, and frees its addresses and
+// namespaces. Its logs stay.
+func (r *Runtime) RemoveSandbox(ctx context.Context, uid types.UID) error {
+	records, err := r.client.ContainerService().List(ctx, fmt.Sprintf("labels.%q==%q", labelPodUID, uid))
+	if err != nil {
+		return fmt.Errorf("list the pod's containers: %w", err)
+	}
+	var removals errgroup.Group
+	for _, record := range records {
+		removals.Go(func() error { return r.discard(ctx, record.ID) })
+	}
+	if err := removals.Wait(); err != nil {
+		return err
+	}
+	// A pod that has filled the disk must still be removable.
+	if err := r.logs.FinishPod(uid); err != nil {
+		r.cfg.Log.Warn("The last lines of a pod's logs may be missing", "uid", uid, "error", err)
+	}
+	s := r.sandbox(uid)
+	if err := r.network.Detach(ctx, uid, s.path(netNamespace.file)); err != nil {
+		return err
+	}
+	if err := s.remove(); err != nil {
+		return fmt.Errorf("remove the sandbox %s: %w", s, err)
+	}
+	r.podLocks.Delete(uid)
+	return nil
+}
+
+// Sandboxes lists every pod that has a container, a sandbox or an address.
+func (r *Runtime) Sandboxes(ctx context.Context) ([]types.UID, error) {
+	pods, err := r.network.Pods()
+	if err != nil {
+		return nil, err
+	}
+	records, err := r.client.ContainerService().List(ctx, fmt.Sprintf("labels.%q", labelPodUID))
+	if err != nil {
+		return nil, fmt.Errorf("list containers: %w", err)
+	}
+	for _, record := range records {
+		pods = append(pods, types.UID(record.Labels[labelPodUID]))
+	}
+	folders, err := os.ReadDir(r.sandboxRoot())
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	for _, folder := range folders {
+		pods = append(pods, types.UID(folder.Name()))
+	}
+	slices.Sort(pods)
+	return slices.Compact(pods), nil
+}
+
+func podHostname(pod *v1.Pod) (string, error) {
+	if pod.Spec.HostNetwork {
+		return os.Hostname()
+	}
+	return network.Hostname(pod)
+}
+
+func mountTmpfs(dir, options string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	if err := unix.Mount("tmpfs", dir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, options); err != nil {
+		return &fs.PathError{Op: "mount a tmpfs on", Path: dir, Err: err}
+	}
+	return nil
+}
+
+// writeInPlace keeps the file's inode, which containers have mounted, and never shows it empty.
+// The mode holds whatever the umask.
+func writeInPlace(path string, content []byte, mode fs.FileMode) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, mode)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(content)
+	return errors.Join(err, file.Truncate(int64(len(content))), file.Chmod(mode), file.Close())
+}
+
+func removeEmpty(dir string) error {
+	if err := os.Remove(dir); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+func fileExists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}

@@ -1,0 +1,106 @@
+package runtime
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"syscall"
+	"time"
+
+	tasksapi "github.com/containerd/containerd/api/services/tasks/v1"
+	"github.com/containerd/containerd/api/types/task"
+	"google.golang.org/grpc"
+)
+
+const (
+	// killedCode is the exit code of a process that SIGKILL ended, and of one whose end nobody saw.
+	killedCode = 128 + int32(syscall.SIGKILL)
+	// waitRetryPause follows a wait that failed.
+	waitRetryPause = 100 * time.Millisecond
+)
+
+// Wait returns how a started run ended. It waits on through containerd's restarts, and fails only
+// when ctx ends. It kills a run whose output can no longer be stored, as that would hang.
+func (r *Runtime) Wait(ctx context.Context, run Run) (Exit, error) {
+	watch, stopWatching := context.WithCancel(ctx)
+	defer stopWatching()
+	logFault := make(chan error, 1)
+	go r.killOnLogFault(watch, run, logFault)
+
+	ended, err := r.awaitExit(ctx, run.ID(), "")
+	if notFound(err) {
+		return Exit{
+			Code: killedCode, At: time.Now(), Reason: "ContainerStatusUnknown",
+			Message: "The container has ended, and containerd no longer knows how",
+		}, nil
+	}
+	if err != nil {
+		return Exit{}, err
+	}
+	exit := Exit{Code: int32(ended.ExitStatus), At: ended.ExitedAt.AsTime().Local(), Reason: "Error"}
+	switch {
+	case exit.Code == 0:
+		exit.Reason = "Completed"
+	case len(logFault) > 0:
+		exit.Reason, exit.Message = "LogWriteFailed", (<-logFault).Error()
+	case r.oomKilled(ctx, run):
+		exit.Reason = "OOMKilled"
+	}
+	return exit, nil
+}
+
+// awaitExit waits for a task or, given an ID, for one of its exec processes. A failed call says
+// nothing about the process, so the only errors are "not found" and ctx's own.
+func (r *Runtime) awaitExit(ctx context.Context, id, execID string) (*tasksapi.WaitResponse, error) {
+	for {
+		ended, err := r.client.TaskService().Wait(ctx, &tasksapi.WaitRequest{ContainerID: id, ExecID: execID}, grpc.WaitForReady(true))
+		if err == nil || notFound(err) {
+			return ended, err
+		}
+		if err := pause(ctx, waitRetryPause); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (r *Runtime) killOnLogFault(ctx context.Context, run Run, cause chan<- error) {
+	select {
+	case <-ctx.Done():
+		return
+	case fault := <-r.logs.Faulted(run.logRun()):
+		if fault == nil {
+			return
+		}
+		cause <- fmt.Errorf("the container was killed because its output could not be stored: %w", fault)
+	}
+	for r.Kill(ctx, run) != nil {
+		if pause(ctx, waitRetryPause) != nil {
+			return
+		}
+	}
+}
+
+// oomKilled asks the cgroup's counters, as containerd's OOM event can be missed.
+func (r *Runtime) oomKilled(ctx context.Context, run Run) bool {
+	baseline, err := r.numberLabel(ctx, run.ID(), labelOOMBaseline)
+	return err == nil && r.cfg.Cgroups.OOMKilled(run.Pod, run.ID(), baseline)
+}
+
+func (r *Runtime) numberLabel(ctx context.Context, id, label string) (uint64, error) {
+	record, err := r.client.ContainerService().Get(ctx, id)
+	if err != nil {
+		return 0, err
+	}
+	return strconv.ParseUint(record.Labels[label], 10, 64)
+}
+
+func (r *Runtime) taskState(ctx context.Context, id string) (*task.Process, error) {
+	state, err := r.client.TaskService().Get(ctx, &tasksapi.GetRequest{ContainerID: id})
+	if err != nil {
+		return nil, err
+	}
+	if state.Process.GetStatus() == task.Status_UNKNOWN {
+		return nil, fmt.Errorf("the shim of container %s does not answer", id)
+	}
+	return state.Process, nil
+}
