@@ -21,6 +21,9 @@ type Change[T Object] struct {
 	version Version
 }
 
+// Version is the change's place in the history: a Watch after it goes on with the next.
+func (c Change[T]) Version() Version { return c.version }
+
 // Watch calls deliver with each change after a version, in order, until ctx ends, deliver fails or the error is
 // ErrGone. A watcher is only a position in the table's history, so a slow one holds up nothing and costs no memory.
 func (t *Table[T]) Watch(ctx context.Context, after Version, deliver func(Change[T]) error) error {

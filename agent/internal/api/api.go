@@ -1,0 +1,68 @@
+// Package api serves the store's objects at Kubernetes' paths and in its wire formats, so that one server answers
+// both minilet's CLI and kubectl.
+//
+// It only reads: the manifest directory is the one source of specs, and a write is refused with the file to edit.
+// The exceptions, deleting a pod or a claim, go to the Node. Secrets are not served at all. No client, however slow,
+// holds up the agent.
+package api
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/runtime"
+)
+
+const maxBodyBytes = 3 << 20 // the API server's limit
+
+// Node does what the store cannot. Where the caller is at fault its errors are Kubernetes StatusErrors. A container
+// that is named to it is one of the pod's.
+type Node interface {
+	Logs(ctx context.Context, namespace, name string, opts v1.PodLogOptions, w io.Writer) error
+	Exec(ctx context.Context, namespace, name, container string, p runtime.Process) (exitCode int, err error)
+	Dial(ctx context.Context, namespace, name string, port int32) (net.Conn, error)
+	// DeletePod starts to stop a pod, which is then made anew with another UID.
+	DeletePod(namespace, name string, graceSeconds *int64) error
+	DeleteClaim(namespace, name string) error
+	// Ready says why the agent is not ready, if it is not.
+	Ready() error
+}
+
+// Config is what the API serves.
+type Config struct {
+	Store   *store.Store
+	Node    Node
+	Version string // minilet's own
+	Log     *slog.Logger
+}
+
+// NewHandler returns the whole API. It does not authenticate: whoever reaches it is root.
+func NewHandler(cfg Config) http.Handler {
+	mux := http.NewServeMux()
+	served := kinds(cfg)
+	for _, k := range served {
+		k.route(mux)
+	}
+	routeDiscovery(mux, served, cfg.Version)
+	mux.HandleFunc("GET /healthz", health(func() error { return nil }))
+	mux.HandleFunc("GET /readyz", health(cfg.Node.Ready))
+	mux.Handle("/", handler(func(http.ResponseWriter, *http.Request) error { return errNoRoute }))
+	return http.MaxBytesHandler(mux, maxBodyBytes)
+}
+
+func health(check func() error) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		if err := check(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprint(w, "ok")
+	}
+}

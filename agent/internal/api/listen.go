@@ -1,0 +1,94 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+)
+
+const (
+	maxSocketPath  = len(syscall.RawSockaddrUnix{}.Path) - 1
+	maxHeaderBytes = 1 << 20 // exec's arguments travel in the URL
+	headerTimeout  = 30 * time.Second
+	idleTimeout    = 2 * time.Minute
+)
+
+// Listen opens a socket that only this user can connect to. It replaces the socket of an agent that has died, and
+// refuses to touch that of one that lives.
+func Listen(socketPath string) (net.Listener, error) {
+	if len(socketPath) > maxSocketPath {
+		return nil, fmt.Errorf("socket path %s is longer than %d bytes: choose a shorter --run-dir", socketPath, maxSocketPath)
+	}
+	lock, err := lockSocket(socketPath)
+	if err != nil {
+		return nil, err
+	}
+	listener, err := bind(socketPath)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("opening the API's socket: %w", err), lock.Close())
+	}
+	return lockedListener{listener, lock}, nil
+}
+
+// lockSocket locks the socket's directory, which leaves no file to clean up and ends with the process.
+func lockSocket(socketPath string) (*os.File, error) {
+	dir := filepath.Dir(socketPath)
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, fmt.Errorf("making the directory of the API's socket: %w", err)
+	}
+	lock, err := os.Open(dir)
+	if err != nil {
+		return nil, fmt.Errorf("locking the API's socket: %w", err)
+	}
+	switch err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); {
+	case errors.Is(err, syscall.EWOULDBLOCK):
+		return nil, errors.Join(fmt.Errorf("another minilet is serving %s: stop it, or choose another --run-dir", socketPath), lock.Close())
+	case err != nil:
+		return nil, errors.Join(fmt.Errorf("locking %s: %w", dir, err), lock.Close())
+	}
+	return lock, nil
+}
+
+func bind(socketPath string) (net.Listener, error) {
+	if err := os.Remove(socketPath); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	// Linux gives the file the mode of the unbound socket, so there is no moment at which others can connect.
+	private := net.ListenConfig{Control: func(_, _ string, socket syscall.RawConn) error {
+		var chmodErr error
+		err := socket.Control(func(fd uintptr) { chmodErr = syscall.Fchmod(int(fd), 0o600) })
+		return errors.Join(err, chmodErr)
+	}}
+	return private.Listen(context.Background(), "unix", socketPath)
+}
+
+type lockedListener struct {
+	net.Listener
+	lock *os.File
+}
+
+// Close removes the socket before it lets another agent in.
+func (l lockedListener) Close() error { return errors.Join(l.Listener.Close(), l.lock.Close()) }
+
+// Serve answers requests until ctx ends, which also ends every watch, log and exec. It closes the listener.
+func Serve(ctx context.Context, listener net.Listener, h http.Handler) error {
+	server := &http.Server{
+		Handler:           h,
+		BaseContext:       func(net.Listener) context.Context { return ctx },
+		MaxHeaderBytes:    maxHeaderBytes,
+		ReadHeaderTimeout: headerTimeout,
+		IdleTimeout:       idleTimeout,
+	}
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return fmt.Errorf("serving the API on %s: %w", listener.Addr(), err)
+	}
+	return nil
+}
