@@ -19,6 +19,14 @@ func newRootCommand() *cobra.Command {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
 	root.AddCommand(
+		newGetCommand(),
+		newLogsCommand(),
+		newExecCommand(),
+		newWaitCommand(),
+		newDeleteCommand(),
+		newVersionCommand(),
+		newRunCommand(),
+		newResetCommand(),
 	)
 	return root
 }

@@ -1,0 +1,73 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/cmd/minilet/internal/client"
+)
+
+const defaultContainerAnnotation = "kubectl.kubernetes.io/default-container"
+
+// containerChoice is how `logs` and `exec` pick a pod and one of its containers.
+type containerChoice struct {
+	selection
+	name string
+}
+
+func (c *containerChoice) addFlags(cmd *cobra.Command) {
+	c.addNamespaceFlag(cmd)
+	cmd.Flags().StringVarP(&c.name, "container", "c", "", "container (default: the first, or the one that the annotation "+defaultContainerAnnotation+" names)")
+	completeFlag(cmd, "container", c.completeContainers)
+	cmd.ValidArgsFunction = c.completePods
+}
+
+// pod looks up NAME or pod/NAME.
+func (c *containerChoice) pod(ctx context.Context, agent *client.Client, arg string) (*v1.Pod, error) {
+	name := arg
+	if resource, rest, ok := strings.Cut(arg, "/"); ok && slices.Contains([]string{"po", "pod", "pods"}, strings.ToLower(resource)) {
+		name = rest
+	}
+	if name == "" || strings.Contains(name, "/") {
+		return nil, fmt.Errorf("%q does not name a pod: write NAME or pod/NAME", arg)
+	}
+	table, err := agent.Get(ctx, c.query(client.Pods, name))
+	if err != nil {
+		return nil, err
+	}
+	return client.As[v1.Pod](table.Rows[0].Object)
+}
+
+// container returns the container that was asked for. Otherwise it picks one, and says so if there was a choice.
+func (c *containerChoice) container(cmd *cobra.Command, pod *v1.Pod) (string, error) {
+	names := containerNames(pod)
+	switch preferred := pod.Annotations[defaultContainerAnnotation]; {
+	case slices.Contains(names, c.name):
+		return c.name, nil
+	case c.name != "":
+		return "", fmt.Errorf("container %s is not valid for pod %s out of: %s", c.name, pod.Name, strings.Join(names, ", "))
+	case slices.Contains(names, preferred):
+		return preferred, nil
+	}
+	for i := len(pod.Spec.Containers); i < len(names); i++ {
+		names[i] += " (init)"
+	}
+	if len(names) > 1 {
+		cmd.PrintErrf("Defaulted container %q out of: %s\n", names[0], strings.Join(names, ", "))
+	}
+	return names[0], nil
+}
+
+// containerNames lists the app containers, then the init containers.
+func containerNames(pod *v1.Pod) []string {
+	var names []string
+	for _, c := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
+		names = append(names, c.Name)
+	}
+	return names
+}

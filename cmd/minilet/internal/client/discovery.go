@@ -1,0 +1,83 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Resource is a kind that the agent serves. Its Group and Version are filled in.
+type Resource struct{ metav1.APIResource }
+
+// The resources that commands use by name.
+var (
+	Pods   = Resource{metav1.APIResource{Version: "v1", Name: "pods", SingularName: "pod", Kind: "Pod", Namespaced: true}}
+	Events = Resource{metav1.APIResource{Version: "v1", Name: "events", SingularName: "event", Kind: "Event", Namespaced: true}}
+	// Namespaces lists every namespace in use, declared or not.
+	Namespaces = Resource{metav1.APIResource{Version: "v1", Name: "namespaces", SingularName: "namespace", Kind: "Namespace"}}
+)
+
+// Type is the resource as kubectl prints it before a name, such as "pod" or "deployment.apps".
+func (r Resource) Type() string { return strings.TrimSuffix(r.SingularName+"."+r.Group, ".") }
+
+func (r Resource) answersTo(word string) bool {
+	name, qualifier, _ := strings.Cut(strings.ToLower(word), ".")
+	return slices.Contains([]string{"", r.Group, r.Version + "." + r.Group}, qualifier) &&
+		(name == r.Name || name == r.SingularName || slices.Contains(r.ShortNames, name) || slices.Contains(r.Categories, name))
+}
+
+func (r Resource) root() string {
+	if r.Group == "" {
+		return "/api/" + r.Version
+	}
+	return "/apis/" + r.Group + "/" + r.Version
+}
+
+// Catalog is all the resources that an agent serves.
+type Catalog []Resource
+
+// Discover asks the agent what it serves.
+func (c *Client) Discover(ctx context.Context) (Catalog, error) {
+	others, err := fetch[metav1.APIGroupList](ctx, c.rest.Get().AbsPath("/apis"))
+	if err != nil {
+		return nil, err
+	}
+	core := metav1.APIGroup{PreferredVersion: metav1.GroupVersionForDiscovery{Version: "v1"}}
+	var catalog Catalog
+	for _, group := range slices.Insert(others.Groups, 0, core) {
+		home := Resource{metav1.APIResource{Group: group.Name, Version: group.PreferredVersion.Version}}
+		list, err := fetch[metav1.APIResourceList](ctx, c.rest.Get().AbsPath(home.root()))
+		if err != nil {
+			return nil, err
+		}
+		for _, resource := range list.APIResources {
+			if !strings.Contains(resource.Name, "/") {
+				resource.Group, resource.Version = home.Group, home.Version
+				catalog = append(catalog, Resource{resource})
+			}
+		}
+	}
+	return catalog, nil
+}
+
+// Find returns the resource that a word names, such as "po" or "Pod", or those of a category such as "all".
+func (c Catalog) Find(word string) ([]Resource, error) {
+	found := slices.DeleteFunc(slices.Clone(c), func(r Resource) bool { return !r.answersTo(word) })
+	if len(found) == 0 {
+		return nil, fmt.Errorf("the server doesn't have a resource type %q; it has %s", word, strings.Join(c.Names(), ", "))
+	}
+	return found, nil
+}
+
+// Names returns the resources' plural names, sorted.
+func (c Catalog) Names() []string {
+	var names []string
+	for _, r := range c {
+		names = append(names, r.Name)
+	}
+	slices.Sort(names)
+	return names
+}
