@@ -12,6 +12,8 @@ PKG ?= ./...
 RUN ?=
 TESTFLAGS ?=
 
+GOLANGCI_LINT ?= golangci-lint
+
 export TESTHOST_COMMAND := $(CURDIR)/build/testhost
 export TESTHOST_IMAGE := $(CURDIR)/build/testapp.tar
 export TESTHOST_MINILET := $(CURDIR)/bin/minilet
@@ -36,13 +38,21 @@ build/testhost build/testimage build/testapp: FORCE
 build/testapp.tar: build/testimage build/testapp | test-packages
 	@build/testimage $@ build/testapp
 
+build/example.tar: build/testimage | run-packages
+	@build/testimage $@
+
+run: bin/minilet build/example.tar
+	@exec $(SUDO) examples/run.sh "$(CURDIR)/bin/minilet" build/example.tar
+
 run-packages:
 	@test/packages.sh run
 
 test-packages:
 	@test/packages.sh test
 
+# Any password is asked for once, here, and not by several tests at a time.
 test-tools: test-packages build/testhost build/testapp.tar
+	@$(SUDO) true
 
 test: test-unit test-privileged
 
@@ -55,6 +65,17 @@ test-privileged: test-tools $(if $(filter ./... ./test/... ./test/e2e% ./test/be
 
 shell: test-tools bin/minilet
 	@PATH="$(CURDIR)/bin:$$PATH" $(TESTHOST_COMMAND) bash
+
+bench: test-tools bin/minilet
+	go test -tags privileged -exec $(TESTHOST_COMMAND) -timeout=30m -run '^$$' -bench . -benchtime=1x ./test/bench
+
+# .golangci.yml turns on all build tags.
+lint:
+	@unformatted=$$(gofmt -l .) && [ -z "$$unformatted" ] || { echo "Run gofmt -w on:" $$unformatted; exit 1; }
+	go build ./...
+	go vet ./...
+	go vet -tags privileged,vm ./...
+	$(GOLANGCI_LINT) run
 
 clean:
 	rm -rf bin build dist

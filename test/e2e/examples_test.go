@@ -1,0 +1,97 @@
+//go:build privileged
+
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/minilet/minilet/test/internal/image"
+	"github.com/minilet/minilet/test/internal/node"
+	"github.com/minilet/minilet/test/testhost"
+)
+
+func exampleImage(t *testing.T) string {
+	t.Helper()
+	archive := filepath.Join(t.TempDir(), "example.tar")
+	if err := image.Write(archive, image.Example); err != nil {
+		t.Fatal(err)
+	}
+	return archive
+}
+
+func TestExamplesDoWhatTheySay(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.AddImage(exampleImage(t))
+		files, _ := filepath.Glob("../../examples/*.yaml")
+		for _, file := range files {
+			n.Apply(filepath.Base(file), n.ReadFile(file))
+		}
+
+		n.Pod("hello").AwaitLog("hello", "Hello from hello")
+		n.Pod("clock").AwaitLog("shipper", "It is ")
+		n.Pod("sum").Await(node.Succeeded)
+		n.Pod("sum").AwaitLog("add", "The sum is 5050")
+
+		web := n.Pod("web")
+		page := "http://" + web.Await(node.Ready).Status.PodIP + ":8080/"
+		n.AwaitPage(page, "Hello from minilet")
+		pid := web.PID("httpd")
+		n.Apply("web.yaml", strings.Replace(n.ReadFile("../../examples/web.yaml"), "Hello from", "Goodbye from", 1))
+		n.AwaitPage(page, "Goodbye from minilet")
+		if web.PID("httpd") != pid {
+			t.Error("editing the page restarted the server")
+		}
+	})
+}
+
+func TestMakeRunLeavesNothingAfterCtrlC(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		forwarding := n.ReadFile("/proc/sys/net/ipv4/ip_forward")
+		log := n.WriteFile("make-run.log", "")
+		demo := testhost.StartProcess(t, log, "../../examples/run.sh", testhost.Minilet(t), exampleImage(t))
+		t.Cleanup(func() { demo.Stop(t, syscall.SIGTERM) })
+		demo.Await(t, func(context.Context) error {
+			if !strings.Contains(n.ReadFile(log), "Ctrl-C") {
+				return errors.New("it has not said what to try")
+			}
+			return nil
+		})
+		page := n.Minilet("--run-dir=/run/minilet-demo", "exec", "web", "--", "wget", "-qO-", "localhost:8080")
+		if !strings.Contains(page, "Hello from minilet") {
+			t.Errorf("the suggested command printed %q", page)
+		}
+
+		if code := demo.Stop(t, syscall.SIGINT); code != 0 {
+			t.Fatalf("it exited with %d:\n%s", code, n.ReadFile(log))
+		}
+		n.Eventually(demoTraces)
+		if now := n.ReadFile("/proc/sys/net/ipv4/ip_forward"); now != forwarding {
+			t.Errorf("ip_forward went from %q to %q", forwarding, now)
+		}
+	}, node.Stopped)
+}
+
+func demoTraces() error {
+	var left []string
+	for _, pattern := range []string{"/var/lib/*demo*", "/run/*demo*", "/sys/fs/cgroup/*demo*", "/sys/fs/cgroup/*/*demo*", "/sys/class/net/minilet*"} {
+		matches, _ := filepath.Glob(pattern)
+		left = append(left, matches...)
+	}
+	processes, _ := filepath.Glob("/proc/[0-9]*/cmdline")
+	for _, file := range append(processes, "/proc/mounts") {
+		if content, _ := os.ReadFile(file); strings.Contains(string(content), "minilet-demo") {
+			left = append(left, file)
+		}
+	}
+	if len(left) > 0 {
+		return fmt.Errorf("traces are left in %q", left)
+	}
+	return nil
+}
