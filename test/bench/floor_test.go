@@ -1,0 +1,146 @@
+//go:build privileged
+
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"testing"
+	"time"
+
+	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/pkg/cio"
+	"github.com/containerd/containerd/v2/pkg/namespaces"
+	"github.com/containerd/containerd/v2/pkg/oci"
+	cni "github.com/containerd/go-cni"
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"github.com/minilet/minilet/test/testhost"
+)
+
+const (
+	floorNamespace = "floor"
+	floorWorkers   = 4
+	floorNetwork   = `{"cniVersion": "0.4.0", "name": "floor", "plugins": [{"type": "bridge", "bridge": "floor0", "isDefaultGateway": true,
+		"ipam": {"type": "host-local", "dataDir": "/run/floor", "subnet": "10.99.0.0/16"}}]}`
+)
+
+// floor does the least that starts a pod: it pins three namespaces, creates a container while CNI
+// connects them, and is done when Start returns. It keeps no record, status or log.
+type floor struct {
+	t       testing.TB
+	client  *containerd.Client
+	image   containerd.Image
+	network cni.CNI
+	pods    []floorPod
+}
+
+type floorPod struct {
+	id        string
+	container containerd.Container
+	task      containerd.Task
+}
+
+func newFloor(t testing.TB) *floor {
+	daemon := testhost.Containerd(t)
+	daemon.Ctr(t, floorNamespace, "images", "import", testhost.ImageArchive(t))
+	client, err := containerd.New(daemon.Address, containerd.WithDefaultNamespace(floorNamespace))
+	must(t, err)
+	t.Cleanup(func() { client.Close() })
+	image, err := client.GetImage(t.Context(), testhost.Image)
+	must(t, err)
+	network, err := cni.New(cni.WithPluginDir([]string{"/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"}))
+	must(t, err)
+	must(t, network.Load(cni.WithConfListBytes([]byte(floorNetwork))))
+	return &floor{t: t, client: client, image: image, network: network}
+}
+
+func (*floor) String() string { return "floor" }
+
+func (f *floor) start(pods int) time.Duration {
+	f.pods = make([]floorPod, pods)
+	for i := range f.pods {
+		f.pods[i].id = fmt.Sprint("floor-", i)
+	}
+	return f.forEachPod(f.startPod)
+}
+
+func (f *floor) clear() time.Duration { return f.forEachPod(f.removePod) }
+
+func (f *floor) forEachPod(act func(context.Context, *floorPod) error) time.Duration {
+	ctx, cancel := context.WithTimeout(namespaces.WithNamespace(f.t.Context(), floorNamespace), testhost.Patience)
+	defer cancel()
+	var workers errgroup.Group
+	workers.SetLimit(floorWorkers)
+	start := time.Now()
+	for i := range f.pods {
+		workers.Go(func() error { return act(ctx, &f.pods[i]) })
+	}
+	must(f.t, workers.Wait())
+	return time.Since(start)
+}
+
+func (f *floor) startPod(ctx context.Context, pod *floorPod) error {
+	var steps errgroup.Group
+	steps.Go(pod.pinNamespaces)
+	if err := steps.Wait(); err != nil {
+		return err
+	}
+	steps.Go(func() error {
+		_, err := f.network.Setup(ctx, pod.id, pod.pin("net"))
+		return err
+	})
+	steps.Go(func() error { return f.create(ctx, pod) })
+	if err := steps.Wait(); err != nil {
+		return err
+	}
+	return pod.task.Start(ctx)
+}
+
+func (f *floor) create(ctx context.Context, pod *floorPod) (err error) {
+	spec := []oci.SpecOpts{oci.WithProcessArgs("/testapp", "main", "wait")}
+	for name, kind := range podNamespaces {
+		spec = append(spec, oci.WithLinuxNamespace(specs.LinuxNamespace{Type: kind, Path: pod.pin(name)}))
+	}
+	pod.container, err = f.client.NewContainer(ctx, pod.id, containerd.WithNewSnapshot(pod.id, f.image), containerd.WithNewSpec(spec...))
+	if err != nil {
+		return err
+	}
+	pod.task, err = pod.container.NewTask(ctx, cio.NullIO)
+	return err
+}
+
+func (f *floor) removePod(ctx context.Context, pod *floorPod) error {
+	_, err := pod.task.Delete(ctx, containerd.WithProcessKill)
+	err = errors.Join(err, pod.container.Delete(ctx, containerd.WithSnapshotCleanup), f.network.Remove(ctx, pod.id, pod.pin("net")))
+	for name := range podNamespaces {
+		err = errors.Join(err, unix.Unmount(pod.pin(name), unix.MNT_DETACH))
+	}
+	return err
+}
+
+var podNamespaces = map[string]specs.LinuxNamespaceType{"net": specs.NetworkNamespace, "ipc": specs.IPCNamespace, "uts": specs.UTSNamespace}
+
+func (p *floorPod) pin(namespace string) string { return filepath.Join("/run", p.id+"."+namespace) }
+
+// pinNamespaces needs a goroutine of its own, whose thread ends with it.
+func (p *floorPod) pinNamespaces() error {
+	runtime.LockOSThread()
+	if err := unix.Unshare(unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS); err != nil {
+		return err
+	}
+	var err error
+	for name := range podNamespaces {
+		err = errors.Join(err, os.WriteFile(p.pin(name), nil, 0o600), unix.Mount("/proc/thread-self/ns/"+name, p.pin(name), "", unix.MS_BIND, ""))
+	}
+	return err
+}
+
+// Go cannot end the main thread, so that one must never be the thread that unshares.
+func init() { runtime.LockOSThread() }
