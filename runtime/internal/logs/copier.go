@@ -185,7 +185,7 @@ func (c *copier) copyBatch(s *spool, ended bool) (progressed bool) {
 	if s.copied == s.size {
 		return false
 	}
-	buffers := scratchPool.Get().(*scratch) //nolint:errcheck,forcetypeassert // The pool holds nothing else.
+	buffers := scratchPool.Get().(*scratch)
 	defer scratchPool.Put(buffers)
 	before := s.copied
 	spooled, err := c.nextBlock(s, buffers.spooled[:])

@@ -50,7 +50,7 @@ func findLog(path string) (*rotatingLog, error) {
 }
 
 func openLog(path string, maxSize int64, maxFiles int) (*rotatingLog, error) {
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil { //nolint:gosec // The kubelet's mode, which log shippers expect.
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil { // The kubelet's mode, which log shippers expect.
 		return nil, err
 	}
 	file, err := createSegment(path)
@@ -66,7 +66,7 @@ func openLog(path string, maxSize int64, maxFiles int) (*rotatingLog, error) {
 }
 
 func createSegment(path string) (*os.File, error) {
-	return os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o640) //nolint:gosec // The kubelet's mode.
+	return os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o640) // The kubelet's mode.
 }
 
 func (l *rotatingLog) rotatedPath(segment int) string {

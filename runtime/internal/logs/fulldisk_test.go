@@ -1,0 +1,76 @@
+//go:build privileged
+
+package logs
+
+import (
+	"errors"
+	"os"
+	"testing"
+
+	"golang.org/x/sys/unix"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/test/testhost"
+)
+
+// smallDisk puts the spool and the logs on a mount of their own, which fill fills up.
+func smallDisk(t *testing.T) (cfg Config, fill func() (filler string)) {
+	testhost.Require(t)
+	dir := t.TempDir()
+	check(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "size=4m"))
+	t.Cleanup(func() { check(t, unix.Unmount(dir, unix.MNT_DETACH)) })
+	return Config{SpoolDir: dir + "/spool", LogDir: dir + "/pods"}, func() string {
+		if err := os.WriteFile(dir+"/filler", make([]byte, 4<<20), 0o600); !errors.Is(err, unix.ENOSPC) {
+			t.Fatalf("filling the disk: %v", err)
+		}
+		return dir + "/filler"
+	}
+}
+
+func TestAModestWriterRidesOutAFullDisk(t *testing.T) {
+	cfg, fill := smallDisk(t)
+	m := open(t, cfg)
+	stdout, _ := prepare(t, m, testRun)
+	filler := fill()
+	write(t, stdout, numbered(0, 500))
+	check(t, os.Remove(filler))
+	write(t, stdout, "room again\n")
+	awaitLastLine(t, m, "room again\n")
+	select {
+	case err := <-m.Faulted(testRun):
+		t.Errorf("no write has failed, but: %v", err)
+	default:
+	}
+}
+
+func TestASpoolThatRanOutOfRoomFaults(t *testing.T) {
+	cfg, fill := smallDisk(t)
+	m := open(t, cfg)
+	stdout, _ := prepare(t, m, testRun)
+	write(t, stdout, "before\n")
+	awaitLastLine(t, m, "before\n")
+	check(t, m.Close())
+	fill()
+	if _, err := stdout.WriteString(numbered(0, 10000)); !errors.Is(err, unix.ENOSPC) {
+		t.Fatalf("the shim's write: %v", err)
+	}
+
+	m = open(t, cfg)
+	await(t, "the fault", func() bool { return len(m.Faulted(testRun)) > 0 })
+	if err := <-m.Faulted(testRun); !errors.Is(err, unix.ENOSPC) {
+		t.Errorf("got %v", err)
+	}
+	check(t, m.Finish(testRun))
+	sameText(t, read(t, m, testRun, v1.PodLogOptions{LimitBytes: new(int64(7))}), "before\n")
+}
+
+func TestARunDoesNotStartWithoutRoom(t *testing.T) {
+	cfg, fill := smallDisk(t)
+	m := open(t, cfg)
+	filler := fill()
+	if _, _, err := m.Prepare(testRun); !errors.Is(err, unix.ENOSPC) {
+		t.Fatalf("got %v", err)
+	}
+	check(t, os.Remove(filler))
+	prepare(t, m, testRun)
+}
