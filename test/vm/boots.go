@@ -1,0 +1,74 @@
+package main
+
+import (
+	"fmt"
+	"path"
+	"slices"
+
+	"github.com/minilet/minilet/test/vm/internal/payload"
+)
+
+// boot is one kind of host and the tests that run on it.
+type boot struct {
+	name   string
+	kernel string // added to the kernel's command line
+	suites []payload.Suite
+}
+
+// boots is the VM's share of the tests. A container takes 1.5 s to start under emulation and the
+// whole must stay under 15 minutes, so list only what a throwaway host on any machine cannot show.
+var boots = []boot{
+	{
+		name:   "v2",
+		kernel: "default_hugepagesz=2M hugepagesz=2M hugepages=32 hugepagesz=1G hugepages=1",
+		suites: []payload.Suite{
+			{Package: "cgroups"},
+			{Package: "hugepages"},
+			{Package: "systemd"},
+			{Package: "test/vm/guest"},
+			{Package: "test/testhost", Throwaway: true},
+		},
+	},
+	{
+		name:   "v1",
+		kernel: "systemd.unified_cgroup_hierarchy=0 default_hugepagesz=2M hugepagesz=2M hugepages=32",
+		suites: []payload.Suite{
+			{Package: "cgroups"},
+			{Package: "hugepages"},
+		},
+	},
+}
+
+// selection narrows the table. Its zero value selects everything.
+type selection struct {
+	boot      string
+	packages  []string // these instead of the table's, whether it lists them or not
+	run       string
+	throwaway bool // where the packages run
+}
+
+func (s selection) boots() ([]boot, error) {
+	var chosen []boot
+	for _, b := range boots {
+		if s.boot != "" && s.boot != b.name {
+			continue
+		}
+		b.suites = slices.Clone(b.suites)
+		if len(s.packages) > 0 {
+			b.suites = nil
+		}
+		for _, pkg := range s.packages {
+			b.suites = append(b.suites, payload.Suite{Package: path.Clean(pkg), Throwaway: s.throwaway})
+		}
+		if s.run != "" {
+			for i := range b.suites {
+				b.suites[i].Run = s.run
+			}
+		}
+		chosen = append(chosen, b)
+	}
+	if len(chosen) == 0 {
+		return nil, fmt.Errorf("no boot is called %q: use v2 or v1", s.boot)
+	}
+	return chosen, nil
+}

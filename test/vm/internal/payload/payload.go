@@ -1,0 +1,90 @@
+// Package payload describes the guest's second disk, which brings the tests in and remembers how far
+// they got. It is a file system of its own, so syncing it saves nothing else from a power cut.
+package payload
+
+import (
+	"encoding/json"
+	"errors"
+	"os"
+	"slices"
+	"strings"
+)
+
+// Paths in the guest.
+const (
+	Dir          = "/payload"
+	Bin          = Dir + "/bin"
+	Source       = Dir + "/src"
+	Package      = Dir + "/minilet.deb"
+	Image        = Dir + "/testapp.tar"
+	ProgressFile = Dir + "/progress.json"
+)
+
+// KernelMark is on the kernel command line of the guest, and of no other machine.
+const KernelMark = "minilet_vmtest"
+
+// CheckGuest fails anywhere but in the guest. Whatever reboots or reconfigures the machine calls it first.
+func CheckGuest() error {
+	cmdline, err := os.ReadFile("/proc/cmdline")
+	if err != nil {
+		return err
+	}
+	return checkCommandLine(string(cmdline))
+}
+
+func checkCommandLine(cmdline string) error {
+	if !slices.Contains(strings.Fields(cmdline), KernelMark) {
+		return errors.New("this machine is not the test guest: use `make test-vm`")
+	}
+	return nil
+}
+
+// Suite is one run of one package's test binary.
+type Suite struct {
+	Package   string // its folder in the checkout
+	Run, Skip string // as for go test
+	Throwaway bool   // inside a throwaway host, not directly in the guest
+}
+
+// Ending is how one boot of the guest ends.
+type Ending string
+
+// The guest has finished, or is to be booted again.
+const (
+	Passed   Ending = "passed"
+	Failed   Ending = "failed"
+	Reboot   Ending = "reboot"
+	PowerCut Ending = "power cut"
+)
+
+// Progress is the work that is left.
+type Progress struct {
+	Install bool     // Package is yet to be installed
+	Suites  []Suite  // the first is the current one
+	Failed  []string // the packages whose tests have failed
+
+	// The test of the current suite that is spanning boots, if any.
+	Test    string
+	Phase   int
+	Carry   json.RawMessage
+	Request Ending // what it waits for
+}
+
+// LoadProgress reads ProgressFile.
+func LoadProgress() (Progress, error) {
+	var progress Progress
+	data, err := os.ReadFile(ProgressFile)
+	if err == nil {
+		err = json.Unmarshal(data, &progress)
+	}
+	return progress, err
+}
+
+// Save writes ProgressFile through to the disk.
+func (p Progress) Save() error {
+	file, err := os.Create(ProgressFile)
+	if err != nil {
+		return err
+	}
+	return errors.Join(json.NewEncoder(file).Encode(p), file.Sync(), file.Close())
+}

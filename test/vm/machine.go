@@ -1,0 +1,136 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+
+	"github.com/minilet/minilet/test/vm/internal/payload"
+)
+
+// event is one message from the guest: output, or how this boot ends.
+type event struct {
+	Output []byte         `json:",omitempty"`
+	Ending payload.Ending `json:",omitempty"`
+}
+
+// machine is the host's side of the guest.
+type machine struct {
+	image string // the cached kernel and root disk, which are never written
+	dir   string // the overlay, the payload and the console's log
+}
+
+func (m machine) staging() string { return filepath.Join(m.dir, "payload") }
+func (m machine) overlay() string { return filepath.Join(m.dir, "root.qcow2") }
+func (m machine) payload() string { return filepath.Join(m.dir, "payload.img") }
+func (m machine) console() string { return filepath.Join(m.dir, "console.log") }
+
+// test runs b's suites on fresh disks, through as many reboots as they ask for.
+func (m machine) test(ctx context.Context, b boot, install bool) error {
+	if err := m.makeDisks(ctx, payload.Progress{Install: install, Suites: b.suites}); err != nil {
+		return err
+	}
+	for {
+		ending, err := m.powerOn(ctx, b)
+		switch {
+		case err != nil:
+			console, _ := os.ReadFile(m.console())
+			fmt.Printf("=== the guest's console\n%s\n", console[max(0, len(console)-16<<10):])
+			return err
+		case ending == payload.Passed:
+			return nil
+		case ending == payload.Failed:
+			return errors.New("tests failed")
+		}
+		fmt.Printf("=== back after a %s\n", ending)
+	}
+}
+
+func (m machine) makeDisks(ctx context.Context, progress payload.Progress) error {
+	plan, err := json.Marshal(progress)
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		os.WriteFile(filepath.Join(m.staging(), filepath.Base(payload.ProgressFile)), plan, 0o600),
+		os.WriteFile(m.payload(), nil, 0o600),
+		execute(ctx, "/sbin/mke2fs", "-q", "-t", "ext4", "-d", m.staging(), m.payload(), "2G"),
+		execute(ctx, "qemu-img", "create", "-q", "-f", "qcow2", "-F", "raw", "-b", filepath.Join(m.image, "root.img"), m.overlay()),
+	)
+}
+
+// powerOn runs QEMU until the guest has finished, has shut down or wants its power cut.
+func (m machine) powerOn(ctx context.Context, b boot) (payload.Ending, error) {
+	events, port, err := os.Pipe()
+	if err != nil {
+		return "", err
+	}
+	defer events.Close()
+	power, cut := context.WithCancel(ctx)
+	defer cut()
+	qemu := exec.CommandContext(power, "qemu-system-x86_64", m.qemuArgs(b)...)
+	qemu.Stderr, qemu.ExtraFiles = os.Stderr, []*os.File{port}
+	qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if err := errors.Join(qemu.Start(), port.Close()); err != nil {
+		return "", fmt.Errorf("start QEMU: %w", err)
+	}
+	ending := relay(events, os.Stdout)
+	if ending != payload.Reboot {
+		cut()
+	}
+	_ = qemu.Wait() // Being killed is its usual end.
+	switch {
+	case ctx.Err() != nil:
+		return "", context.Cause(ctx)
+	case ending == "":
+		return "", errors.New("the guest stopped without a result")
+	}
+	return ending, nil
+}
+
+// relay copies the guest's output until it names an ending. That is empty if the stream ends first.
+func relay(events io.Reader, output io.Writer) payload.Ending {
+	decoder := json.NewDecoder(events)
+	for {
+		var e event
+		if err := decoder.Decode(&e); err != nil || e.Ending != "" {
+			return e.Ending
+		}
+		_, _ = output.Write(e.Output)
+	}
+}
+
+func (m machine) qemuArgs(b boot) []string {
+	args := strings.Fields(`-M q35,sata=off,smbus=off -smp 2 -m 4G -nodefaults -display none -nic none -no-reboot
+		-device nvme,serial=guest -device nvme-ns,drive=root,nsid=1 -device nvme-ns,drive=payload,nsid=2
+		-device virtio-serial -device virtserialport,chardev=events,name=events -chardev file,id=events,path=/dev/fd/3`)
+	if hasKVM() {
+		args = append(args, "-accel", "kvm", "-cpu", "host")
+	} else {
+		args = append(args, "-accel", "tcg,thread=multi", "-cpu", "qemu64,+pdpe1gb")
+	}
+	// Writes that reach the host's page cache outlive QEMU, so flushing them further gains nothing.
+	const drive = "if=none,cache=unsafe,"
+	return append(args,
+		"-drive", drive+"id=root,format=qcow2,file="+m.overlay(),
+		"-drive", drive+"id=payload,format=raw,file="+m.payload(),
+		"-serial", "file:"+m.console(),
+		"-kernel", filepath.Join(m.image, "vmlinuz"),
+		"-append", "root=/dev/nvme0n1 rw rootwait console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 "+
+			"cryptomgr.notests no_timer_check "+payload.KernelMark+" "+b.kernel)
+}
+
+// hasKVM also asks the CPU, as some nested hosts have a /dev/kvm that cannot run a guest.
+func hasKVM() bool {
+	const readWrite = 6
+	cpus, _ := os.ReadFile("/proc/cpuinfo")
+	return regexp.MustCompile(`\b(vmx|svm)\b`).Match(cpus) && syscall.Access("/dev/kvm", readWrite) == nil
+}

@@ -1,0 +1,12 @@
+# make test-vm [BOOT=v2|v1] [PKG=./cgroups] [RUN=TestX] [THROWAWAY=1] [DEB=]
+# Without PKG it runs the table in boots.go. An empty DEB leaves the package out of the guest.
+
+BOOT ?=
+THROWAWAY ?=
+DEB ?= dist/minilet_amd64.deb
+
+.PHONY: test-vm
+
+test-vm: build/testapp.tar $(DEB)
+	@test/packages.sh vm
+	go run ./test/vm -boot '$(BOOT)' -run '$(value RUN)' -deb '$(DEB)' $(if $(THROWAWAY),-throwaway) $(filter-out ./...,$(PKG))
