@@ -9,22 +9,19 @@ import (
 // lists the names that were undefined or empty. It stops early once the result is too long for any use.
 func expand(text string, values map[string]string) (expanded string, blank []string) {
 	var out strings.Builder
+	unclosed := len(text) - strings.LastIndexByte(text, ')') - 1 // the length of the tail in which no reference can end
 	for out.Len() <= maxStringLength {
 		literal, rest, found := strings.Cut(text, "$")
 		out.WriteString(literal)
 		if !found {
 			break
 		}
-		end := -1
-		if strings.HasPrefix(rest, "(") {
-			end = strings.IndexByte(rest, ')')
-		}
-		if end < 0 {
+		if !strings.HasPrefix(rest, "(") || len(rest) <= unclosed {
 			out.WriteByte('$')
 			text = strings.TrimPrefix(rest, "$")
 			continue
 		}
-		name := rest[1:end]
+		name, after, _ := strings.Cut(rest[1:], ")")
 		value, defined := values[name]
 		if value == "" {
 			blank = append(blank, name)
@@ -33,7 +30,7 @@ func expand(text string, values map[string]string) (expanded string, blank []str
 			value = "$(" + name + ")"
 		}
 		out.WriteString(value)
-		text = rest[end+1:]
+		text = after
 	}
 	return out.String(), blank
 }

@@ -1,0 +1,122 @@
+package volume
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	pathrs "github.com/cyphar/filepath-securejoin/pathrs-lite"
+	"golang.org/x/sys/unix"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/agent/internal/podenv"
+)
+
+// pinSubPath binds a mount's subPath of the volume in dir onto pin. Containers can change the volume at any moment, so
+// the path is resolved once, to a descriptor, and that is what is bound; the OCI runtime is given only the pin.
+func pinSubPath(dir, pin string, spec *v1.VolumeMount, env []string, managed bool) error {
+	path, err := subPath(spec, env)
+	if err == nil {
+		err = pinPath(dir, path, pin, managed)
+	}
+	if err != nil {
+		return fmt.Errorf("subPath %q: %w", cmp.Or(spec.SubPathExpr, spec.SubPath), err)
+	}
+	return nil
+}
+
+func subPath(spec *v1.VolumeMount, env []string) (path string, err error) {
+	path = spec.SubPath
+	if spec.SubPathExpr != "" {
+		if path, err = podenv.SubPath(spec.SubPathExpr, env); err != nil {
+			return "", err
+		}
+	}
+	if filepath.IsAbs(path) || slices.Contains(strings.Split(path, "/"), "..") {
+		return "", errors.New(`must be relative, and must not contain ".."`)
+	}
+	return filepath.Clean(path), nil
+}
+
+func pinPath(dir, path, pin string, managed bool) error {
+	if err := removeTree(pin); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(pin), 0o700); err != nil {
+		return err
+	}
+	target, err := openInside(dir, path, !managed)
+	if managed && errors.Is(err, fs.ErrNotExist) {
+		// An empty folder, as from the kubelet; but not in the volume, where it would stand in the way of a later key.
+		return os.Mkdir(pin, 0o755)
+	}
+	if err != nil {
+		return withoutPath(err)
+	}
+	defer target.Close()
+
+	info, err := target.Stat()
+	if err != nil {
+		return withoutPath(err)
+	}
+	if info.IsDir() {
+		err = os.Mkdir(pin, 0o700)
+	} else {
+		err = os.WriteFile(pin, nil, 0o600)
+	}
+	if err != nil {
+		return err
+	}
+	return os.NewSyscallError("mount", unix.Mount(descriptorPath(int(target.Fd())), pin, "", unix.MS_BIND, ""))
+}
+
+// openInside opens a handle on a path in dir, which it makes a folder first if it is missing and create is set.
+func openInside(dir, path string, create bool) (*os.File, error) {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	// os.Root refuses a path that leads out, but cannot give a handle on just any kind of file. pathrs can, and holds a
+	// symlink that is swapped in after this check inside dir.
+	if _, err = root.Stat(path); errors.Is(err, fs.ErrNotExist) && create {
+		err = makeFolders(root, path)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return pathrs.OpenInRoot(dir, path)
+}
+
+// makeFolders makes what is missing of a path, with the mode of root's own folder whatever the umask.
+func makeFolders(root *os.Root, path string) error {
+	top, err := root.Stat(".")
+	if err != nil {
+		return err
+	}
+	made := ""
+	for name := range strings.SplitSeq(path, "/") {
+		made = filepath.Join(made, name)
+		err := root.Mkdir(made, top.Mode().Perm())
+		if err == nil {
+			err = root.Chmod(made, top.Mode())
+		}
+		if err != nil && !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+// withoutPath is an error's cause alone: an expanded subPathExpr may hold a Secret's value.
+func withoutPath(err error) error {
+	if errno, ok := errors.AsType[unix.Errno](err); ok {
+		return errno
+	}
+	return errors.New("it leads out of the volume")
+}
