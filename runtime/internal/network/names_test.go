@@ -1,0 +1,147 @@
+package network
+
+import (
+	"cmp"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+func podWith(name string, spec v1.PodSpec) *v1.Pod {
+	return &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name}, Spec: spec}
+}
+
+func writeFile(t *testing.T, path, text string) string {
+	t.Helper()
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		t.Fatal(err)
+	}
+	if err := os.WriteFile(path, []byte(text), 0o755); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func TestHostname(t *testing.T) {
+	long := strings.Repeat("a", 61)
+	for _, test := range []struct {
+		name, pod string
+		spec      v1.PodSpec
+		want      string
+	}{
+		{name: "the pod's name", want: "web"},
+		{name: "hostname", spec: v1.PodSpec{Hostname: "h", Subdomain: "s"}, want: "h"},
+		{name: "FQDN", spec: v1.PodSpec{Subdomain: "s", SetHostnameAsFQDN: new(true)}, want: "web.s.shop.svc.cluster.local"},
+		{name: "FQDN without subdomain", spec: v1.PodSpec{SetHostnameAsFQDN: new(true)}, want: "web"},
+		{name: "override", spec: v1.PodSpec{Hostname: "h", HostnameOverride: new("x.example")}, want: "x.example"},
+		{name: "cut and trimmed", pod: long + "--tail", want: long},
+		{name: "FQDN too long", pod: long, spec: v1.PodSpec{Subdomain: "s", SetHostnameAsFQDN: new(true)}},
+	} {
+		got, err := Hostname(podWith(cmp.Or(test.pod, "web"), test.spec))
+		if got != test.want || (err != nil) != (test.want == "") {
+			t.Errorf("%s: got %q, %v; want %q", test.name, got, err, test.want)
+		}
+	}
+}
+
+func TestHostsNamesThePodAndItsAliases(t *testing.T) {
+	pod := podWith("web", v1.PodSpec{Subdomain: "s", HostAliases: []v1.HostAlias{{IP: "10.1.2.3", Hostnames: []string{"a", "b"}}}})
+	ips := []netip.Addr{netip.MustParseAddr("10.88.0.2")}
+	const own, aliases = "10.88.0.2\tweb.s.shop.svc.cluster.local\tweb\n", "\n# From hostAliases.\n10.1.2.3\ta\tb\n"
+	if got, err := Hosts(pod, ips); err != nil || string(got) != standardHosts+own+aliases {
+		t.Errorf("got %q, %v", got, err)
+	}
+
+	pod.Spec.HostNetwork = true
+	hosts, _ := os.ReadFile("/etc/hosts")
+	if got, err := Hosts(pod, ips); err != nil || string(got) != cmp.Or(string(hosts), standardHosts)+aliases {
+		t.Errorf("on the host's network: got %q, %v", got, err)
+	}
+}
+
+func TestResolvConf(t *testing.T) {
+	host := writeFile(t, filepath.Join(t.TempDir(), "resolv.conf"),
+		"\ufeffnameserver 10.0.0.1 # office\r\n; old\r\ndomain gone\r\nsearch . corp. lan\r\nnameserver 10.0.0.2\r\noptions ndots:1 rotate")
+	config := &v1.PodDNSConfig{
+		Nameservers: []string{"10.0.0.2", "10.0.0.3", "10.0.0.4"},
+		Searches:    []string{"lan", "mine"},
+		Options:     []v1.PodDNSConfigOption{{Name: "ndots", Value: new("2")}, {Name: "edns0\nnameserver"}},
+	}
+	const plain = "search corp lan\nnameserver 10.0.0.1\nnameserver 10.0.0.2\noptions ndots:1 rotate\n"
+	for _, test := range []struct {
+		name, path string
+		spec       v1.PodSpec
+		want       string
+	}{
+		{"Default", host, v1.PodSpec{DNSPolicy: v1.DNSDefault}, plain},
+		{"ClusterFirst", host, v1.PodSpec{DNSPolicy: v1.DNSClusterFirst}, plain},
+		{"ClusterFirstWithHostNet", host, v1.PodSpec{DNSPolicy: v1.DNSClusterFirstWithHostNet, HostNetwork: true}, plain},
+		{"merged", host, v1.PodSpec{DNSConfig: config},
+			"search corp lan mine\nnameserver 10.0.0.1\nnameserver 10.0.0.2\nnameserver 10.0.0.3\noptions rotate ndots:2 edns0 nameserver\n"},
+		{"None", host, v1.PodSpec{DNSPolicy: v1.DNSNone, DNSConfig: &v1.PodDNSConfig{Nameservers: []string{"10.9.9.9"}}}, "nameserver 10.9.9.9\n"},
+		{"no file on the host", host + ".missing", v1.PodSpec{}, ""},
+	} {
+		if got, err := ResolvConf(podWith("web", test.spec), test.path); err != nil || string(got) != test.want {
+			t.Errorf("%s: got %q, %v; want %q", test.name, got, err, test.want)
+		}
+	}
+}
+
+func TestAStubResolverGivesWayToItsUpstream(t *testing.T) {
+	dir := t.TempDir()
+	stub := writeFile(t, dir+"/stub", "nameserver 127.0.0.53\nsearch lan\n")
+	mixed := writeFile(t, dir+"/mixed", "nameserver ::1\nnameserver 10.0.0.1\n")
+	upstream := writeFile(t, dir+"/upstream", "nameserver 10.0.0.9\n")
+	for _, test := range [][3]string{
+		{stub, upstream, "nameserver 10.0.0.9\n"},
+		{mixed, upstream, "nameserver 10.0.0.1\n"},
+		{stub, dir + "/missing", "search lan\n"},
+	} {
+		if r, err := reachableResolver(test[0], test[1]); err != nil || string(r.format()) != test[2] {
+			t.Errorf("%v: got %q, %v", test, r.format(), err)
+		}
+	}
+}
+
+func TestPortmapRunsOnlyForHostPorts(t *testing.T) {
+	withPortmap := filepath.Dir(writeFile(t, t.TempDir()+"/10.conflist",
+		`{"cniVersion":"0.4.0","name":"n","plugins":[{"type":"ptp"},{"type":"portmap","capabilities":{"portMappings":true}},{"type":"tuning"}]}`))
+	without := filepath.Dir(writeFile(t, t.TempDir()+"/10.conf", `{"cniVersion":"0.4.0","name":"n","type":"ptp"}`))
+	ports := []v1.ContainerPort{{ContainerPort: 80, HostPort: 8080}}
+	for _, test := range []struct {
+		confDir string
+		spec    v1.PodSpec
+		want    []string
+	}{
+		{withPortmap, v1.PodSpec{Containers: []v1.Container{{Ports: ports}}}, []string{"ptp", "portmap", "tuning"}},
+		{withPortmap, v1.PodSpec{InitContainers: []v1.Container{{Ports: ports}}}, []string{"ptp", "tuning"}},
+		{without, v1.PodSpec{InitContainers: []v1.Container{{Ports: ports, RestartPolicy: new(v1.ContainerRestartPolicyAlways)}}}, []string{"ptp", "portmap"}},
+		{"", v1.PodSpec{Containers: []v1.Container{{Ports: []v1.ContainerPort{{ContainerPort: 80}}}}}, []string{"bridge"}},
+	} {
+		n, err := Open(Config{StateDir: t.TempDir(), ConfDir: test.confDir, PodCIDR: netip.MustParsePrefix("10.88.0.0/24")})
+		if err != nil {
+			t.Fatal(err)
+		}
+		c, err := n.chainFor(&attachment{Ports: hostPorts(podWith("web", test.spec))})
+		if err != nil || !slices.EqualFunc(c.Plugins, test.want, func(p plugin, kind string) bool { return p.kind == kind }) {
+			t.Errorf("got %v, %v; want %v", c.Plugins, err, test.want)
+		}
+	}
+}
+
+func TestPortmapChainsStayWhileAnotherRuntimeUsesThem(t *testing.T) {
+	const listing = "-N CNI-HOSTPORT-DNAT\n-A OUTPUT -j CNI-HOSTPORT-DNAT\n-A OUTPUT -j DOCKER\n"
+	want := []string{"-D OUTPUT -j CNI-HOSTPORT-DNAT", "-F CNI-HOSTPORT-DNAT", "-X CNI-HOSTPORT-DNAT"}
+	if got := portmapRemoval(listing); !slices.Equal(got, want) {
+		t.Errorf("idle: got %q", got)
+	}
+	if got := portmapRemoval("-N CNI-DN-0123\n" + listing); got != nil {
+		t.Errorf("in use: got %q", got)
+	}
+}
