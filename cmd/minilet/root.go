@@ -20,6 +20,7 @@ func newRootCommand() *cobra.Command {
 	})
 	root.AddCommand(
 		newGetCommand(),
+		newDescribeCommand(),
 		newLogsCommand(),
 		newExecCommand(),
 		newWaitCommand(),

@@ -1,0 +1,119 @@
+// Package agent wires minilet's parts into the daemon, and into the commands that work without one.
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/minilet/minilet/agent/internal/manifest"
+	"github.com/minilet/minilet/cgroups"
+)
+
+// PrivateContainerd, as Config.Containerd, has the agent start and supervise a containerd of its own.
+const PrivateContainerd = "private"
+
+// Config is everything that can be set. Each field is a flag of `minilet run`, whose help describes it.
+type Config struct {
+	// File is the configuration file that was read, if any.
+	File string
+
+	Manifests string
+	StateDir  string
+	RunDir    string
+	LogDir    string
+	ImageDir  string
+
+	Containerd     string
+	Snapshotter    string
+	SharedShim     bool
+	OCIRuntime     string
+	RuntimeClasses map[string]string
+
+	RegistryHostsDir string
+	DockerConfig     string
+
+	CNIConfDir string
+	CNIBinDirs []string
+	PodCIDR    netip.Prefix
+	ResolvConf string
+
+	CgroupRoot   string
+	CgroupDriver cgroups.Driver
+	PodMaxPids   int64
+
+	NodeName       string
+	NodeIP         netip.Addr
+	MaxPods        int64
+	SystemReserved v1.ResourceList
+	// ReserveHugepages is the number of pages for each size in bytes.
+	ReserveHugepages map[int64]int64
+
+	RestartBackoff      time.Duration
+	RestartBackoffMax   time.Duration
+	ShutdownGracePeriod time.Duration
+	StopPodsOnExit      bool
+
+	ContainerLogMaxSize  resource.Quantity
+	ContainerLogMaxFiles int
+
+	PodSecurity          string
+	AllowedUnsafeSysctls []string
+	SeccompDir           string
+
+	LogLevel slog.Level
+}
+
+// Socket is the path of the local API.
+func (c Config) Socket() string { return filepath.Join(c.RunDir, "minilet.sock") }
+
+// Validate names, by its flag, each setting that cannot work.
+func (c Config) Validate() error {
+	var faults []error
+	require := func(ok bool, flag, rule string) {
+		if !ok {
+			faults = append(faults, fmt.Errorf("%s: %s", flag, rule))
+		}
+	}
+	nameFaults := validation.IsDNS1123Subdomain(c.NodeName)
+	require(len(nameFaults) == 0, "node-name", strings.Join(nameFaults, "; "))
+	require(c.Containerd == PrivateContainerd || filepath.IsAbs(c.Containerd), "containerd", `must be the absolute path of a socket, or "private"`)
+	require(c.CgroupDriver == cgroups.Cgroupfs || c.CgroupDriver == cgroups.Systemd, "cgroup-driver", "must be cgroupfs or systemd")
+	require(slices.Contains([]string{"privileged", "baseline", "restricted"}, c.PodSecurity), "pod-security", "must be privileged, baseline or restricted")
+	require(c.PodCIDR.IsValid(), "pod-cidr", "must be a range such as 10.88.0.0/16")
+	require(c.MaxPods > 0, "max-pods", "must be at least 1")
+	require(c.PodMaxPids > 0 || c.PodMaxPids == -1, "pod-max-pids", "must be at least 1, or -1 for no limit")
+	require(c.RestartBackoff > 0, "restart-backoff", "must be positive")
+	require(c.RestartBackoffMax > 0, "restart-backoff-max", "must be positive")
+	require(c.ShutdownGracePeriod >= 0, "shutdown-grace-period", "must not be negative")
+	require(c.ContainerLogMaxSize.Value() >= 64<<10, "container-log-max-size", "must be at least 64Ki")
+	require(c.ContainerLogMaxFiles >= 2, "container-log-max-files", "must be at least 2")
+	for name := range c.SystemReserved {
+		reservable := []v1.ResourceName{v1.ResourceCPU, v1.ResourceMemory, v1.ResourceEphemeralStorage, "pid"}
+		require(slices.Contains(reservable, name), "system-reserved", fmt.Sprintf("%q is not cpu, memory, ephemeral-storage or pid", name))
+	}
+	for _, dir := range []struct{ flag, path string }{
+		{"manifests", c.Manifests}, {"state-dir", c.StateDir}, {"run-dir", c.RunDir}, {"log-dir", c.LogDir}, {"image-dir", c.ImageDir},
+	} {
+		require(filepath.IsAbs(dir.path) && filepath.Clean(dir.path) != "/", dir.flag, "must be the absolute path of a directory other than /")
+	}
+	return errors.Join(faults...)
+}
+
+func (c Config) manifestOptions() manifest.Options {
+	return manifest.Options{
+		PodSecurity:          c.PodSecurity,
+		RuntimeClasses:       slices.Sorted(maps.Keys(c.RuntimeClasses)),
+		AllowedUnsafeSysctls: c.AllowedUnsafeSysctls,
+	}
+}

@@ -1,0 +1,72 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	goruntime "runtime"
+
+	"golang.org/x/sys/unix"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/minilet/minilet/hugepages"
+)
+
+// resourcePID can be reserved and is limited, but no pod requests it.
+const resourcePID v1.ResourceName = "pid"
+
+func (n *Node) measure(ctx context.Context, pools []hugepages.Pool) error {
+	capacity, err := n.capacity(pools)
+	if err != nil {
+		return fmt.Errorf("measure the node: %w", err)
+	}
+	forPods := subtract(capacity, n.config.Reserved)
+	if err := n.config.Cgroups.SetNode(ctx, forPods); err != nil {
+		return err
+	}
+	var inPools int64
+	for _, pool := range pools {
+		inPools += pool.Total * pool.PageSize
+	}
+	allocatable := subtract(forPods, v1.ResourceList{v1.ResourceMemory: bytes(inPools)})
+	delete(allocatable, resourcePID)
+
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.allocatable = allocatable
+	n.admitWaiting()
+	return nil
+}
+
+func (n *Node) capacity(pools []hugepages.Pool) (v1.ResourceList, error) {
+	host, err := n.config.Cgroups.HostUsage()
+	if err != nil {
+		return nil, err
+	}
+	var disk unix.Statfs_t
+	if err := unix.Statfs(n.config.StateDir, &disk); err != nil {
+		return nil, err
+	}
+	capacity := hugepages.Capacity(pools)
+	capacity[v1.ResourceCPU] = count(int64(goruntime.NumCPU()))
+	capacity[v1.ResourceMemory] = bytes(host.Memory.Limit)
+	capacity[v1.ResourceEphemeralStorage] = bytes(int64(disk.Blocks) * disk.Frsize)
+	capacity[v1.ResourcePods] = count(n.config.MaxPods)
+	capacity[resourcePID] = count(host.PidLimit)
+	return capacity, nil
+}
+
+// subtract leaves nothing below zero.
+func subtract(from, amounts v1.ResourceList) v1.ResourceList {
+	rest := from.DeepCopy()
+	for name, left := range rest {
+		if left.Sub(amounts[name]); left.Sign() < 0 {
+			left.Set(0)
+		}
+		rest[name] = left
+	}
+	return rest
+}
+
+func bytes(n int64) resource.Quantity { return *resource.NewQuantity(n, resource.BinarySI) }
+func count(n int64) resource.Quantity { return *resource.NewQuantity(n, resource.DecimalSI) }

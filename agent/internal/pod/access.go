@@ -1,0 +1,86 @@
+package pod
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/minilet/minilet/runtime"
+)
+
+// The methods in this file serve the API. They work from the published status, which is what their caller saw.
+
+// Logs writes the log of a container's latest run, or of the one that its lastState shows.
+func (m *Manager) Logs(ctx context.Context, namespace, name string, opts v1.PodLogOptions, out io.Writer) error {
+	run, status, err := m.lookUp(namespace, name, opts.Container)
+	if err != nil {
+		return err
+	}
+	last := status.LastTerminationState.Terminated
+	switch waiting := status.State.Waiting; {
+	case opts.Previous && last == nil:
+		return apierrors.NewBadRequest(fmt.Sprintf("previous terminated container %q in pod %q not found", opts.Container, name))
+	case waiting != nil && last == nil:
+		return apierrors.NewBadRequest(fmt.Sprintf("container %q in pod %q is waiting to start: %s", opts.Container, name, waiting.Reason))
+	case (opts.Previous || waiting != nil) && last.ContainerID != status.ContainerID:
+		run.Attempt--
+	}
+	return m.Runtime.Logs(ctx, run, opts, out)
+}
+
+// Exec runs a process in a running container.
+func (m *Manager) Exec(ctx context.Context, namespace, name, container string, process runtime.Process) (int, error) {
+	run, status, err := m.lookUp(namespace, name, container)
+	if err != nil {
+		return 0, err
+	}
+	if status.State.Running == nil {
+		return 0, apierrors.NewBadRequest(fmt.Sprintf("container %q in pod %q is not running", container, name))
+	}
+	return m.Runtime.Exec(ctx, run, process)
+}
+
+// Dial connects to a port inside a pod.
+func (m *Manager) Dial(ctx context.Context, namespace, name string, port int32) (net.Conn, error) {
+	pod, ok := m.Store.Pods.Get(namespace, name)
+	if !ok {
+		return nil, notFound(name)
+	}
+	return m.Runtime.Dial(ctx, pod, port)
+}
+
+// DeletePod stops a pod, with its own grace period unless one is given. If it is still declared, it is made anew.
+func (m *Manager) DeletePod(namespace, name string, graceSeconds *int64) error {
+	pod, ok := m.Store.Pods.Get(namespace, name)
+	if !ok {
+		return notFound(name)
+	}
+	m.tell(types.NamespacedName{Namespace: namespace, Name: name}, func(w *worker) {
+		if w.state != nil && w.state.Pod.UID == pod.UID {
+			w.delete(graceSeconds)
+		}
+	})
+	return nil
+}
+
+func (m *Manager) lookUp(namespace, name, container string) (runtime.Run, v1.ContainerStatus, error) {
+	pod, ok := m.Store.Pods.Get(namespace, name)
+	if !ok {
+		return runtime.Run{}, v1.ContainerStatus{}, notFound(name)
+	}
+	specs := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
+	for i, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if status.Name == container {
+			return runtime.Run{Pod: pod, Container: &specs[i], Attempt: status.RestartCount}, status, nil
+		}
+	}
+	return runtime.Run{}, v1.ContainerStatus{}, apierrors.NewBadRequest(fmt.Sprintf("container %q in pod %q has not been started", container, name))
+}
+
+func notFound(name string) error { return apierrors.NewNotFound(v1.Resource("pods"), name) }

@@ -1,0 +1,71 @@
+package pod
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// updateConditions keeps the transition time of each condition whose status stays the same.
+func (s *state) updateConditions(now time.Time) {
+	conditions := s.conditions()
+	for i, c := range conditions {
+		conditions[i].LastTransitionTime = metav1.NewTime(now).Rfc3339Copy()
+		unchanged := func(old v1.PodCondition) bool { return old.Type == c.Type && old.Status == c.Status }
+		if old := slices.IndexFunc(s.Conditions, unchanged); old >= 0 {
+			conditions[i].LastTransitionTime = s.Conditions[old].LastTransitionTime
+		}
+	}
+	s.Conditions = conditions
+}
+
+func (s *state) conditions() []v1.PodCondition {
+	if s.Admission == nil {
+		if s.refusal.reason == "" {
+			return nil
+		}
+		return []v1.PodCondition{condition(v1.PodScheduled, false, v1.PodReasonUnschedulable, s.refusal.message)}
+	}
+	var incomplete, unready []string
+	for i := range s.Containers {
+		name := s.container(i).Name
+		if !s.isApp(i) && !s.passed(i) {
+			incomplete = append(incomplete, name)
+		}
+		if (s.isApp(i) || s.isSidecar(i)) && !s.ready(i) {
+			unready = append(unready, name)
+		}
+	}
+	reason, message := "ContainersNotReady", fmt.Sprintf("containers with unready status: %v", unready)
+	switch s.phase() {
+	case v1.PodSucceeded:
+		reason, message = "PodCompleted", ""
+	case v1.PodFailed:
+		reason, message = "PodFailed", ""
+	default:
+	}
+	conditions := []v1.PodCondition{
+		condition(v1.PodReadyToStartContainers, s.Sandbox == connected, "", ""),
+		condition(v1.PodInitialized, len(incomplete) == 0, "ContainersNotInitialized", fmt.Sprintf("containers with incomplete status: %v", incomplete)),
+		condition(v1.PodReady, len(unready) == 0, reason, message),
+		condition(v1.ContainersReady, len(unready) == 0, reason, message),
+		condition(v1.PodScheduled, true, "", ""),
+	}
+	if s.Ending != nil && s.Ending.Cause == evicted {
+		conditions = append(conditions, v1.PodCondition{
+			Type: v1.DisruptionTarget, Status: v1.ConditionTrue, Reason: v1.PodReasonTerminationByKubelet, Message: s.Ending.Message,
+		})
+	}
+	return conditions
+}
+
+// condition explains itself only when it does not hold.
+func condition(kind v1.PodConditionType, holds bool, reason, message string) v1.PodCondition {
+	if holds {
+		return v1.PodCondition{Type: kind, Status: v1.ConditionTrue}
+	}
+	return v1.PodCondition{Type: kind, Status: v1.ConditionFalse, Reason: reason, Message: message}
+}

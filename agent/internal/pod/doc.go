@@ -1,0 +1,19 @@
+// Package pod runs pods. One worker goroutine owns each name, and the pods that bear it one after another.
+//
+// A worker holds a state: a record, which is kept on disk, and what only this process knows. Messages change the
+// state, and after each the worker asks plan, a pure function, which steps should be under way. It starts those that
+// are not, and interrupts those that are no longer wanted. A step's result is the next message.
+//
+//	messages ──▶ state ──▶ plan ──▶ steps ──▶ containerd, CNI, cgroups, volumes, probes, disk
+//	   ▲           └──▶ status        │
+//	   └──────────────────────────────┘
+//
+// Every step can be repeated, so recovery is only loading the records and planning. These orders make that safe:
+//
+//  1. A run is on disk before its process starts, so nothing runs that the next agent would not know.
+//  2. An exit is on disk before containerd is told to forget it.
+//  3. A status is published after its record is on disk, so a restart takes back nothing that was shown.
+//  4. A record is deleted last, and the next pod of that name begins only then.
+//
+// A disk that cannot be written suspends 2 and 3: pods can still be stopped, and their status says what is wrong.
+package pod

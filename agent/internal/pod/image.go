@@ -1,0 +1,78 @@
+package pod
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/runtime"
+)
+
+// progressEventEvery keeps a long pull's events to a few; its status changes every second.
+const progressEventEvery = 15 * time.Second
+
+// obtainImage follows a container's pull policy. progress gets a line for the status, and "" when the pull has ended.
+func (m *Manager) obtainImage(ctx context.Context, run runtime.Run, about v1.ObjectReference, progress func(string)) (*runtime.Image, error) {
+	name, policy := run.Container.Image, run.Container.ImagePullPolicy
+	local, err := m.Runtime.Image(ctx, name)
+	switch {
+	case errors.Is(err, runtime.ErrImageName):
+		return nil, waitError{reasonImageName, err}
+	case err != nil && !errors.Is(err, runtime.ErrNoImage):
+		return nil, waitError{reasonCreateError, err}
+	case local != nil && policy != v1.PullAlways:
+		m.inform(about, "Pulled", fmt.Sprintf("Container image %q already present on machine", name))
+		return local, nil
+	case policy == v1.PullNever:
+		return nil, waitError{reasonNeverPull, fmt.Errorf("image %q is not present, and imagePullPolicy is Never; put its archive in the image directory", name)}
+	}
+	pulled, err := m.pull(ctx, run, about, progress)
+	switch {
+	case err == nil:
+		return pulled, nil
+	case local != nil && ctx.Err() == nil: // a box that is offline must still start
+		m.warn(about, "UsingLocalImage", fmt.Sprintf("Using the local image %q: %v", name, err))
+		return local, nil
+	default:
+		return nil, waitError{reasonPullError, err}
+	}
+}
+
+func (m *Manager) pull(ctx context.Context, run runtime.Run, about v1.ObjectReference, progress func(string)) (*runtime.Image, error) {
+	name := run.Container.Image
+	pulling := fmt.Sprintf("Pulling image %q", name)
+	m.inform(about, "Pulling", pulling)
+	progress(pulling)
+	defer progress("")
+
+	began := time.Now()
+	announced := began
+	image, err := m.Runtime.Pull(ctx, name, m.pullSecrets(run.Pod, about), func(p runtime.Progress) {
+		const mebibyte = 1 << 20
+		text := fmt.Sprintf("%s: %.1f of %.1f MiB", pulling, float64(p.Done)/mebibyte, float64(p.Total)/mebibyte)
+		progress(text)
+		if time.Since(announced) >= progressEventEvery {
+			announced = time.Now()
+			m.inform(about, "Pulling", text)
+		}
+	})
+	if err == nil {
+		m.inform(about, "Pulled", fmt.Sprintf("Successfully pulled image %q in %v", name, time.Since(began).Round(time.Millisecond)))
+	}
+	return image, err
+}
+
+func (m *Manager) pullSecrets(pod *v1.Pod, about v1.ObjectReference) []*v1.Secret {
+	var secrets []*v1.Secret
+	for _, ref := range pod.Spec.ImagePullSecrets {
+		if secret, ok := m.Store.Secret(pod.Namespace, ref.Name); ok {
+			secrets = append(secrets, secret)
+		} else {
+			m.warn(about, "FailedToRetrieveImagePullSecret", fmt.Sprintf("Pulling without secret %q, which is not found", ref.Name))
+		}
+	}
+	return secrets
+}

@@ -1,0 +1,130 @@
+package pod
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/agent/internal/podenv"
+	"github.com/minilet/minilet/probes"
+	"github.com/minilet/minilet/runtime"
+)
+
+func (w *worker) target(st step) probes.Target {
+	run := w.runtimeRun(st)
+	return probes.Target{
+		Container: run.Container, IP: run.Pod.Status.PodIP, StartedAt: w.state.runOf(st).StartedAt,
+		Exec: func(ctx context.Context, argv []string, output io.Writer) (int, error) {
+			return w.Runtime.Exec(ctx, run, runtime.Process{Argv: argv, Stdout: output, Stderr: output})
+		},
+	}
+}
+
+func (w *worker) postStartJob(st step) job {
+	s := w.state
+	return w.hookJob(st, s.container(st.container).Lifecycle.PostStart, func(r *run, failure error, now time.Time) {
+		if failure == nil {
+			s.postStarted(st.container)
+			return
+		}
+		w.warn(w.containerReference(st.container), "FailedPostStartHook", "PostStart hook failed: "+failure.Error())
+		s.condemn(r, nil, now)
+	})
+}
+
+func (w *worker) preStopJob(st step) job {
+	w.announceStop(st)
+	return w.hookJob(st, w.state.container(st.container).Lifecycle.PreStop, func(r *run, failure error, _ time.Time) {
+		if failure != nil {
+			w.warn(w.containerReference(st.container), "FailedPreStopHook", "PreStop hook failed: "+failure.Error())
+		}
+		r.PreStopped = true
+	})
+}
+
+// hookJob runs a hook once: its failure is an outcome, not a reason to try again.
+func (w *worker) hookJob(st step, hook *v1.LifecycleHandler, ended func(r *run, failure error, now time.Time)) job {
+	target, r := w.target(st), w.state.runOf(st)
+	var failure error
+	return job{
+		do: func(ctx context.Context) error {
+			failure = probes.RunHook(ctx, hook, target)
+			return ctx.Err()
+		},
+		then: func(now time.Time) {
+			if r.live() {
+				ended(r, failure, now)
+			}
+		},
+	}
+}
+
+func (w *worker) startupJob(st step) job {
+	probe := w.state.container(st.container).StartupProbe
+	return w.probeJob(st, "Startup", probe, probes.Unknown, func(r *run, verdict probes.Verdict) {
+		if verdict == probes.Passing {
+			r.Up = true
+		} else if !r.Up {
+			w.restartUnhealthy(st, r, "startup", probe)
+		}
+	})
+}
+
+func (w *worker) livenessJob(st step) job {
+	probe := w.state.container(st.container).LivenessProbe
+	return w.probeJob(st, "Liveness", probe, probes.Passing, func(r *run, verdict probes.Verdict) {
+		if verdict == probes.Failing {
+			w.restartUnhealthy(st, r, "liveness", probe)
+		}
+	})
+}
+
+func (w *worker) readinessJob(st step) job {
+	initial := probes.Failing
+	if w.state.runOf(st).Ready {
+		initial = probes.Passing
+	}
+	return w.probeJob(st, "Readiness", w.state.container(st.container).ReadinessProbe, initial, func(r *run, verdict probes.Verdict) {
+		r.Ready = verdict == probes.Passing
+	})
+}
+
+func (w *worker) restartUnhealthy(st step, r *run, kind string, probe *v1.Probe) {
+	if r.Unhealthy.IsZero() && w.state.Ending == nil {
+		name := w.state.container(st.container).Name
+		w.inform(w.containerReference(st.container), "Killing", fmt.Sprintf("Container %s failed its %s probe", name, kind))
+		w.state.condemn(r, probe.TerminationGracePeriodSeconds, time.Now())
+	}
+}
+
+// probeJob probes until it is interrupted. judged gets each new verdict, in the worker's goroutine, while the run lives.
+func (w *worker) probeJob(st step, kind string, probe *v1.Probe, verdict probes.Verdict, judged func(*run, probes.Verdict)) job {
+	target, r, about := w.target(st), w.state.runOf(st), w.containerReference(st.container)
+	if probe.Exec != nil {
+		probe = probe.DeepCopy()
+		probe.Exec.Command = podenv.ProbeCommand(target.Container, probe.Exec.Command)
+	}
+	return job{do: func(ctx context.Context) error {
+		probes.Watch(ctx, probe, target, verdict, func(report probes.Report) {
+			if report.Failure != "" {
+				w.warn(about, "Unhealthy", kind+" probe failed: "+report.Failure)
+			}
+			if report.Warning != "" {
+				w.warn(about, "ProbeWarning", kind+" probe warning: "+report.Warning)
+			}
+			if report.Verdict == verdict {
+				return
+			}
+			verdict = report.Verdict
+			w.inbox.post(func() {
+				if r.live() {
+					judged(r, report.Verdict)
+				}
+			})
+		})
+		return ctx.Err()
+	}}
+}

@@ -1,0 +1,227 @@
+package pod
+
+import (
+	"slices"
+	"time"
+
+	"github.com/minilet/minilet/agent/internal/podenv"
+)
+
+// minimumGrace is the time between the stop signal and SIGKILL when a hook or the wait for others has used up the grace period.
+const minimumGrace = 2 * time.Second
+
+// plan returns the steps that should be under way, and when to ask again if nothing happens; zero is never.
+func plan(s *state, now time.Time) (steps []step, wake time.Time) {
+	p := planner{state: s, now: now}
+	p.keepRecord()
+	switch {
+	case s.Admission == nil || s.Sandbox == removed:
+	case s.Ending != nil:
+		p.supervise()
+		p.dismantle()
+	default:
+		p.setUp()
+		p.launch()
+		p.supervise()
+		p.releaseRuns()
+	}
+	return p.steps, p.wake
+}
+
+type planner struct {
+	*state
+	now   time.Time
+	steps []step
+	wake  time.Time
+}
+
+// want adds a step, unless it has failed too recently.
+func (p *planner) want(st step) {
+	if p.busy[st] || p.reached(p.faults[st].retryAt) {
+		p.steps = append(p.steps, st)
+	}
+}
+
+// reached says whether a time has come. If not, the plan is made again when it does.
+func (p *planner) reached(t time.Time) bool {
+	if !p.now.Before(t) {
+		return true
+	}
+	if p.wake.IsZero() || t.Before(p.wake) {
+		p.wake = t
+	}
+	return false
+}
+
+func (p *planner) keepRecord() {
+	switch {
+	case p.obsolete() && !p.busyBeyond(forget):
+		p.want(step{verb: forget})
+	case !p.durable && !p.obsolete() && !p.busy[step{verb: forget}]:
+		p.want(step{verb: save})
+	}
+}
+
+// obsolete says that the pod has ended and need not be shown any longer.
+func (p *planner) obsolete() bool {
+	if p.Sandbox != removed {
+		return false
+	}
+	return p.Pod.DeletionTimestamp != nil || !p.Ending.ReturnAt.IsZero() && p.reached(p.Ending.ReturnAt)
+}
+
+func (p *planner) setUp() {
+	if expiry, ok := p.expiry(); ok {
+		p.reached(expiry)
+	}
+	switch {
+	case p.Sandbox == stale:
+		p.want(step{verb: vacate})
+		return
+	case !p.prepared:
+		p.want(step{verb: prepare})
+	case p.Sandbox != connected:
+		p.want(step{verb: connect})
+	}
+	if p.mounted != p.inputs {
+		p.want(step{verb: mount})
+	}
+}
+
+// launch creates and starts what is due. Containers are created side by side, and while the network is set up, but
+// each first starts only once those before it have, postStart hooks included.
+func (p *planner) launch() {
+	queued := false
+	for i := range min(p.frontier()+1, len(p.Containers)) {
+		r := p.current(i)
+		switch {
+		case r.live() && !r.running():
+			if p.Sandbox == connected && p.durable && (!queued || !p.onFirstRun(i)) {
+				p.want(step{start, i, r.Attempt})
+			}
+		case p.due(i) && p.canCreate(i):
+			p.want(p.creation(i))
+		}
+		queued = queued || p.isApp(i) && p.starting(i)
+	}
+}
+
+func (p *planner) due(i int) bool {
+	r := p.current(i)
+	return r == nil || r.exited() && p.restarts(i) && p.reached(r.Exit.RestartAt)
+}
+
+func (p *planner) canCreate(i int) bool {
+	return p.prepared && p.mounted > 0 &&
+		(p.Sandbox == connected || !podenv.NeedsPodIP(p.container(i))) &&
+		!p.Containers[i].Previous.lingering() // the new run pushes it out of the record
+}
+
+func (p *planner) onFirstRun(i int) bool {
+	previous := p.Containers[i].Previous
+	return previous == nil || previous.Epoch < p.Epoch
+}
+
+// starting says that a container is on its way to its first run, and that nothing has gone wrong.
+func (p *planner) starting(i int) bool {
+	if !p.ranThisEpoch(p.Containers[i]) {
+		return p.due(i) && !p.failing(p.creation(i))
+	}
+	r := p.current(i)
+	return p.onFirstRun(i) && r.live() && !r.PostStarted && r.Unhealthy.IsZero() && !p.failing(step{start, i, r.Attempt})
+}
+
+// supervise watches each run that has not ended, and stops those that must.
+func (p *planner) supervise() {
+	for i := range p.Containers {
+		r := p.current(i)
+		switch {
+		case r.running():
+			p.want(step{await, i, r.Attempt})
+			p.probe(i, r)
+			p.stop(i, r)
+		case r.live() && p.Ending != nil && !p.busy[step{start, i, r.Attempt}]:
+			p.want(step{await, i, r.Attempt})
+			p.want(step{kill, i, r.Attempt}) // it has no process of its own to signal
+		}
+	}
+}
+
+func (p *planner) probe(i int, r *run) {
+	c := p.container(i)
+	if r.Up && c.ReadinessProbe != nil {
+		p.want(step{probeReadiness, i, r.Attempt})
+	}
+	switch {
+	case p.Ending != nil || !r.Unhealthy.IsZero():
+	case !r.PostStarted:
+		p.want(step{postStart, i, r.Attempt})
+	case !r.Up:
+		p.want(step{probeStartup, i, r.Attempt})
+	case c.LivenessProbe != nil:
+		p.want(step{probeLiveness, i, r.Attempt})
+	}
+}
+
+// stop takes a run through its preStop hook, its turn, the stop signal and SIGKILL, all in one grace period.
+func (p *planner) stop(i int, r *run) {
+	deadline, stopping := p.deadline(r)
+	if !stopping {
+		return
+	}
+	hooks := p.container(i).Lifecycle
+	switch {
+	case p.Ending != nil && p.Ending.Abrupt:
+		p.want(step{kill, i, r.Attempt})
+	case !r.SignalledAt.IsZero():
+		if p.reached(deadline) && p.reached(r.SignalledAt.Add(minimumGrace)) {
+			p.want(step{kill, i, r.Attempt})
+		}
+	case hooks != nil && hooks.PreStop != nil && !r.PreStopped && !p.reached(deadline):
+		p.want(step{preStop, i, r.Attempt})
+	case p.isSidecar(i) && r.Unhealthy.IsZero() && p.servesOthers(i) && !p.reached(deadline):
+	default:
+		p.want(step{terminate, i, r.Attempt})
+		if p.failing(step{terminate, i, r.Attempt}) && p.reached(deadline) {
+			p.want(step{kill, i, r.Attempt})
+		}
+	}
+}
+
+// deadline is the end of a run's grace period, if it is being stopped.
+func (p *planner) deadline(r *run) (time.Time, bool) {
+	if p.Ending != nil && (r.Unhealthy.IsZero() || p.Ending.Deadline.Before(r.Unhealthy)) {
+		return p.Ending.Deadline, true
+	}
+	return r.Unhealthy, !r.Unhealthy.IsZero()
+}
+
+func (p *planner) servesOthers(sidecar int) bool {
+	return slices.ContainsFunc(p.Containers[sidecar+1:], func(h history) bool { return h.Current.live() })
+}
+
+// releaseRuns frees what ended runs have left. A shim exits with its last task, so while another run is being
+// created the latest ones are kept: that saves starting a new shim.
+func (p *planner) releaseRuns() {
+	if !p.recorded() || p.Sandbox == stale {
+		return
+	}
+	creating := slices.ContainsFunc(p.steps, func(st step) bool { return st.verb == create && p.pulls[st.container] == "" })
+	for i, h := range p.Containers {
+		for _, r := range h.runs() {
+			if r.lingering() && (r == h.Previous || !creating) {
+				p.want(step{release, i, r.Attempt})
+			}
+		}
+	}
+}
+
+func (p *planner) dismantle() {
+	switch {
+	case p.busy[step{verb: tearDown}]:
+	case p.quiet() && p.recorded() && !p.busyBeyond(save):
+		p.want(step{verb: tearDown})
+	default:
+		p.releaseRuns()
+	}
+}

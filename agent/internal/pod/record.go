@@ -1,0 +1,131 @@
+package pod
+
+import (
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+// recordVersion numbers the stored format. A change that older code would misread needs the next number, and a migration.
+const recordVersion = 1
+
+// record is what containerd cannot tell about a pod.
+type record struct {
+	Version int    `json:"version"`
+	Boot    string `json:"boot"`
+	// Pod is the pod as declared, with its UID and its times of creation and deletion.
+	Pod *v1.Pod `json:"pod"`
+	// Evictions counts the predecessors that were evicted one soon after the other.
+	Evictions int        `json:"evictions,omitempty"`
+	Admission *admission `json:"admission,omitempty"`
+	// Epoch counts the sandboxes that the pod has lost to a reboot. Init containers run once in each.
+	Epoch   int          `json:"epoch,omitempty"`
+	Sandbox sandboxStage `json:"sandbox,omitempty"`
+	IPs     []string     `json:"ips,omitempty"`
+	// Containers has the init containers, then the others, in the order of the spec.
+	Containers []history `json:"containers"`
+	Ending     *ending   `json:"ending,omitempty"`
+	// Conditions are kept for their transition times.
+	Conditions []v1.PodCondition `json:"conditions,omitempty"`
+}
+
+type admission struct {
+	At time.Time `json:"at"`
+	// Spec is the declared spec as the node has completed it.
+	Spec v1.PodSpec `json:"spec"`
+}
+
+type sandboxStage string
+
+const (
+	unconnected sandboxStage = ""
+	connected   sandboxStage = "connected"
+	stale       sandboxStage = "stale" // left by an earlier epoch
+	removed     sandboxStage = "removed"
+)
+
+// ending is why a pod stops. The first cause stands; a later one can only hurry it.
+type ending struct {
+	Cause   cause  `json:"cause"`
+	Reason  string `json:"reason,omitempty"`
+	Message string `json:"message,omitempty"`
+	// Deadline ends the grace period.
+	Deadline time.Time `json:"deadline"`
+	// Abrupt skips hooks and the stop signal.
+	Abrupt bool `json:"abrupt,omitempty"`
+	// ReturnAt is when an evicted pod makes way for its successor, if it has one.
+	ReturnAt time.Time `json:"returnAt,omitzero"`
+}
+
+type cause string
+
+const (
+	finished  cause = "finished" // only sidecars may be left
+	expired   cause = "expired"
+	evicted   cause = "evicted"
+	deleted   cause = "deleted"
+	suspended cause = "suspended" // for a shutdown; the pod goes on in the next epoch
+)
+
+// history is a container's last two runs.
+type history struct {
+	Current  *run `json:"current,omitempty"`
+	Previous *run `json:"previous,omitempty"`
+}
+
+// run is one process of a container, from its creation to its release.
+type run struct {
+	Attempt int32  `json:"attempt"`
+	Epoch   int    `json:"epoch,omitempty"`
+	Image   string `json:"image"`
+	ImageID string `json:"imageID"`
+	// Crashes counts the short runs just before this one.
+	Crashes int `json:"crashes,omitempty"`
+
+	StartedAt   time.Time `json:"startedAt,omitzero"`
+	PostStarted bool      `json:"postStarted,omitempty"` // past its postStart hook, if any
+	Up          bool      `json:"up,omitempty"`          // and past its startup probe, if any
+	Ready       bool      `json:"ready,omitempty"`       // the readiness probe's verdict
+
+	// Unhealthy is the end of the grace period that a failed probe or hook began.
+	Unhealthy   time.Time `json:"unhealthy,omitzero"`
+	PreStopped  bool      `json:"preStopped,omitempty"`
+	SignalledAt time.Time `json:"signalledAt,omitzero"`
+
+	Exit     *exit `json:"exit,omitempty"`
+	Released bool  `json:"released,omitempty"`
+}
+
+type exit struct {
+	Code    int32     `json:"code"`
+	At      time.Time `json:"at"`
+	Reason  string    `json:"reason"`
+	Message string    `json:"message,omitempty"`
+	// Interrupted says that the host went down under the run, which has not succeeded whatever its code.
+	Interrupted bool `json:"interrupted,omitempty"`
+	// Backoff is the wait before a restart, which ends at RestartAt.
+	Backoff   time.Duration `json:"backoff,omitempty"`
+	RestartAt time.Time     `json:"restartAt,omitzero"`
+}
+
+// The methods of run take nil for a container that has not run.
+
+func (r *run) live() bool      { return r != nil && r.Exit == nil }
+func (r *run) running() bool   { return r.live() && !r.StartedAt.IsZero() }
+func (r *run) exited() bool    { return r != nil && r.Exit != nil }
+func (r *run) succeeded() bool { return r.exited() && r.Exit.Code == 0 && !r.Exit.Interrupted }
+
+// lingering says that containerd still holds what an ended run left.
+func (r *run) lingering() bool { return r.exited() && !r.Released }
+
+// runs lists the runs that exist, the older first.
+func (h history) runs() []*run {
+	switch {
+	case h.Previous != nil:
+		return []*run{h.Previous, h.Current}
+	case h.Current != nil:
+		return []*run{h.Current}
+	default:
+		return nil
+	}
+}

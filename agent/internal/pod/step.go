@@ -1,0 +1,66 @@
+package pod
+
+import "time"
+
+// step is one thing that a worker has done for it in the background. Steps of the pod as a whole have only a verb.
+type step struct {
+	verb      verb
+	container int   // its place in record.Containers
+	attempt   int32 // which of its runs
+}
+
+type verb string
+
+// The steps of a pod.
+const (
+	save     verb = "save"     // write the record
+	vacate   verb = "vacate"   // remove the sandbox of an earlier epoch
+	prepare  verb = "prepare"  // make the cgroup and the sandbox
+	connect  verb = "connect"  // give the sandbox its network
+	mount    verb = "mount"    // make the volumes, or bring them up to date
+	tearDown verb = "tearDown" // remove all but the logs and the record
+	forget   verb = "forget"   // remove those too
+)
+
+// The steps of a run.
+const (
+	create         verb = "create" // pulls the image if need be
+	start          verb = "start"
+	await          verb = "await"
+	postStart      verb = "postStart"
+	probeStartup   verb = "probeStartup"
+	probeLiveness  verb = "probeLiveness"
+	probeReadiness verb = "probeReadiness"
+	preStop        verb = "preStop"
+	terminate      verb = "terminate"
+	kill           verb = "kill"
+	release        verb = "release"
+)
+
+// fault is a step's last failure. Its reason and message are those of the status.
+type fault struct {
+	reason, message string
+	count           int
+	retryAt         time.Time
+}
+
+// Reasons for which a container waits, as Kubernetes spells them.
+const (
+	reasonCreating     = "ContainerCreating"
+	reasonInitializing = "PodInitializing"
+	reasonCrashLoop    = "CrashLoopBackOff"
+	reasonCreateError  = "CreateContainerError"
+	reasonConfigError  = "CreateContainerConfigError"
+	reasonRunError     = "RunContainerError"
+	reasonImageName    = "InvalidImageName"
+	reasonNeverPull    = "ErrImageNeverPull"
+	reasonPullError    = "ErrImagePull"
+	reasonPullBackoff  = "ImagePullBackOff"
+)
+
+// Reasons for which a run has ended, beside those that the runtime gives.
+const (
+	reasonStartError = "StartError"
+	reasonLost       = "ContainerStatusUnknown"
+	reasonShutdown   = "NodeShutdown"
+)

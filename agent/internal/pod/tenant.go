@@ -1,0 +1,63 @@
+package pod
+
+import (
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/agent/internal/node"
+)
+
+// enterNode asks the node for room, or tells it of a pod that has some.
+func (w *worker) enterNode() {
+	s := w.state
+	w.seated = true
+	w.Node.Request(node.Request{
+		Pod: s.view(nil), Admitted: s.Admission != nil, Returning: s.Evictions > 0,
+		Tenant: tenant{w, s},
+	})
+}
+
+func (w *worker) leaveNode() {
+	if w.seated {
+		w.seated = false
+		w.Node.Release(w.name)
+	}
+}
+
+// tenant turns the node's rulings on one pod into messages.
+type tenant struct {
+	worker *worker
+	state  *state
+}
+
+func (t tenant) Admit(spec v1.PodSpec) {
+	t.post(func() { t.state.admit(spec, time.Now()) })
+}
+
+func (t tenant) Refuse(reason, message string) {
+	t.post(func() {
+		if t.state.refusal.reason != reason {
+			t.worker.warn(t.worker.reference(), reason, message)
+		}
+		t.state.refusal = fault{reason: reason, message: message}
+	})
+}
+
+func (t tenant) Evict(eviction node.Eviction) {
+	t.post(func() {
+		if t.state.Ending == nil {
+			t.worker.warn(t.worker.reference(), eviction.Reason, eviction.Message)
+		}
+		t.state.evict(eviction, time.Now())
+	})
+}
+
+// post drops a ruling that arrives after its pod has gone, or once the host is going down.
+func (t tenant) post(message func()) {
+	t.worker.inbox.post(func() {
+		if t.worker.state == t.state && !t.worker.suspending {
+			message()
+		}
+	})
+}

@@ -1,0 +1,245 @@
+package pod
+
+import (
+	"cmp"
+	"maps"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/minilet/minilet/agent/internal/node"
+	"github.com/minilet/minilet/runtime"
+)
+
+// This file has every way in which a state changes.
+
+// advance draws the conclusions that need no message, and comes before each plan.
+func (s *state) advance(now time.Time) {
+	if s.Ending == nil && s.Admission != nil {
+		expiry, expires := s.expiry()
+		switch deadline := now.Add(s.gracePeriod()); {
+		case s.done():
+			s.end(ending{Cause: finished, Deadline: deadline})
+		case expires && !now.Before(expiry):
+			s.end(ending{
+				Cause: expired, Deadline: deadline,
+				Reason: "DeadlineExceeded", Message: "The pod was active for longer than its activeDeadlineSeconds.",
+			})
+		}
+	}
+	s.updateConditions(now)
+}
+
+func (s *state) admit(spec v1.PodSpec, now time.Time) {
+	if s.Admission == nil && s.Ending == nil {
+		s.Admission, s.refusal = &admission{At: now, Spec: spec}, fault{}
+	}
+}
+
+// relabel takes over the metadata of an edited manifest.
+func (s *state) relabel(declared *v1.Pod) {
+	pod := *s.Pod // others may be reading it
+	pod.Labels, pod.Annotations, pod.OwnerReferences = declared.Labels, declared.Annotations, declared.OwnerReferences
+	s.Pod = &pod
+	s.refresh()
+}
+
+// refresh notes that something has changed which volumes show, or which failed steps may have been waiting for.
+func (s *state) refresh() {
+	s.inputs++
+	for st, f := range s.faults {
+		f.retryAt = time.Time{}
+		s.faults[st] = f
+	}
+}
+
+// fail holds a step back. inputs is the generation that it worked from.
+func (s *state) fail(st step, reason, message string, inputs int, now time.Time) {
+	f := fault{reason: reason, message: message, count: 1}
+	if last := s.faults[st]; last.reason == reason {
+		f.count += last.count
+	}
+	switch {
+	case inputs != s.inputs: // what it lacked may have come meanwhile
+	case reason == reasonPullError:
+		f.retryAt = now.Add(pullBackoff.after(f.count))
+	default:
+		f.retryAt = now.Add(stepBackoff.after(f.count))
+	}
+	s.faults[st] = f
+}
+
+func (s *state) created(i int, image *runtime.Image) *run {
+	next := &run{Attempt: s.creation(i).attempt, Epoch: s.Epoch, Image: image.Name, ImageID: image.ID}
+	last := s.current(i)
+	if last != nil && last.Epoch == s.Epoch {
+		next.Crashes = last.Crashes + 1
+	}
+	s.Containers[i] = history{Current: next, Previous: last}
+	return next
+}
+
+// discard takes back a run that was lost before it started, so that it is created again.
+func (s *state) discard(i int) { s.Containers[i] = history{Current: s.Containers[i].Previous} }
+
+func (s *state) started(i int, now time.Time) {
+	s.current(i).StartedAt = now
+	if hooks := s.container(i).Lifecycle; hooks == nil || hooks.PostStart == nil {
+		s.postStarted(i)
+	}
+}
+
+func (s *state) postStarted(i int) {
+	r := s.current(i)
+	r.PostStarted, r.Up = true, s.container(i).StartupProbe == nil
+}
+
+// condemn begins to stop one run, with the grace period of the probe that failed if it has one.
+func (s *state) condemn(r *run, graceSeconds *int64, now time.Time) {
+	grace := s.gracePeriod()
+	if graceSeconds != nil {
+		grace = seconds(*graceSeconds)
+	}
+	r.Unhealthy = now.Add(grace)
+}
+
+func (s *state) exited(i int, ended runtime.Exit, now time.Time) {
+	r := s.current(i)
+	e := &exit{Code: ended.Code, At: ended.At, Reason: ended.Reason, Message: ended.Message}
+	if s.Ending != nil && s.Ending.Cause == suspended {
+		e.Interrupted, e.Reason = true, reasonShutdown
+	}
+	if !r.StartedAt.IsZero() {
+		e.At = latest(e.At, r.StartedAt) // a short process can end before its start is reported
+		if e.At.Sub(r.StartedAt) >= stableAfter {
+			r.Crashes = 0
+		}
+	}
+	// The wait counts from the exit, but on this process's clock, which cannot jump.
+	e.Backoff = s.backoff.after(r.Crashes)
+	e.RestartAt = now.Add(e.Backoff - min(max(now.Sub(e.At), 0), e.Backoff))
+	r.Exit = e
+	maps.DeleteFunc(s.faults, func(st step, _ fault) bool {
+		return st == step{st.verb, i, r.Attempt} && (st.verb == start || st.verb == terminate || st.verb == kill)
+	})
+}
+
+func (r *run) released(message string) {
+	r.Released, r.Exit.Message = true, cmp.Or(message, r.Exit.Message)
+}
+
+// sandboxGone follows the removal of a sandbox, which takes all that its runs left.
+func (s *state) sandboxGone(next sandboxStage) {
+	s.Sandbox, s.prepared = next, false
+	for _, h := range s.Containers {
+		for _, r := range h.runs() {
+			r.Released = true
+		}
+	}
+	maps.DeleteFunc(s.faults, func(st step, _ fault) bool { return st.verb != save })
+}
+
+func (s *state) end(e ending) {
+	if s.Ending != nil {
+		if s.Sandbox != removed {
+			s.Ending.Abrupt = s.Ending.Abrupt || e.Abrupt
+			s.Ending.Deadline = earliest(s.Ending.Deadline, e.Deadline)
+		}
+		return
+	}
+	s.Ending = &e
+	if s.Admission == nil {
+		s.Sandbox = removed
+	}
+	// What kept the pod from starting no longer matters.
+	maps.DeleteFunc(s.faults, func(st step, _ fault) bool {
+		return st.verb == vacate || st.verb == prepare || st.verb == connect || st.verb == mount || st.verb == create
+	})
+}
+
+func (s *state) delete(grace time.Duration, now time.Time) {
+	s.end(ending{Cause: deleted, Deadline: now.Add(grace)})
+	if s.Pod.DeletionTimestamp == nil || now.Add(grace).Before(s.Pod.DeletionTimestamp.Time) {
+		pod := *s.Pod
+		pod.DeletionTimestamp = new(metav1.NewTime(now.Add(grace)))
+		pod.DeletionGracePeriodSeconds = new(int64(grace / time.Second))
+		s.Pod = &pod
+	}
+}
+
+func (s *state) evict(eviction node.Eviction, now time.Time) {
+	e := ending{
+		Cause: evicted, Reason: eviction.Reason, Message: eviction.Message, Abrupt: eviction.Abrupt,
+		Deadline: now.Add(min(s.gracePeriod(), ptr.Deref(eviction.MaxGrace, s.gracePeriod()))),
+	}
+	if s.Ending == nil && s.mayReturn() {
+		if s.Admission != nil && now.Sub(s.Admission.At) >= stableAfter {
+			s.Evictions = 0
+		}
+		e.ReturnAt = now.Add(s.backoff.after(s.Evictions + 1))
+	}
+	s.end(e)
+}
+
+func (s *state) suspend(budget time.Duration, now time.Time) {
+	if s.Admission != nil {
+		s.end(ending{Cause: suspended, Deadline: now.Add(min(s.gracePeriod(), budget))})
+	}
+}
+
+// resume carries a record that another process wrote into this one.
+func (s *state) resume(boot string, now time.Time) {
+	wasSuspended := s.Ending != nil && s.Ending.Cause == suspended
+	if wasSuspended {
+		s.Ending = nil
+	}
+	if s.Admission != nil && (wasSuspended || s.Boot != boot && s.Sandbox != removed) {
+		s.nextEpoch(now)
+	}
+	s.Boot = boot
+
+	// The clock may have been set back since.
+	if s.Ending != nil {
+		s.Ending.Deadline = earliest(s.Ending.Deadline, now.Add(s.gracePeriod()))
+		s.Ending.ReturnAt = earliest(s.Ending.ReturnAt, now.Add(s.backoff.Max))
+	}
+	for _, h := range s.Containers {
+		if h.Current.exited() {
+			h.Current.Exit.RestartAt = earliest(h.Current.Exit.RestartAt, now.Add(s.backoff.Max))
+		}
+	}
+}
+
+// nextEpoch gives up the sandbox and all that ran in it.
+func (s *state) nextEpoch(now time.Time) {
+	for i, h := range s.Containers {
+		switch r := h.Current; {
+		case r.live() && s.Sandbox != connected: // so it never started
+			s.discard(i)
+		case r.live():
+			s.exited(i, runtime.Exit{Code: 137, At: now, Reason: reasonLost, Message: "The host went down."}, now)
+			r.Exit.Interrupted = true
+		}
+		for _, r := range s.Containers[i].runs() {
+			r.Released, r.Exit.RestartAt = true, time.Time{}
+		}
+	}
+	s.Epoch++
+	s.Sandbox, s.IPs = stale, nil
+}
+
+func earliest(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
+}
+
+func latest(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}

@@ -1,0 +1,214 @@
+package pod
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/uuid"
+)
+
+// worker owns one name. Others reach it through its inbox; all else belongs to its goroutine.
+type worker struct {
+	*Manager
+	name  types.NamespacedName
+	inbox *mailbox[func()]
+	// pod lets others see the UID and declared spec of the pod that bears the name.
+	pod atomic.Pointer[v1.Pod]
+	// atRest is closed when the worker has retired, or has stopped its pod for a shutdown.
+	atRest chan struct{}
+
+	declared   *v1.Pod // what should run under this name, if anything is known to
+	state      *state  // the pod that bears the name now, if any
+	seated     bool    // the node counts that pod, or has it waiting
+	suspending bool
+
+	encoded, saved []byte // the record, and what the disk has of it
+	interrupts     map[step]context.CancelFunc
+}
+
+func newWorker(m *Manager, name types.NamespacedName) *worker {
+	return &worker{
+		Manager: m, name: name, inbox: newMailbox[func()](), atRest: make(chan struct{}),
+		interrupts: map[step]context.CancelFunc{},
+	}
+}
+
+func (w *worker) run(ctx context.Context) {
+	alarm := time.NewTimer(0)
+	defer alarm.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-w.inbox.filled:
+		case <-alarm.C:
+		}
+		w.readInbox()
+		alarm.Stop()
+		if w.state == nil {
+			if w.retire(w) {
+				w.rest()
+				return
+			}
+		} else if wake := w.reconcile(ctx, time.Now()); !wake.IsZero() {
+			alarm.Reset(time.Until(wake))
+		}
+	}
+}
+
+func (w *worker) readInbox() {
+	for _, message := range w.inbox.take() {
+		message()
+	}
+}
+
+// reconcile brings the steps under way into line with the plan, and the status into line with the state.
+func (w *worker) reconcile(ctx context.Context, now time.Time) (wake time.Time) {
+	s := w.state
+	w.advance(now)
+	steps, wake := plan(s, now)
+	for st, interrupt := range w.interrupts {
+		if !slices.Contains(steps, st) {
+			interrupt()
+		}
+	}
+	for _, st := range steps {
+		if !s.busy[st] {
+			w.launch(ctx, st)
+		}
+	}
+	if s.recorded() || s.failing(step{verb: forget}) {
+		w.publish()
+	}
+	switch {
+	case w.suspending && (s.Admission == nil || s.Sandbox == removed && s.recorded()):
+		w.rest()
+	case s.Sandbox == removed && !w.replacing():
+		w.leaveNode()
+	}
+	return wake
+}
+
+func (w *worker) advance(now time.Time) {
+	s := w.state
+	going := s.Ending == nil
+	s.advance(now)
+	if going && s.Ending != nil && s.Ending.Cause == expired {
+		w.warn(w.reference(), s.Ending.Reason, s.Ending.Message)
+	}
+	var err error
+	if w.encoded, err = json.Marshal(s.record); err != nil { // only a year beyond 9999 can cause it
+		s.fail(step{verb: save}, "", err.Error(), s.inputs, now)
+	}
+	if s.durable = bytes.Equal(w.encoded, w.saved); s.durable && err == nil {
+		delete(s.faults, step{verb: save})
+	}
+}
+
+func (w *worker) publish() { w.Store.Pods.Put(w.state.published(w.Node.IPs())) }
+
+// declare says what should run under the worker's name; nil is nothing.
+func (w *worker) declare(pod *v1.Pod) {
+	w.declared = pod
+	switch s := w.state; {
+	case w.suspending:
+	case s == nil:
+		w.begin(0)
+	case pod == nil || !equality.Semantic.DeepEqual(pod.Spec, s.Pod.Spec):
+		w.delete(nil)
+	case s.Pod.DeletionTimestamp == nil:
+		s.relabel(pod)
+		if w.seated {
+			w.enterNode()
+		}
+	}
+}
+
+// begin makes a new pod of what is declared.
+func (w *worker) begin(evictions int) {
+	if w.declared == nil || w.suspending {
+		w.leaveNode()
+		return
+	}
+	pod := *w.declared
+	pod.UID, pod.CreationTimestamp = uuid.NewUUID(), metav1.Now()
+	w.adopt(record{
+		Version: recordVersion, Boot: w.boot, Pod: &pod, Evictions: evictions,
+		Containers: make([]history, len(pod.Spec.InitContainers)+len(pod.Spec.Containers)),
+	})
+	w.enterNode()
+}
+
+func (w *worker) adopt(r record) {
+	w.state, w.saved = newState(r, w.Backoff), nil
+	w.pod.Store(r.Pod)
+}
+
+// resume takes over a pod that an earlier process ran.
+func (w *worker) resume(r record) {
+	w.adopt(r)
+	w.saved, _ = json.Marshal(r) // or else it is saved again
+	w.state.resume(w.boot, time.Now())
+	if w.state.Sandbox != removed {
+		w.enterNode()
+		w.readInbox()
+	}
+	w.advance(time.Now())
+	w.publish()
+}
+
+func (w *worker) refresh() {
+	if w.state != nil {
+		w.state.refresh()
+	}
+}
+
+// forgotten follows the last step of a pod.
+func (w *worker) forgotten() {
+	s := w.state
+	w.state = nil
+	w.pod.Store(nil)
+	w.Store.Pods.Delete(w.name.Namespace, w.name.Name)
+	if s.Pod.DeletionTimestamp == nil {
+		w.begin(s.Evictions + 1)
+	} else {
+		w.begin(0)
+	}
+}
+
+func (w *worker) delete(graceSeconds *int64) {
+	if w.state == nil || w.suspending {
+		return
+	}
+	grace := w.state.gracePeriod()
+	if graceSeconds != nil {
+		grace = seconds(*graceSeconds)
+	}
+	w.state.delete(grace, time.Now())
+}
+
+// replacing says that a successor is about to take over the pod's place on the node, which no other may get meanwhile.
+func (w *worker) replacing() bool { return w.declared != nil && w.state.Pod.DeletionTimestamp != nil }
+
+func (w *worker) suspend(budget time.Duration) {
+	w.suspending = true
+	if w.state != nil {
+		w.state.suspend(budget, time.Now())
+	}
+}
+
+func (w *worker) rest() {
+	select {
+	case <-w.atRest:
+	default:
+		close(w.atRest)
+	}
+}

@@ -1,0 +1,130 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"slices"
+
+	"github.com/minilet/minilet/agent/internal/api"
+	"github.com/minilet/minilet/agent/internal/node"
+	"github.com/minilet/minilet/agent/internal/pod"
+	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/agent/internal/volume"
+	"github.com/minilet/minilet/cgroups"
+	"github.com/minilet/minilet/runtime"
+)
+
+const containerdNamespace = "minilet"
+
+// parts is all that it takes to run pods, or to remove them.
+type parts struct {
+	config Config
+	log    *slog.Logger
+
+	socket  net.Listener // whoever has it is the only agent
+	store   *store.Store
+	cgroups *cgroups.Tree
+	node    *node.Node
+	private *runtime.Private // nil with the system's containerd
+	runtime *runtime.Runtime
+	volumes *volume.Manager
+	pods    *pod.Manager
+
+	closers []func() error
+}
+
+// assemble opens the parts and recovers the pods' records. It starts and stops no pod.
+func assemble(ctx context.Context, config Config) (*parts, error) {
+	if err := config.Validate(); err != nil {
+		return nil, err
+	}
+	if os.Geteuid() != 0 {
+		return nil, errors.New("running pods needs root; try again with sudo")
+	}
+	p := &parts{config: config, log: slog.Default()}
+	p.store = store.New(p.log, config.NodeName)
+	for _, open := range []func(context.Context) error{p.openDirectories, p.openNode, p.openRuntime, p.openPods} {
+		if err := open(ctx); err != nil {
+			return nil, errors.Join(err, p.close())
+		}
+	}
+	return p, nil
+}
+
+func (p *parts) openDirectories(context.Context) (err error) {
+	for _, dir := range []string{p.config.StateDir, p.config.RunDir} {
+		if err := os.MkdirAll(dir, 0o711); err != nil {
+			return err
+		}
+	}
+	if p.socket, err = api.Listen(p.config.Socket()); err != nil {
+		return err
+	}
+	p.closers = append(p.closers, func() error { _ = p.socket.Close(); return nil }) // serving closes it too
+	return nil
+}
+
+func (p *parts) openNode(ctx context.Context) (err error) {
+	c := p.config
+	p.cgroups, err = cgroups.Open(ctx, cgroups.Config{Root: c.CgroupRoot, Driver: c.CgroupDriver, PodMaxPids: c.PodMaxPids, Log: p.log})
+	if err != nil {
+		return err
+	}
+	p.closers = append(p.closers, p.cgroups.Close)
+	p.node, err = node.New(ctx, node.Config{
+		Name: c.NodeName, IP: c.NodeIP, MaxPods: c.MaxPods, Reserved: c.SystemReserved, StateDir: c.StateDir,
+		Cgroups: p.cgroups, Log: p.log,
+	})
+	return err
+}
+
+func (p *parts) openRuntime(ctx context.Context) (err error) {
+	c := p.config
+	address := c.Containerd
+	if address == PrivateContainerd {
+		if p.private, err = runtime.StartPrivate(ctx, runtime.PrivateConfig{StateDir: c.StateDir, RunDir: c.RunDir, Log: p.log}); err != nil {
+			return fmt.Errorf("start the private containerd: %w", err)
+		}
+		p.closers = append(p.closers, func() error { p.private.Detach(); return nil })
+		address = p.private.Address()
+	}
+	p.runtime, err = runtime.Open(runtime.Config{
+		Address: address, Namespace: containerdNamespace, Snapshotter: c.Snapshotter,
+		StateDir: c.StateDir, RunDir: c.RunDir,
+		LogDir: c.LogDir, LogMaxSize: c.ContainerLogMaxSize.Value(), LogMaxFiles: c.ContainerLogMaxFiles,
+		CNIConfDir: c.CNIConfDir, CNIBinDirs: c.CNIBinDirs, PodCIDR: c.PodCIDR, ResolvConf: c.ResolvConf,
+		SharedShim: c.SharedShim, OCIRuntime: c.OCIRuntime, RuntimeClasses: c.RuntimeClasses,
+		RegistryHostsDir: c.RegistryHostsDir, DockerConfig: c.DockerConfig, SeccompDir: c.SeccompDir,
+		Cgroups: p.cgroups, Log: p.log,
+	})
+	if err == nil {
+		p.closers = append(p.closers, p.runtime.Close)
+	}
+	return err
+}
+
+func (p *parts) openPods(context.Context) (err error) {
+	c := p.config
+	p.volumes, err = volume.Open(volume.Config{StateDir: c.StateDir, RunDir: c.RunDir, Store: p.store, Allocatable: p.node.Allocatable, Log: p.log})
+	if err != nil {
+		return err
+	}
+	p.pods, err = pod.Recover(pod.Config{
+		StateDir: c.StateDir, RunDir: c.RunDir, Backoff: pod.Backoff{Initial: c.RestartBackoff, Max: c.RestartBackoffMax},
+		Store: p.store, Node: p.node, Cgroups: p.cgroups, Volumes: p.volumes, Runtime: p.runtime, Log: p.log,
+	})
+	return err
+}
+
+// close lets go of everything, and leaves the pods running.
+func (p *parts) close() error {
+	var faults []error
+	for _, closer := range slices.Backward(p.closers) {
+		faults = append(faults, closer())
+	}
+	return errors.Join(faults...)
+}

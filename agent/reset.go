@@ -1,0 +1,57 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"syscall"
+
+	"github.com/minilet/minilet/agent/internal/manifest"
+)
+
+// Reset stops every pod gracefully and removes all that the agent has put on the host, except for claims unless asked.
+// It needs the agent to be stopped, and containerd to answer.
+func Reset(ctx context.Context, config Config, claims bool) error {
+	p, err := assemble(ctx, config)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(p.purge(ctx, claims), p.close()); err != nil {
+		return err
+	}
+	// What is not empty holds something of the user's.
+	for _, dir := range []string{config.ImageDir, config.LogDir, config.StateDir, config.RunDir} {
+		_ = syscall.Rmdir(dir)
+	}
+	return nil
+}
+
+func (p *parts) purge(ctx context.Context, claims bool) error {
+	if _, err := p.runtime.Version(ctx); err != nil {
+		return fmt.Errorf("nothing was removed: %w", err)
+	}
+	p.stopPods(ctx)
+	if err := p.runtime.Purge(ctx); err != nil {
+		return err
+	}
+	// With the containers gone, nothing stands in the way of the rest.
+	faults := []error{p.cgroups.Purge(ctx), p.volumes.Purge(claims), p.pods.Purge(), manifest.Purge(p.config.StateDir)}
+	if p.private != nil {
+		faults = append(faults, p.private.Purge(ctx))
+	}
+	return errors.Join(faults...)
+}
+
+// stopPods gives the pods the time that they would have at a shutdown.
+func (p *parts) stopPods(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, p.config.ShutdownGracePeriod)
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer cancel()
+	p.pods.WithdrawUndeclared()
+	running.Go(func() { p.pods.Run(ctx) })
+	if err := p.pods.AwaitRemoval(ctx); err != nil {
+		p.log.Warn("Killing what is left", "error", err)
+	}
+}

@@ -1,0 +1,125 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/minilet/minilet/agent/internal/api"
+	"github.com/minilet/minilet/agent/internal/manifest"
+	"github.com/minilet/minilet/hugepages"
+	"github.com/minilet/minilet/systemd"
+)
+
+// Run keeps the pods of the manifest directory running until ctx ends. It then leaves them running, unless the host is
+// shutting down or Config.StopPodsOnExit is set. SIGHUP makes it read the directory again.
+func Run(ctx context.Context, config Config) (err error) {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer signal.Stop(hangups)
+
+	p, err := assemble(ctx, config)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, p.close()) }()
+	p.log.Info("Starting", "version", Version(), "node", config.NodeName, "manifests", config.Manifests, "cgroupDriver", config.CgroupDriver)
+	if err := p.reserveHugepages(ctx); err != nil {
+		return err
+	}
+	directory, err := manifest.NewDirectory(config.Manifests, config.StateDir, config.manifestOptions())
+	if err != nil {
+		return err
+	}
+	p.runtime.WatchArchives(config.ImageDir, p.reportImport)
+	source := newDirectorySource(p)
+
+	// Pods and the API outlast ctx, to see the pods through a shutdown.
+	life, end := context.WithCancel(context.WithoutCancel(ctx))
+	defer end()
+	tasks, life := errgroup.WithContext(life)
+	always := func(task func(context.Context)) { tasks.Go(func() error { task(life); return nil }) }
+	always(func(ctx context.Context) { p.node.Run(ctx, p.pods.Refresh) })
+	always(func(ctx context.Context) { p.reportStatus(ctx, source.read) })
+	always(func(ctx context.Context) { systemd.Watchdog(ctx, p.pods.Responsive) })
+	always(func(ctx context.Context) { p.reloadOn(ctx, hangups, directory) })
+	always(func(ctx context.Context) {
+		// Started sooner, a recovered pod would find its ConfigMaps and Secrets missing.
+		select {
+		case <-source.read:
+			p.pods.Run(ctx)
+		case <-ctx.Done():
+		}
+	})
+	tasks.Go(func() error {
+		handler := api.NewHandler(api.Config{Store: p.store, Node: backend{p.pods, source}, Version: Version(), Log: p.log})
+		return api.Serve(life, p.socket, handler)
+	})
+	tasks.Go(func() error {
+		defer end()
+		watching, stopWatching := context.WithCancel(life)
+		defer context.AfterFunc(ctx, stopWatching)()
+		if err := directory.Watch(watching, source.apply); watching.Err() == nil {
+			return fmt.Errorf("watch %s: %w", config.Manifests, err)
+		}
+		return p.leave(life)
+	})
+	return tasks.Wait()
+}
+
+// leave stops the pods where the agent's end calls for it.
+func (p *parts) leave(ctx context.Context) error {
+	systemd.Stopping(p.config.ShutdownGracePeriod)
+	if ctx.Err() != nil || !p.config.StopPodsOnExit && !systemd.HostShuttingDown(ctx) {
+		p.log.Info("Stopping; the pods run on")
+		return nil
+	}
+	p.log.Info("Stopping the pods", "budget", p.config.ShutdownGracePeriod)
+	if err := p.pods.Suspend(ctx, p.config.ShutdownGracePeriod); err != nil {
+		return err
+	}
+	if p.private != nil {
+		return p.private.Stop(ctx)
+	}
+	return nil
+}
+
+func (p *parts) reloadOn(ctx context.Context, hangups <-chan os.Signal, directory *manifest.Directory) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-hangups:
+			systemd.Reloading()
+			p.log.Info("Reading the manifests again, and retrying what has failed")
+			directory.Rescan()
+			p.pods.Refresh()
+			systemd.Ready(p.summary())
+		}
+	}
+}
+
+func (p *parts) reserveHugepages(ctx context.Context) error {
+	for _, size := range slices.Sorted(maps.Keys(p.config.ReserveHugepages)) {
+		wanted := p.config.ReserveHugepages[size]
+		got, err := hugepages.Reserve(size, wanted)
+		if err != nil {
+			return fmt.Errorf("reserve-hugepages: %w", err)
+		}
+		level := slog.LevelInfo
+		if got < wanted {
+			level = slog.LevelWarn
+		}
+		p.log.Log(ctx, level, fmt.Sprintf("Reserved %d of %d hugepages", got, wanted), "pageSize", resource.NewQuantity(size, resource.BinarySI))
+	}
+	return nil
+}

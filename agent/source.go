@@ -1,0 +1,135 @@
+package agent
+
+import (
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/minilet/minilet/agent/internal/manifest"
+	"github.com/minilet/minilet/agent/internal/node"
+	"github.com/minilet/minilet/agent/internal/pod"
+	"github.com/minilet/minilet/agent/internal/store"
+)
+
+// directorySource hands each object of the manifest directory to the part that it is for.
+type directorySource struct {
+	*parts
+	read     chan struct{} // closed after the first update
+	markRead func()
+	complete atomic.Bool // what has not been declared does not exist
+}
+
+func newDirectorySource(p *parts) *directorySource {
+	read := make(chan struct{})
+	return &directorySource{parts: p, read: read, markRead: sync.OnceFunc(func() { close(read) })}
+}
+
+func (s *directorySource) apply(update manifest.Update) {
+	// Pods come last, to find what they name.
+	var pods []*v1.Pod
+	for _, change := range update.Changes {
+		if declared, ok := change.Object.(*v1.Pod); ok {
+			pods = append(pods, declared)
+		} else {
+			s.applyChange(change)
+		}
+	}
+	slices.SortFunc(pods, node.ByPrecedence)
+	for _, declared := range pods {
+		s.pods.Declare(declared)
+	}
+	if update.Complete && !s.complete.Swap(true) {
+		s.pods.WithdrawUndeclared()
+	}
+	for _, file := range update.Files {
+		s.reportFile(file)
+	}
+	for _, name := range update.RemovedFiles {
+		s.store.Manifests.Delete("", name)
+	}
+	s.markRead()
+}
+
+func (s *directorySource) applyChange(change manifest.Change) {
+	key := change.Key
+	switch key.Kind {
+	case "Pod":
+		s.pods.Withdraw(types.NamespacedName{Namespace: key.Namespace, Name: key.Name})
+		return
+	case "Namespace":
+		mirror(s.store.Namespaces, change)
+		return
+	case "ConfigMap":
+		mirror(s.store.ConfigMaps, change)
+	case "Secret":
+		mirror(s.store.Secrets, change)
+	case "PersistentVolumeClaim":
+		s.applyClaim(change)
+	}
+	s.pods.Changed(key.Kind, key.Namespace, key.Name)
+}
+
+func mirror[T store.Object](table *store.Table[T], change manifest.Change) {
+	if object, ok := change.Object.(T); ok {
+		table.Put(object)
+	} else {
+		table.Delete(change.Key.Namespace, change.Key.Name)
+	}
+}
+
+func (s *directorySource) applyClaim(change manifest.Change) {
+	key := change.Key
+	claim, declared := change.Object.(*v1.PersistentVolumeClaim)
+	if !declared {
+		s.volumes.UndeclareClaim(key.Namespace, key.Name)
+	} else if err := s.volumes.DeclareClaim(claim); err != nil {
+		about := v1.ObjectReference{APIVersion: "v1", Kind: key.Kind, Namespace: key.Namespace, Name: key.Name}
+		s.store.Record(about, v1.EventTypeWarning, "ProvisioningFailed", err.Error())
+	}
+}
+
+// reportFile publishes a file's state, with an event for each problem that is new.
+func (s *directorySource) reportFile(file *store.Manifest) {
+	var before store.ManifestStatus
+	if previous, ok := s.store.Manifests.Get("", file.Name); ok {
+		before = previous.Status
+	}
+	about := v1.ObjectReference{APIVersion: store.ManifestKind.GroupVersion().String(), Kind: store.ManifestKind.Kind, Name: file.Name}
+	report := func(reason string, problems, known []string) {
+		for _, problem := range problems {
+			if !slices.Contains(known, problem) {
+				s.store.Record(about, v1.EventTypeWarning, reason, problem)
+			}
+		}
+	}
+	report("InvalidManifest", file.Status.Errors, before.Errors)
+	report("ManifestWarning", file.Status.Warnings, before.Warnings)
+	s.store.Manifests.Put(file)
+}
+
+// backend is what the API needs beside the store.
+type backend struct {
+	*pod.Manager
+	source *directorySource
+}
+
+func (b backend) DeleteClaim(namespace, name string) error {
+	if !b.source.complete.Load() {
+		return apierrors.NewServiceUnavailable("the manifest directory has not been read, and may still declare this claim; see `minilet get manifests`")
+	}
+	return b.source.volumes.DeleteClaim(namespace, name)
+}
+
+func (b backend) Ready() error {
+	select {
+	case <-b.source.read:
+		return nil
+	default:
+		return errors.New("the manifests are still being read")
+	}
+}

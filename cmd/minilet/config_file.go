@@ -1,0 +1,113 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"github.com/spf13/viper"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/minilet/minilet/agent"
+)
+
+const maxConfigBytes = 1 << 20
+
+// configFile decodes the configuration file for viper, into each flag's own syntax. Viper's own decoder would accept
+// unknown keys, lose line numbers, and fold the case of keys such as "2Mi".
+type configFile struct{}
+
+func (f configFile) Decoder(string) (viper.Decoder, error) { return f, nil }
+
+func (configFile) Decode(data []byte, values map[string]any) error {
+	if len(data) > maxConfigBytes {
+		return errors.New("larger than the limit of 1 MiB")
+	}
+	trial := settings(new(agent.Config))
+	documents := yaml.NewDecoder(bytes.NewReader(data))
+	var faults []error
+	for {
+		var document yaml.Node
+		if err := documents.Decode(&document); errors.Is(err, io.EOF) {
+			return errors.Join(faults...)
+		} else if err != nil {
+			return err
+		}
+		root := document.Content[0]
+		if root.Kind != yaml.MappingNode && root.Tag != "!!null" {
+			return fmt.Errorf(`line %d: expected settings of the form "key: value"`, root.Line)
+		}
+		for i := 0; i < len(root.Content); i += 2 {
+			key, value := root.Content[i], root.Content[i+1]
+			text, err := trySetting(trial, key.Value, value)
+			if err != nil {
+				faults = append(faults, fmt.Errorf("line %d: %q: %w", key.Line, key.Value, err))
+			}
+			values[key.Value] = text
+		}
+	}
+}
+
+// trySetting returns a value as its flag would take it, having set it in trial.
+func trySetting(trial *pflag.FlagSet, key string, value *yaml.Node) (string, error) {
+	flag := trial.Lookup(key)
+	switch {
+	case flag == nil:
+		return "", unknownSetting(trial, key)
+	case flag.Changed:
+		return "", errors.New("is set twice")
+	case value.Tag == "!!null":
+		return "", errors.New("has no value; give it one, or remove the line")
+	}
+	flag.Changed = true
+	text, err := settingText(flag, value)
+	if err != nil {
+		return "", err
+	}
+	if err := flag.Value.Set(text); err != nil {
+		return "", fmt.Errorf("invalid value %q: %w", text, err)
+	}
+	return text, nil
+}
+
+func settingText(flag *pflag.Flag, value *yaml.Node) (string, error) {
+	_, takesList := flag.Value.(pflag.SliceValue)
+	takesPairs := flag.Value.Type() == "pairs"
+	var items []string
+	for _, item := range value.Content {
+		if item.Kind != yaml.ScalarNode || strings.Contains(item.Value, ",") {
+			return "", errors.New("each item must be a plain value without a comma")
+		}
+		items = append(items, item.Value)
+	}
+	switch {
+	case value.Kind == yaml.ScalarNode:
+		return value.Value, nil
+	case value.Kind == yaml.SequenceNode && (takesList || takesPairs):
+		return strings.Join(items, ","), nil
+	case value.Kind == yaml.MappingNode && takesPairs:
+		var joined []string
+		for i := 0; i < len(items); i += 2 {
+			joined = append(joined, items[i]+"="+items[i+1])
+		}
+		return strings.Join(joined, ","), nil
+	default:
+		return "", errors.New("must be written as its flag's value would be; see `minilet run --help`")
+	}
+}
+
+func unknownSetting(known *pflag.FlagSet, key string) error {
+	// Cobra finds near misses only among commands.
+	names := &cobra.Command{SuggestionsMinimumDistance: 3}
+	known.VisitAll(func(flag *pflag.Flag) {
+		names.AddCommand(&cobra.Command{Use: flag.Name, Run: func(*cobra.Command, []string) {}})
+	})
+	if near := names.SuggestionsFor(strings.TrimLeft(key, "-")); len(near) > 0 {
+		return fmt.Errorf("unknown key; did you mean %s?", strings.Join(near, " or "))
+	}
+	return errors.New("unknown key; the keys are the flags in `minilet run --help`")
+}
