@@ -81,8 +81,12 @@ func (n *Network) Attach(ctx context.Context, pod *v1.Pod, netnsPath string) ([]
 	case err != nil:
 		return nil, err
 	case earlier.complete():
-		if held, err := holdsAddresses(netnsPath, earlier.IPs); err != nil || held {
-			return earlier.IPs, err
+		held, err := holdsAddresses(netnsPath, earlier.IPs)
+		if err != nil {
+			return nil, err
+		}
+		if held {
+			return earlier.IPs, n.ensureNAT()
 		}
 		fallthrough // the namespace is a new one, as after a reboot
 	default:
@@ -111,12 +115,20 @@ func (n *Network) prepare(a *attachment) (err error) {
 	if err := a.Chain.installed(n.cfg.BinDirs); err != nil {
 		return err
 	}
-	if n.cfg.ConfDir == "" {
-		if err := n.bridge.ensureRules(); err != nil {
-			return fmt.Errorf("setting up NAT for %s, which needs a kernel with nftables: %w", n.bridge.cidr, err)
-		}
+	if err := n.ensureNAT(); err != nil {
+		return err
 	}
 	return n.recordIntent(a)
+}
+
+func (n *Network) ensureNAT() error {
+	if n.cfg.ConfDir != "" {
+		return nil
+	}
+	if err := n.bridge.ensureRules(); err != nil {
+		return fmt.Errorf("setting up NAT for %s, which needs a kernel with nftables: %w", n.bridge.cidr, err)
+	}
+	return nil
 }
 
 // Detach takes back a pod's interface, addresses and host ports. The namespace may be gone.

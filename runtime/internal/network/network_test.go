@@ -46,9 +46,11 @@ func TestNATComesBackAfterAFirewallReload(t *testing.T) {
 	serve(t, newOutside(t), ":80")
 	a := newSandbox(t, "a")
 	n.attach(a)
-	shell(t, "nft delete table ip minilet")
-	n.attach(newSandbox(t, "b"))
-	wantSeenAs(t, a.netns, outsideAddress+":80", hostAddress)
+	for _, next := range []*sandbox{newSandbox(t, "b"), a} {
+		shell(t, "nft delete table ip minilet")
+		n.attach(next)
+		wantSeenAs(t, a.netns, outsideAddress+":80", hostAddress)
+	}
 }
 
 func TestPodsGetTheMTUOfANarrowUplink(t *testing.T) {

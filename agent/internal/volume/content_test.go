@@ -1,0 +1,143 @@
+//go:build privileged
+
+package volume
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"testing"
+
+	"golang.org/x/sys/unix"
+	v1 "k8s.io/api/core/v1"
+)
+
+func (n *node) putConfigMap(data map[string]string) {
+	n.cfg.Store.ConfigMaps.Put(&v1.ConfigMap{ObjectMeta: named("app"), Data: data})
+}
+
+func TestAProjectedVolumeHasItsItemsModesAndGroupOnTmpfs(t *testing.T) {
+	n := newHostNode(t)
+	defer unix.Umask(unix.Umask(0o077))
+	n.cfg.Store.ConfigMaps.Put(&v1.ConfigMap{ObjectMeta: named("app"), Data: map[string]string{"text": "t"}, BinaryData: map[string][]byte{"bin": {0}}})
+	n.cfg.Store.Secrets.Put(&v1.Secret{ObjectMeta: named("app"), Data: map[string][]byte{"key": []byte("s"), "unlisted": nil}})
+	pod := podMounting(t, "web", `projected: {defaultMode: 0604, sources: [
+		{configMap: {name: app}}, {configMap: {name: none, optional: true}},
+		{secret: {name: app, optional: true, items: [{key: key, path: a/b/key, mode: 0400, user: 7}, {key: none, path: none}]}},
+		{downwardAPI: {items: [{path: name, fieldRef: {fieldPath: metadata.name}},
+			{path: memory, resourceFieldRef: {containerName: c, resource: limits.memory, divisor: 1Mi}}]}}]}`)
+	pod.Spec.SecurityContext = &v1.PodSecurityContext{FSGroup: new(int64(2000))}
+	mount := n.start(pod)[0]
+
+	for path, want := range map[string]string{"text": "t", "bin": "\x00", "a/b/key": "s", "name": "web", "memory": "64"} {
+		wantFile(t, filepath.Join(mount.Source, path), want)
+	}
+	for path, want := range map[string]string{".": "2755 0:2000", "a/b": "2755 0:2000", "a/b/key": "440 7:2000", "text": "644 0:2000"} {
+		wantAccess(t, filepath.Join(mount.Source, path), want)
+	}
+	wantGone(t, mount.Source+"/unlisted")
+	wantGone(t, mount.Source+"/none")
+	if kind := statfs(t, mount.Source).Type; kind != unix.TMPFS_MAGIC || !mount.ReadOnly {
+		t.Errorf("file system %#x, mount %+v", kind, mount)
+	}
+}
+
+func TestAPodWaitsForWhatItsVolumesName(t *testing.T) {
+	n := newHostNode(t)
+	n.putConfigMap(map[string]string{"key": ""})
+	for source, want := range map[string]string{
+		"secret: {secretName: app}":                                  `volume "v": secret "app" not found`,
+		"configMap: {name: app, items: [{key: none, path: p}]}":      `configmap "app" has no key "none"`,
+		"configMap: {name: app, items: [{key: key, path: a/../..}]}": "stay inside the volume",
+		"configMap: {name: app, items: [{key: key, path: ..data}]}":  "stay inside the volume",
+		"projected: {sources: [{serviceAccountToken: {path: t}}]}":   "unsupported",
+		"nfs: {server: s, path: /}":                                  "unsupported",
+	} {
+		wantError(t, n.SetUp(podMounting(t, "web", source)), want)
+	}
+}
+
+func TestContentIsRewrittenOnlyWhenItChanges(t *testing.T) {
+	n, pod := newHostNode(t), podMounting(t, "web", "configMap: {name: app}")
+	data := map[string]string{"stays": "1", "goes": "1"}
+	n.putConfigMap(data)
+	dir := n.start(pod)[0].Source
+	version, err := filepath.EvalSymlinks(dir + "/..data")
+	must(t, err)
+
+	n.restart()
+	n.putConfigMap(data)
+	must(t, os.Remove(dir+"/stays")) // as if killed before the links were made
+	n.start(pod)
+	wantFile(t, version+"/stays", "1")
+	wantFile(t, dir+"/stays", "1")
+
+	n.putConfigMap(map[string]string{"stays": "1"})
+	n.start(pod)
+	wantGone(t, dir+"/goes")
+	wantGone(t, version)
+}
+
+func TestAReaderNeverSeesAHalfWrittenVersion(t *testing.T) {
+	n, pod := newHostNode(t), podMounting(t, "web", "configMap: {name: app}")
+	n.putConfigMap(map[string]string{"a": "0", "b": "0"})
+	dir := n.start(pod)[0].Source
+	var writer sync.WaitGroup
+	defer writer.Wait()
+	writer.Go(func() {
+		for i := range 300 {
+			n.putConfigMap(map[string]string{"a": fmt.Sprint(i), "b": fmt.Sprint(i)})
+			if err := n.SetUp(pod); err != nil {
+				t.Error(err)
+			}
+		}
+	})
+	for range 3000 {
+		before, err := os.Readlink(dir + "/..data")
+		must(t, err)
+		a, errA := os.ReadFile(dir + "/a")
+		b, errB := os.ReadFile(dir + "/b")
+		if after, _ := os.Readlink(dir + "/..data"); after == before && (errA != nil || errB != nil || len(a) == 0 || string(a) != string(b)) {
+			t.Fatalf("in one version: %q (%v) and %q (%v)", a, errA, b, errB)
+		}
+	}
+}
+
+func TestARemovedSourceLeavesItsLastContentUnlessOptional(t *testing.T) {
+	n := newHostNode(t)
+	required, optional := podMounting(t, "required", "configMap: {name: app}"), podMounting(t, "optional", "configMap: {name: app, optional: true}")
+	n.putConfigMap(map[string]string{"key": "last"})
+	n.start(required)
+	n.start(optional)
+	n.restart() // with an empty store
+
+	wantFile(t, n.start(required)[0].Source+"/key", "last")
+	wantGone(t, n.start(optional)[0].Source+"/key")
+	if events := n.cfg.Store.Events.List(""); len(events) != 1 || events[0].InvolvedObject.Name != "required" {
+		t.Errorf("events: %v", events)
+	}
+}
+
+func TestMountsNestedInContentGetMountPointsThatSurviveUpdates(t *testing.T) {
+	n := newHostNode(t)
+	n.putConfigMap(map[string]string{"key": "1"})
+	pod := parsePod(t, "web", `volumes: [{name: conf, configMap: {name: app}}, {name: e, emptyDir: {}}], containers: [{name: c, volumeMounts: [
+		{name: conf, mountPath: /etc/app}, {name: e, mountPath: /etc/app/cache/e}, {name: conf, mountPath: /etc/app/copy, subPath: key}]}]`)
+	mounts := n.start(pod)
+	n.putConfigMap(map[string]string{"key": "2"})
+	must(t, n.SetUp(pod))
+
+	wantAccess(t, mounts[0].Source+"/cache/e", "755 0:0")
+	wantFile(t, mounts[0].Source+"/copy", "")
+	wantFile(t, mounts[1].Source, "1") // a subPath holds still for the length of a run
+	wantFile(t, n.start(pod)[1].Source, "2")
+}
+
+func TestASubPathToAMissingKeyDoesNotBlockTheKey(t *testing.T) {
+	n, pod := newHostNode(t), podMounting(t, "web", "configMap: {name: app, optional: true}")
+	pod.Spec.Containers[0].VolumeMounts[0].SubPath = "key"
+	wantAccess(t, n.start(pod)[0].Source, "755 0:0")
+	n.putConfigMap(map[string]string{"key": "1"})
+	wantFile(t, n.start(pod)[0].Source, "1")
+}
