@@ -1,0 +1,140 @@
+// Package describe writes objects out for people, in the layout of `kubectl describe`.
+//
+// A kind gets a layout of its own by one entry in describers. Any other is shown field by field.
+package describe
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/util/duration"
+	"sigs.k8s.io/yaml"
+
+	"github.com/minilet/minilet/cmd/minilet/internal/client"
+)
+
+// describer writes all of an object's page but its events. It may ask the agent about other objects.
+type describer func(context.Context, *client.Client, page, *unstructured.Unstructured) error
+
+var describers = map[string]describer{
+	"Pod":                   typed(describePod),
+	"Manifest":              typed(describeManifest),
+	"PersistentVolumeClaim": describeClaim,
+}
+
+// typed makes a describer of a function that needs only the object.
+func typed[T any](describe func(page, *T)) describer {
+	return func(_ context.Context, _ *client.Client, p page, object *unstructured.Unstructured) error {
+		converted, err := client.As[T](object)
+		if err == nil {
+			describe(p, converted)
+		}
+		return err
+	}
+}
+
+// Object describes an object and its events.
+func Object(ctx context.Context, agent *client.Client, object *unstructured.Unstructured) (string, error) {
+	describe, ok := describers[object.GetKind()]
+	if !ok {
+		describe = describeFields
+	}
+	p := newPage()
+	if err := describe(ctx, agent, p, object); err != nil {
+		return "", err
+	}
+	events, err := list[v1.Event](ctx, agent, client.Query{
+		Resource:  client.Events,
+		Namespace: object.GetNamespace(),
+		Fields:    fields.Set{"involvedObject.kind": object.GetKind(), "involvedObject.name": object.GetName()}.AsSelector().String(),
+	})
+	if err != nil {
+		return "", err
+	}
+	describeEvents(p, slices.DeleteFunc(events, func(e *v1.Event) bool {
+		return e.InvolvedObject.UID != "" && e.InvolvedObject.UID != object.GetUID() // about a predecessor
+	}))
+	return p.String(), nil
+}
+
+func list[T any](ctx context.Context, agent *client.Client, q client.Query) ([]*T, error) {
+	table, err := agent.List(ctx, q)
+	if err != nil {
+		return nil, err
+	}
+	objects := make([]*T, len(table.Rows))
+	for i, row := range table.Rows {
+		if objects[i], err = client.As[T](row.Object); err != nil {
+			return nil, err
+		}
+	}
+	return objects, nil
+}
+
+func describeEvents(p page, events []*v1.Event) {
+	if len(events) == 0 {
+		p.field("Events", none)
+		return
+	}
+	// Times have whole seconds; within one, the names keep the order of first occurrence.
+	slices.SortStableFunc(events, func(a, b *v1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
+	table := p.section("Events")
+	table.row("Type", "Reason", "Age", "From", "Message")
+	table.row("----", "------", "----", "----", "-------")
+	for _, e := range events {
+		when := since(e.LastTimestamp)
+		if e.Count > 1 {
+			when = fmt.Sprintf("%s (x%d over %s)", when, e.Count, since(e.FirstTimestamp))
+		}
+		table.row(e.Type, e.Reason, when, cmp.Or(e.Source.Component, e.ReportingController), strings.TrimSpace(e.Message))
+	}
+}
+
+func describeFields(_ context.Context, _ *client.Client, p page, object *unstructured.Unstructured) error {
+	p.field("Name", object.GetName())
+	p.optional("Namespace", object.GetNamespace())
+	describeLabels(p, object)
+	p.field("Created", timestamp(object.GetCreationTimestamp()))
+	for _, name := range slices.Sorted(maps.Keys(object.Object)) {
+		if name == "apiVersion" || name == "kind" || name == "metadata" {
+			continue
+		}
+		encoded, err := yaml.Marshal(object.Object[name])
+		if err != nil {
+			return err
+		}
+		p.section(strings.ToUpper(name[:1]) + name[1:]).row(string(encoded))
+	}
+	return nil
+}
+
+func describeLabels(p page, object metav1.Object) {
+	p.list("Labels", pairs(object.GetLabels(), "="))
+	p.list("Annotations", pairs(object.GetAnnotations(), ": "))
+}
+
+func pairs(entries map[string]string, separator string) []string {
+	var lines []string
+	for _, key := range slices.Sorted(maps.Keys(entries)) {
+		lines = append(lines, key+separator+entries[key])
+	}
+	return lines
+}
+
+func since(t metav1.Time) string { return duration.HumanDuration(time.Since(t.Time)) }
+
+func timestamp(t metav1.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.Format(time.RFC1123Z)
+}
