@@ -106,7 +106,7 @@ func (t *Tree) vacateTop() error {
 			return err
 		}
 		t.log.Info("Moving processes out of the top cgroup, so that it can have children", "to", leaf, "count", len(pids))
-		if err := os.MkdirAll(leaf, 0o755); err != nil { //nolint:gosec // As every cgroup.
+		if err := os.MkdirAll(leaf, 0o755); err != nil {
 			return fmt.Errorf("empty the top cgroup: %w", err)
 		}
 		for _, pid := range pids {
@@ -150,7 +150,7 @@ func (h *host) limitHugepages(path string, amounts map[int64]int64) error {
 
 func (h *host) joinHugetlb(path string) error {
 	if !h.unified {
-		return os.MkdirAll(h.dir("hugetlb", path), 0o755) //nolint:gosec // As every cgroup.
+		return os.MkdirAll(h.dir("hugetlb", path), 0o755)
 	}
 	manager, err := cgroup2.Load(path, cgroup2.WithMountpoint(h.mount))
 	if err != nil {

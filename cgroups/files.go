@@ -19,7 +19,7 @@ func exists(dir, name string) bool {
 
 // writeFile never creates: a control file that is missing gives fs.ErrNotExist.
 func writeFile(dir, name, value string) error {
-	file, err := os.OpenFile(filepath.Join(dir, name), os.O_WRONLY, 0) //nolint:gosec // A path in cgroupfs, of checked names.
+	file, err := os.OpenFile(filepath.Join(dir, name), os.O_WRONLY, 0)
 	if err != nil {
 		return err
 	}
@@ -35,7 +35,7 @@ func readFile(dir, name string) ([]byte, error) {
 	if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
-	defer unix.Close(fd) //nolint:errcheck // It was only read.
+	defer unix.Close(fd)
 	var text []byte
 	for {
 		text = slices.Grow(text, 2048)

@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	health "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
@@ -22,9 +23,13 @@ func grpcCheck(action *v1.GRPCAction, target Target) (check, error) {
 	if action.Service != nil {
 		request.Service = *action.Service
 	}
+	security := insecure.NewCredentials()
+	if action.Mode != nil && *action.Mode == v1.GRPCProbeModeTLS {
+		security = credentials.NewTLS(unverifiedTLS())
+	}
 	return func(ctx context.Context) (result, error) {
 		conn, err := grpc.NewClient("passthrough:///"+address,
-			grpc.WithTransportCredentials(insecure.NewCredentials()),
+			grpc.WithTransportCredentials(security),
 			grpc.WithUserAgent(probeAgent),
 			grpc.WithNoProxy(),
 			grpc.WithContextDialer(dial),
@@ -34,7 +39,7 @@ func grpcCheck(action *v1.GRPCAction, target Target) (check, error) {
 		if err != nil {
 			return result{}, err
 		}
-		defer conn.Close() //nolint:errcheck // The answer is in.
+		defer conn.Close()
 		answer, err := health.NewHealthClient(conn).Check(ctx, request)
 		return result{failure: grpcFailure(address, answer.GetStatus(), err)}, nil
 	}, nil

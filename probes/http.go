@@ -20,7 +20,10 @@ const (
 
 const maxRedirects = 10
 
-var client = &http.Client{Transport: transport{}, CheckRedirect: stayOnHost}
+func newClient(action *v1.HTTPGetAction) *http.Client {
+	http2 := action.Protocol != nil && *action.Protocol == v1.HTTPProtocolHTTP2
+	return &http.Client{Transport: transport{http2: http2}, CheckRedirect: stayOnHost}
+}
 
 func stayOnHost(next *http.Request, via []*http.Request) error {
 	if next.URL.Hostname() != via[0].URL.Hostname() {
@@ -37,10 +40,11 @@ func httpCheck(action *v1.HTTPGetAction, target Target) (check, error) {
 	if err != nil {
 		return nil, err
 	}
+	client := newClient(action)
 	return func(ctx context.Context) (result, error) {
 		response, err := client.Do(request.WithContext(ctx))
 		if err != nil {
-			return result{failure: clip(err.Error())}, nil //nolint:nilerr // This is the answer.
+			return result{failure: clip(err.Error())}, nil
 		}
 		// A failure does not quote the body, which may hold secrets.
 		switch code, err := response.StatusCode, discardBody(response); {
@@ -67,7 +71,7 @@ func newRequest(action *v1.HTTPGetAction, target Target, agent string) (*http.Re
 	}
 	location.Scheme = strings.ToLower(string(cmp.Or(action.Scheme, v1.URISchemeHTTP)))
 	location.Host = address
-	request, err := http.NewRequest(http.MethodGet, location.String(), nil) //nolint:noctx // Each attempt adds its own.
+	request, err := http.NewRequest(http.MethodGet, location.String(), nil)
 	if err != nil {
 		return nil, err
 	}
@@ -88,7 +92,7 @@ func newRequest(action *v1.HTTPGetAction, target Target, agent string) (*http.Re
 
 // discardBody reads the start of a body, so that a server with a short one can finish in peace.
 func discardBody(response *http.Response) error {
-	defer response.Body.Close() //nolint:errcheck // It was only read.
+	defer response.Body.Close()
 	_, err := io.Copy(io.Discard, io.LimitReader(response.Body, maxOutput))
 	return err
 }

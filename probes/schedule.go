@@ -39,7 +39,7 @@ func newSchedule(probe *v1.Probe, startedAt, now time.Time, eager bool) schedule
 	wait := max(delay, s.period) - min(age, max(delay, s.period))
 	if uptime := now.Sub(agentStarted); wait == 0 && uptime >= 0 && uptime < s.period {
 		// A restarted agent takes up all its probes at once. Spread them out.
-		wait, eager = rand.N(s.period), false //nolint:gosec // Not a secret.
+		wait, eager = rand.N(s.period), false
 	}
 	s.regular = now.Add(wait)
 	if past := s.regular.Sub(s.regular.Truncate(beat)); past > 0 {

@@ -32,7 +32,7 @@ func tcpCheck(action *v1.TCPSocketAction, target Target) (check, error) {
 	return func(ctx context.Context) (result, error) {
 		conn, err := dial(ctx, address)
 		if err != nil {
-			return result{failure: err.Error()}, nil //nolint:nilerr // This is the answer.
+			return result{failure: err.Error()}, nil
 		}
 		_ = conn.Close()
 		return result{}, nil

@@ -1,0 +1,230 @@
+//go:build privileged || vm
+
+package cgroups
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+func (t *Tree) levelPath(class v1.PodQOSClass) string { return t.driver.path(t.qosGroup(class)) }
+
+func TestKernelHoldsTheKubeletsValuesAlsoAfterAReload(t *testing.T) {
+	forEachDriver(t, func(t *testing.T, tree *Tree) {
+		must(t, tree.SetNode(t.Context(), list("cpu=1800m memory=1Gi pid=5000")))
+		tasks := map[types.UID][]*task{}
+		for _, ref := range references {
+			must(t, tree.EnsurePod(t.Context(), ref.pod))
+			for _, c := range allContainers(ref.pod) {
+				tasks[ref.pod.UID] = append(tasks[ref.pod.UID], create(t, tree, ref.pod, &c, "true"))
+			}
+		}
+		for range 2 {
+			root := tree.levelPath(v1.PodQOSGuaranteed)
+			expect(t, tree, root, values{1843, 0, gibibyte})
+			if got := number(t, tree, root, "pids.max", "pids.max"); got != 5000 {
+				t.Errorf("the root's pids.max is %d", got)
+			}
+			expect(t, tree, tree.levelPath(v1.PodQOSBurstable), values{779, 0, 0})
+			expect(t, tree, tree.levelPath(v1.PodQOSBestEffort), values{2, 0, 0})
+			for _, ref := range references {
+				expect(t, tree, tree.podPath(ref.pod), ref.want)
+				for i, c := range allContainers(ref.pod) {
+					expectContainer(t, tree, ref.pod, &c, tasks[ref.pod.UID][i], ref.containers[i])
+				}
+			}
+			reload(t, tree)
+		}
+	})
+}
+
+func expectContainer(t *testing.T, tree *Tree, pod *v1.Pod, c *v1.Container, k *task, want values) {
+	t.Helper()
+	path := tree.containerPath(pod, k.id)
+	expect(t, tree, path, want)
+	if got := number(t, tree, path, "pids.max", "pids.max"); got != 0 {
+		t.Errorf("%s has pids.max %d, want no limit", path, got)
+	}
+	score, err := readNumber("/proc", strconv.Itoa(k.pid)+"/oom_score_adj")
+	must(t, err)
+	if want := max(oomScore(pod, c, tree.machineMemory), tree.minOOMScore); int(score) != want {
+		t.Errorf("%s has oom_score_adj %d, want %d", path, score, want)
+	}
+	if tree.unified {
+		for file, want := range map[string]int64{"memory.oom.group": 1, "memory.swap.max": 0} {
+			if got, err := readNumber(tree.dir("memory", path), file); err != nil || got != want {
+				t.Errorf("%s has %s %d (%v), want %d", path, file, got, err, want)
+			}
+		}
+	} else if tree.swap {
+		got, limit := number(t, tree, path, "memory.memsw.limit_in_bytes", ""), number(t, tree, path, "memory.limit_in_bytes", "")
+		if got != limit {
+			t.Errorf("%s may use %d of memory and swap, but %d of memory", path, got, limit)
+		}
+	}
+}
+
+func TestALaterAgentTakesOverWithoutDisturbingTheTree(t *testing.T) {
+	forEachDriver(t, func(t *testing.T, tree *Tree) {
+		must(t, tree.SetNode(t.Context(), list("cpu=2 memory=1Gi")))
+		pods := []*v1.Pod{
+			newPod("a-1", container("a", "cpu=500m", "")),
+			newPod("b_2", container("a", "cpu=250m", "")),
+			newPod("c.3", container("a", "cpu=1 memory=64Mi", "cpu=1 memory=64Mi")),
+			newPod("d", container("a", "", "")),
+		}
+		var starts sync.WaitGroup
+		for _, pod := range pods {
+			starts.Go(func() {
+				if err := tree.EnsurePod(t.Context(), pod); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		starts.Wait()
+
+		later := open(t, Config{Root: testRoot, Driver: tree.driver, PodMaxPids: 100})
+		expectPods(t, later, "a-1", "b_2", "c.3", "d")
+		expect(t, later, later.levelPath(v1.PodQOSGuaranteed), values{2048, 0, gibibyte})
+		expect(t, later, later.levelPath(v1.PodQOSBurstable), values{768, 0, 0})
+
+		must(t, later.EnsurePod(t.Context(), pods[0]))
+		if got := number(t, later, later.podPath(pods[0]), "pids.max", "pids.max"); got != 100 {
+			t.Errorf("an adopted pod has pids.max %d, want 100", got)
+		}
+		for _, uid := range []types.UID{"b_2", "b_2", "c.3", "unknown", "../burstable"} {
+			must(t, later.RemovePod(t.Context(), uid))
+		}
+		expectPods(t, later, "a-1", "d")
+		expect(t, later, later.levelPath(v1.PodQOSBurstable), values{512, 0, 0})
+	})
+}
+
+func expectPods(t *testing.T, tree *Tree, want ...types.UID) {
+	t.Helper()
+	if got, err := tree.Pods(); err != nil || !slices.Equal(got, want) {
+		t.Errorf("Pods() = %v, %v; want %v", got, err, want)
+	}
+}
+
+func TestRemovingAPodKillsWhatIsLeftEvenIfFrozen(t *testing.T) {
+	forEachDriver(t, func(t *testing.T, tree *Tree) {
+		pod := newPod("stubborn", container("a", "", ""))
+		k := start(t, tree, pod, `trap "" TERM; /busybox sleep 999 & echo up; wait`)
+		k.awaitOutput(t, "up")
+		must(t, k.runc("pause", k.id))
+		must(t, tree.RemovePod(t.Context(), pod.UID))
+		eventually(t, "the container is dead", k.dead)
+		expectPods(t, tree)
+		if _, err := tree.PodUsage(pod); !errors.Is(err, fs.ErrNotExist) {
+			t.Errorf("reading a removed pod gave %v", err)
+		}
+	})
+}
+
+func TestPurgeSparesProcessesThatBelongToNoPod(t *testing.T) {
+	forEachDriver(t, func(t *testing.T, tree *Tree) {
+		stranger := exec.Command("sleep", "999")
+		must(t, stranger.Start())
+		defer func() { _, _ = stranger.Process.Kill(), stranger.Wait() }()
+		dir := tree.dir("memory", tree.levelPath(v1.PodQOSGuaranteed)+"/other")
+		must(t, os.Mkdir(dir, 0o755))
+		must(t, writeFile(dir, "cgroup.procs", strconv.Itoa(stranger.Process.Pid)))
+		must(t, tree.EnsurePod(t.Context(), newPod("ours", container("a", "", ""))))
+
+		must(t, tree.Purge(t.Context()))
+		expectPods(t, tree)
+		if pids, err := readProcesses(dir); err != nil || len(pids) != 1 {
+			t.Errorf("the other cgroup holds %v (%v), want its one process", pids, err)
+		}
+	})
+}
+
+func TestAnOOMKillIsToldFromAnExit(t *testing.T) {
+	forEachDriver(t, func(t *testing.T, tree *Tree) {
+		for _, test := range []struct {
+			uid, script string
+			want        bool
+		}{
+			{"greedy", "exec /busybox dd if=/dev/zero of=/dev/null bs=64M count=1", true},
+			{"modest", "exit 1", false},
+		} {
+			pod := newPod(test.uid, container("a", "memory=24Mi", "memory=24Mi"))
+			baseline := tree.OOMKills(pod)
+			k := start(t, tree, pod, test.script)
+			eventually(t, "the container is dead", k.dead)
+			if tree.driver == Systemd {
+				eventually(t, "systemd has removed the scope", func() bool {
+					return !exists(tree.dir("memory", tree.containerPath(pod, k.id)), "cgroup.procs")
+				})
+			}
+			if got := tree.OOMKilled(pod, k.id, baseline); got != test.want {
+				t.Errorf("%s: OOMKilled = %t", test.uid, got)
+			}
+		}
+	})
+}
+
+func TestUsageCountsSharedMemoryAsUsedAtEveryLevel(t *testing.T) {
+	forEachDriver(t, func(t *testing.T, tree *Tree) {
+		pod := newPod("user", container("a", "memory=64Mi", "memory=64Mi"))
+		k := start(t, tree, pod, "/busybox dd if=/dev/zero of=/dev/ballast bs=1M count=16; echo up; exec /busybox sleep 999")
+		k.awaitOutput(t, "up")
+		for level, read := range map[string]func() (Usage, error){
+			"container": func() (Usage, error) { return tree.ContainerUsage(pod, k.id) },
+			"pod":       func() (Usage, error) { return tree.PodUsage(pod) },
+			"root":      tree.RootUsage,
+			"host":      tree.HostUsage,
+		} {
+			usage, err := read()
+			must(t, err)
+			memory := usage.Memory
+			if usage.CPU <= 0 || usage.Pids < 1 || usage.PidLimit <= usage.Pids ||
+				memory.WorkingSet < 16*mebibyte || memory.Available() > memory.Limit-16*mebibyte || memory.Available() == 0 {
+				t.Errorf("%s: %+v", level, usage)
+			}
+			if limited := level == "container" || level == "pod"; limited != (memory.Limit == 64*mebibyte) {
+				t.Errorf("%s has a limit of %d", level, memory.Limit)
+			}
+		}
+	})
+}
+
+func TestBusyPodsShareACPUAsTheyRequestedAndAQuotaThrottles(t *testing.T) {
+	forEachDriver(t, func(t *testing.T, tree *Tree) {
+		const spin = `exec /busybox taskset 1 /busybox sh -c 'echo up; while :; do :; done'`
+		small, large := newPod("small", container("a", "cpu=200m", "")), newPod("large", container("a", "cpu=400m", ""))
+		capped := newPod("capped", container("a", "cpu=100m", "cpu=100m"))
+		start(t, tree, small, spin).awaitOutput(t, "up")
+		start(t, tree, large, spin).awaitOutput(t, "up")
+		used := func(pod *v1.Pod) time.Duration {
+			usage, err := tree.PodUsage(pod)
+			must(t, err)
+			return usage.CPU
+		}
+		smallBefore, largeBefore := used(small), used(large)
+		eventually(t, "the large pod has run for a second", func() bool { return used(large)-largeBefore > time.Second })
+		if ratio := float64(used(large)-largeBefore) / float64(used(small)-smallBefore); ratio < 1.6 || ratio > 2.5 {
+			t.Errorf("the pod with twice the request got %.2f times the CPU", ratio)
+		}
+		must(t, tree.RemovePod(t.Context(), small.UID))
+		must(t, tree.RemovePod(t.Context(), large.UID))
+
+		start(t, tree, capped, spin).awaitOutput(t, "up")
+		since, before := time.Now(), used(capped)
+		eventually(t, "the capped pod has run for ten periods", func() bool { return used(capped)-before > 100*time.Millisecond })
+		if share := float64(used(capped)-before) / float64(time.Since(since)); share > 0.15 {
+			t.Errorf("a pod limited to 100m used %.2f of a CPU", share)
+		}
+	})
+}
