@@ -1,5 +1,5 @@
 #!/bin/sh
-# packages.sh run|test installs the Debian packages that `make run` or `make test` lacks.
+# packages.sh run|test|vm installs the Debian packages that `make run`, `make test` or `make test-vm` lacks.
 # On other systems it names them.
 set -eu
 
@@ -22,6 +22,11 @@ if [ "$1" = test ]; then
 	need nftables command -v nft
 	need catatonit command -v catatonit
 	need docker-registry command -v docker-registry
+elif [ "$1" = vm ]; then
+	need qemu-system-x86 command -v qemu-system-x86_64
+	need qemu-utils command -v qemu-img
+	need mmdebstrap command -v mmdebstrap
+	need e2fsprogs command -v mke2fs
 fi
 [ -n "$missing" ] || exit 0
 
