@@ -104,11 +104,11 @@ func (w *archiveWatcher) awaitScan(ctx context.Context) error {
 }
 
 func (w *archiveWatcher) watch(ctx context.Context) {
-	_ = os.MkdirAll(w.dir, 0o755) //nolint:gosec // Images are no secret. The scan reports a directory that is missing.
+	_ = os.MkdirAll(w.dir, 0o755) // The scan reports a directory that is missing.
 	events, err := fsnotify.NewWatcher()
 	for ; err != nil; events, err = fsnotify.NewWatcher() {
 		w.reportOnce(w.dir, archiveStamp{}, fmt.Errorf("watch %s (check fs.inotify.max_user_instances): %w", w.dir, err))
-		if !waitOut(ctx, archiveRetry) {
+		if pause(ctx, archiveRetry) != nil {
 			return
 		}
 	}
@@ -242,7 +242,7 @@ func stampArchive(path string) (archiveStamp, bool) {
 // hasSettled waits for a young file. If that changes meanwhile, its event brings another scan.
 func hasSettled(ctx context.Context, path string, stamp archiveStamp) bool {
 	age := max(0, time.Since(time.Unix(0, stamp.Changed)))
-	if !waitOut(ctx, archiveSettleTime-age) {
+	if pause(ctx, archiveSettleTime-age) != nil {
 		return false
 	}
 	now, _ := stampArchive(path)
@@ -275,13 +275,4 @@ func forgetImports(stateDir string) error {
 		return err
 	}
 	return nil
-}
-
-// waitOut reports false if ctx has ended first.
-func waitOut(ctx context.Context, delay time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(delay):
-	}
-	return ctx.Err() == nil
 }

@@ -40,7 +40,7 @@ type Image struct {
 // stands for. Which digest a name has, and whether it is unpacked, containerd is asked each time.
 // It also owns the pulls and imports, which outlive the calls that start them.
 type imageCache struct {
-	lifetime     context.Context //nolint:containedctx // Shared work ends with the Runtime, not with a caller.
+	lifetime     context.Context // Shared work ends with the Runtime, not with a caller.
 	cancel       context.CancelFunc
 	stallTimeout time.Duration
 	unpacks      singleflight.Group

@@ -176,7 +176,7 @@ func (p *Private) supervise(ctx context.Context, daemon *daemonProcess) {
 				return
 			}
 			p.log.Warn("The private containerd is down; starting it again", "in", backoff, "error", err)
-			if !waitOut(ctx, backoff) {
+			if pause(ctx, backoff) != nil {
 				return
 			}
 			daemon, err = p.ensureRunning(ctx)

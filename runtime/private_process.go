@@ -35,7 +35,7 @@ func startDaemon(configPath string, output daemonOutput) (*daemonProcess, error)
 		return nil, err
 	}
 	defer file.Close()
-	cmd := exec.Command("containerd", daemonArguments(configPath)...) //nolint:gosec,noctx // It is to outlive every context.
+	cmd := exec.Command("containerd", daemonArguments(configPath)...) // It is to outlive every context.
 	cmd.Dir, cmd.Stdout, cmd.Stderr = "/", file, file
 	cmd.Env = slices.DeleteFunc(os.Environ(), belongsToService)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // Out of reach of the terminal's Ctrl-C.
@@ -114,7 +114,7 @@ func holdProcess(pid int) (*daemonProcess, error) {
 
 func hasExited(pidfd uintptr) bool {
 	for {
-		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, 0) //nolint:gosec // A descriptor is an int32.
+		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, 0)
 		if !errors.Is(err, unix.EINTR) {
 			return ready > 0
 		}
@@ -162,7 +162,7 @@ func (o daemonOutput) tail(limit int64) ([]byte, error) {
 // trim empties a file that has grown too large, and keeps its end beside it.
 func (o daemonOutput) trim() error {
 	if info, err := os.Stat(string(o)); err != nil || info.Size() <= maxDaemonOutput {
-		return nil //nolint:nilerr // A file that is gone needs no trimming.
+		return nil // A file that is gone needs no trimming.
 	}
 	end, err := o.tail(maxDaemonOutput)
 	return errors.Join(err, os.Truncate(string(o), 0), os.WriteFile(string(o)+".1", end, 0o600))

@@ -80,16 +80,17 @@ func (r *Runtime) Pull(ctx context.Context, ref string, secrets []*v1.Secret, pr
 }
 
 // joinPull starts a pull unless its twin is under way. It is cancelled when the last waiter leaves.
-func (r *Runtime) joinPull(name reference.Named, keyring *registry.Keyring) (p *pull, leave func()) {
+func (r *Runtime) joinPull(name reference.Named, keyring *registry.Keyring) (_ *pull, leave func()) {
 	cache, key := r.images, pullKey{name.String(), keyring.Fingerprint()}
+	cache.mu.Lock()
+	defer cache.mu.Unlock()
+	p := cache.pulls[key]
 	forget := func() {
 		if cache.pulls[key] == p {
 			delete(cache.pulls, key)
 		}
 	}
-	cache.mu.Lock()
-	defer cache.mu.Unlock()
-	if p = cache.pulls[key]; p == nil {
+	if p == nil {
 		ctx, cancel := context.WithCancel(cache.lifetime)
 		p = &pull{cancel: cancel, done: make(chan struct{})}
 		p.meter.blobs = map[digest.Digest]Progress{}

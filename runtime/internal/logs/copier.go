@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -75,11 +76,12 @@ func (c *copier) openFiles(cfg Config, run Run) (err error) {
 		}
 	}
 	for i, name := range streamNames {
+		abandoned := hasNoWriter(base + "." + name)
 		file, err := os.OpenFile(base+"."+name, flags, 0o600)
 		if err != nil {
 			return err
 		}
-		c.spools[i] = &spool{File: file, stream: stream(i)}
+		c.spools[i] = &spool{File: file, stream: stream(i), abandoned: abandoned}
 	}
 	if c.checkpoint, err = os.OpenFile(base+checkpointSuffix, flags, 0o600); err != nil {
 		return err
@@ -111,6 +113,9 @@ func (c *copier) recover() error {
 			return err
 		}
 		s.skipHole()
+		if s.abandoned && s.looksCutOff() { // The disk has been full, whether or not it still is.
+			c.fault(fmt.Errorf("container output in %s was cut off while minilet was down: %w", s.Name(), syscall.ENOSPC))
+		}
 		if !found && s.size == 0 { // A new run does not start without room.
 			if err := s.reserve(); err != nil {
 				return err
@@ -126,6 +131,13 @@ func (c *copier) save() error {
 		saved.Copied[i], saved.Reserved[i] = s.copied, s.reserved
 	}
 	return saved.save(c.checkpoint)
+}
+
+func (c *copier) fault(err error) {
+	select {
+	case c.faulted <- err:
+	default:
+	}
 }
 
 func (c *copier) wake() {
@@ -156,11 +168,8 @@ func (c *copier) copySome() (progressed bool) {
 	}
 	for _, s := range c.measure() {
 		// This comes before any space is freed, which would hide that the shim's write has failed.
-		if err := s.reserve(); err != nil && s.size >= s.reserved {
-			select {
-			case c.faulted <- err:
-			default:
-			}
+		if err := s.reserve(); err != nil && s.exhausted() {
+			c.fault(err)
 		}
 		if c.copyBatch(s, false) {
 			progressed = true

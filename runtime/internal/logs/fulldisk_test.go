@@ -20,7 +20,7 @@ func smallDisk(t *testing.T) (cfg Config, fill func() (filler string)) {
 	check(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "size=4m"))
 	t.Cleanup(func() { check(t, unix.Unmount(dir, unix.MNT_DETACH)) })
 	return Config{SpoolDir: dir + "/spool", LogDir: dir + "/pods"}, func() string {
-		if err := os.WriteFile(dir+"/filler", make([]byte, 4<<20), 0o600); !errors.Is(err, unix.ENOSPC) {
+		if err := os.WriteFile(dir+"/filler", make([]byte, 5<<20), 0o600); !errors.Is(err, unix.ENOSPC) {
 			t.Fatalf("filling the disk: %v", err)
 		}
 		return dir + "/filler"
@@ -44,16 +44,24 @@ func TestAModestWriterRidesOutAFullDisk(t *testing.T) {
 }
 
 func TestASpoolThatRanOutOfRoomFaults(t *testing.T) {
+	t.Run("the disk is still full", func(t *testing.T) { runOutOfRoom(t, func(*os.File, string) {}) })
+	t.Run("the shim has given up, and there is room again", func(t *testing.T) {
+		runOutOfRoom(t, func(spool *os.File, filler string) { check(t, errors.Join(spool.Close(), os.Remove(filler))) })
+	})
+}
+
+func runOutOfRoom(t *testing.T, beforeResuming func(spool *os.File, filler string)) {
 	cfg, fill := smallDisk(t)
 	m := open(t, cfg)
 	stdout, _ := prepare(t, m, testRun)
 	write(t, stdout, "before\n")
 	awaitLastLine(t, m, "before\n")
 	check(t, m.Close())
-	fill()
+	filler := fill()
 	if _, err := stdout.WriteString(numbered(0, 10000)); !errors.Is(err, unix.ENOSPC) {
 		t.Fatalf("the shim's write: %v", err)
 	}
+	beforeResuming(stdout, filler)
 
 	m = open(t, cfg)
 	await(t, "the fault", func() bool { return len(m.Faulted(testRun)) > 0 })

@@ -15,6 +15,10 @@ const (
 	reserveSize = 256 << 10
 	// holeSize is the step by which copied output is freed: a multiple of any filesystem's block.
 	holeSize = 64 << 10
+	// shimWriteSize is the most that the shim writes at once.
+	shimWriteSize = 32 << 10
+	// diskBlockSize divides the size of a file whose last write ran out of room.
+	diskBlockSize = 1 << 10
 )
 
 // A spool is the file to which the shim appends one stream. It cannot be renamed or truncated under
@@ -26,6 +30,7 @@ type spool struct {
 	stream                        stream
 	freed, copied, size, reserved int64
 	modified                      time.Time
+	abandoned                     bool // the shim did not have it open when we came to it
 }
 
 // measure learns how far the shim has come.
@@ -67,6 +72,29 @@ func (s *spool) reserve() error {
 	}
 	s.reserved = s.size + reserveSize
 	return nil
+}
+
+// exhausted reports whether the shim has come to where a write fails on a full disk.
+func (s *spool) exhausted() bool {
+	return s.reserved-s.size < shimWriteSize
+}
+
+// looksCutOff reports whether the spool ends as a failed write leaves it: in mid-line, with a block.
+func (s *spool) looksCutOff() bool {
+	last := make([]byte, 1)
+	_, err := s.ReadAt(last, s.size-1)
+	return err == nil && s.exhausted() && s.size%diskBlockSize == 0 && last[0] != '\n'
+}
+
+// hasNoWriter asks for a read lease, which the kernel grants only on a file that nobody has open for writing.
+func hasNoWriter(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	_, err = unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_RDLCK)
+	return err == nil
 }
 
 // free gives back the disk space of what has been copied.

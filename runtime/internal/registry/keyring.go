@@ -15,6 +15,7 @@ import (
 	"net/url"
 	"os"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -23,6 +24,9 @@ import (
 )
 
 const dockerHub = "docker.io"
+
+// urlQuery finds where a registry that redirects to a blob store puts the signature.
+var urlQuery = regexp.MustCompile(`(://[^\s"?]*)\?[^\s"]*`)
 
 // A Login is one credential. The zero Login is anonymous.
 type Login struct {
@@ -172,7 +176,7 @@ func (k *Keyring) Explain(err error) error {
 		}
 	}
 	slices.SortFunc(secrets, func(a, b string) int { return len(b) - len(a) })
-	message := err.Error()
+	message := urlQuery.ReplaceAllString(err.Error(), "$1")
 	for _, secret := range secrets {
 		message = strings.ReplaceAll(message, secret, "[redacted]")
 	}

@@ -89,6 +89,7 @@ func TestErrorsNameUnusableCredentialsAndQuoteNone(t *testing.T) {
 		err, wants string
 	}{
 		{pullSecret(`{"auths":{"r.test":{"username":"u","password":"hunter2"}}}`), echoed, "denied: [redacted] [redacted]"},
+		{pullSecret(`{}`), `Get "https://s.test/blob?signature=hunter2": EOF`, `Get "https://s.test/blob": EOF`},
 		{pullSecret(`{"auths":hunter2}`), "401", `secret "pull" is not valid JSON`},
 		{pullSecret(`{"auths":{"r.test":{"auth":"hunter2"}}}`), "401", "not base64 of user:password"},
 		{pullSecret(`{"auths":{"u:hunter2@r.test:x":{}}}`), "401", "no registry address"},

@@ -1,0 +1,156 @@
+//go:build privileged
+
+package runtime
+
+import (
+	"archive/tar"
+	"bytes"
+	"encoding/json"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"os"
+	"path/filepath"
+	goruntime "runtime"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/containerd/containerd/v2/core/images"
+	"github.com/opencontainers/go-digest"
+	"github.com/opencontainers/image-spec/specs-go"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/minilet/minilet/test/testhost"
+)
+
+// An imageRig is a Runtime on a containerd of its own, for tests that start no container.
+type imageRig struct {
+	*Runtime
+	t      *testing.T
+	daemon *testhost.Daemon
+}
+
+func newImageRig(t *testing.T) *imageRig {
+	t.Parallel()
+	rig := &imageRig{t: t, daemon: testhost.Containerd(t)}
+	rig.open(imageRigConfig(t, rig.daemon.Address))
+	t.Cleanup(func() { rig.must(rig.Close()) })
+	return rig
+}
+
+func imageRigConfig(t *testing.T, address string) Config {
+	dir := t.TempDir()
+	return Config{
+		Address: address, Namespace: "minilet", Log: slog.New(slog.DiscardHandler),
+		StateDir: dir + "/state", RunDir: dir + "/run", LogDir: dir + "/log",
+		RegistryHostsDir: dir + "/certs.d", DockerConfig: dir + "/config.json",
+		PodCIDR: netip.MustParsePrefix("10.88.0.0/24"),
+	}
+}
+
+func (rig *imageRig) open(cfg Config) {
+	var err error
+	rig.Runtime, err = Open(cfg)
+	rig.must(err)
+}
+
+func (rig *imageRig) restart() {
+	rig.must(rig.Close())
+	rig.open(rig.cfg)
+}
+
+func (rig *imageRig) must(err error) {
+	rig.t.Helper()
+	if err != nil {
+		rig.t.Fatal(err)
+	}
+}
+
+func (rig *imageRig) await(what string, done func() bool) {
+	rig.t.Helper()
+	for deadline := time.Now().Add(testhost.Patience); !done(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			rig.t.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}
+
+func (rig *imageRig) ctr(args ...string) string {
+	return rig.daemon.Ctr(rig.t, rig.cfg.Namespace, args...)
+}
+
+func (rig *imageRig) write(path string, data []byte) string {
+	rig.t.Helper()
+	rig.must(os.MkdirAll(filepath.Dir(path), 0o755))
+	rig.must(os.WriteFile(path, data, 0o644))
+	return path
+}
+
+// wantEdition checks that ref is the given edition of a tinyImage, and that it is unpacked.
+func (rig *imageRig) wantEdition(ref, edition string) *Image {
+	rig.t.Helper()
+	image, err := rig.Image(rig.t.Context(), ref)
+	rig.must(err)
+	if !slices.Equal(image.config.Cmd, []string{edition}) {
+		rig.t.Fatalf("%s is edition %v, want %s", ref, image.config.Cmd, edition)
+	}
+	_, err = rig.client.SnapshotService(rig.cfg.Snapshotter).Stat(rig.t.Context(), image.chainID)
+	rig.must(err)
+	return image
+}
+
+// A tinyImage has one small layer. Its edition shows in that layer and as its command.
+type tinyImage struct{ layer, config, manifest []byte }
+
+func newTinyImage(edition string) tinyImage { return newPaddedImage(edition, 0) }
+
+func newPaddedImage(edition string, padding int) tinyImage {
+	layer := tarOf(map[string][]byte{"edition": []byte(edition), "padding": make([]byte, padding)})
+	config, _ := json.Marshal(ocispec.Image{
+		Platform: ocispec.Platform{OS: "linux", Architecture: goruntime.GOARCH},
+		Config:   ocispec.ImageConfig{Cmd: []string{edition}},
+		RootFS:   ocispec.RootFS{Type: "layers", DiffIDs: []digest.Digest{digest.FromBytes(layer)}},
+	})
+	manifest, _ := json.Marshal(ocispec.Manifest{
+		Versioned: specs.Versioned{SchemaVersion: 2},
+		MediaType: ocispec.MediaTypeImageManifest,
+		Config:    describeBlob(ocispec.MediaTypeImageConfig, config),
+		Layers:    []ocispec.Descriptor{describeBlob(ocispec.MediaTypeImageLayer, layer)},
+	})
+	return tinyImage{layer, config, manifest}
+}
+
+func describeBlob(mediaType string, blob []byte) ocispec.Descriptor {
+	return ocispec.Descriptor{MediaType: mediaType, Digest: digest.FromBytes(blob), Size: int64(len(blob))}
+}
+
+func (image tinyImage) ociArchive(name string) []byte {
+	target := describeBlob(ocispec.MediaTypeImageManifest, image.manifest)
+	target.Annotations = map[string]string{images.AnnotationImageName: name}
+	index, _ := json.Marshal(ocispec.Index{Versioned: specs.Versioned{SchemaVersion: 2}, Manifests: []ocispec.Descriptor{target}})
+	files := map[string][]byte{"oci-layout": []byte(`{"imageLayoutVersion":"1.0.0"}`), "index.json": index}
+	for _, blob := range [][]byte{image.layer, image.config, image.manifest} {
+		files["blobs/sha256/"+digest.FromBytes(blob).Encoded()] = blob
+	}
+	return tarOf(files)
+}
+
+func (image tinyImage) dockerArchive(name string) []byte {
+	return tarOf(map[string][]byte{
+		"0/layer.tar":   image.layer,
+		"config.json":   image.config,
+		"manifest.json": []byte(`[{"Config":"config.json","RepoTags":["` + name + `"],"Layers":["0/layer.tar"]}]`),
+	})
+}
+
+func tarOf(files map[string][]byte) []byte {
+	var out bytes.Buffer
+	archive := tar.NewWriter(&out)
+	for _, name := range slices.Sorted(maps.Keys(files)) { // Writes to memory do not fail.
+		_ = archive.WriteHeader(&tar.Header{Name: name, Mode: 0o644, Size: int64(len(files[name]))})
+		_, _ = archive.Write(files[name])
+	}
+	_ = archive.Close()
+	return out.Bytes()
+}
