@@ -73,7 +73,9 @@ func (r *Runtime) Create(ctx context.Context, run Run, launch Launch) error {
 	if err != nil {
 		return err
 	}
-	if err := r.createRecord(ctx, record); err != nil {
+	if err := r.createRecord(ctx, record); errors.Is(err, errRunning) {
+		return r.runDir(run).markStarted() // someone has removed the sandbox from under it
+	} else if err != nil {
 		return err
 	}
 	if err := r.createRunTask(ctx, run, launch.Image, spec); err != nil {
@@ -171,10 +173,15 @@ func (r *Runtime) ociRuntime(pod *v1.Pod) (string, error) {
 	return binary, nil
 }
 
+var errRunning = errors.New("the container already runs")
+
 // createRecord stores a container record, in place of an unstarted one of the same ID.
 func (r *Runtime) createRecord(ctx context.Context, record containers.Container) error {
 	_, err := r.client.ContainerService().Create(ctx, record)
 	if errdefs.IsAlreadyExists(err) {
+		if state, _ := r.taskState(ctx, record.ID); state.GetStatus() == task.Status_RUNNING {
+			return errRunning
+		}
 		if err := r.discard(ctx, record.ID); err != nil {
 			return err
 		}

@@ -9,6 +9,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	tasksapi "github.com/containerd/containerd/api/services/tasks/v1"
 	"github.com/containerd/typeurl/v2"
@@ -16,6 +17,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
+
+// execCleanupWait is how long a cancelled Exec waits to see its process killed. A container can hang
+// the OCI runtime's exec, before there is a process to kill.
+const execCleanupWait = time.Second
 
 // Process is a command to run inside a container. Any of its streams may be nil.
 type Process struct {
@@ -39,49 +44,34 @@ func (r *Runtime) Exec(ctx context.Context, run Run, p Process) (exitCode int, e
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	e := &execution{runtime: r, tasks: r.client.TaskService(), container: run.ID(), id: "exec-" + rand.Text()}
-	spec, err := e.processSpec(ctx, p)
-	if err != nil {
-		return 0, execError(run, err)
+	type result struct {
+		code int
+		err  error
 	}
-	streams, err := openExecStreams(r.runDir(run).path(e.id), p)
-	if err != nil {
-		return 0, execError(run, err)
+	done := make(chan result, 1)
+	go func() {
+		e := &execution{runtime: r, tasks: r.client.TaskService(), container: run.ID(), id: "exec-" + rand.Text()}
+		code, err := e.run(ctx, cancel, r.runDir(run).path(e.id), p)
+		done <- result{code, err}
+	}()
+	select {
+	case ended := <-done:
+		if ctx.Err() == nil {
+			return ended.code, execError(run, ended.err)
+		}
+	case <-ctx.Done():
+		select {
+		case <-done:
+		case <-time.After(execCleanupWait):
+		}
 	}
-	defer streams.close()
-	// The shim's delete can take seconds, if a child of the process keeps its output open.
-	defer func() { go e.delete(context.WithoutCancel(ctx)) }()
-
-	pid, err := e.start(context.WithoutCancel(ctx), spec, streams)
-	if err != nil {
-		return 0, execError(run, err)
-	}
-	streams.copyOutput(ctx, cancel)
-	if p.Stdin != nil {
-		go e.copyInput(ctx, streams, p)
-	}
-	if p.TTY && p.Resize != nil {
-		go e.followResizes(ctx, p.Resize)
-	}
-
-	ended, err := r.awaitExit(ctx, e.container, e.id)
-	if err == nil {
-		streams.drain(ctx)
-	}
-	if ctx.Err() != nil {
-		killFamily(int(pid), e.container)
-		streams.abandon()
-		return 0, context.Cause(ctx)
-	}
-	if err != nil {
-		streams.abandon()
-		return 0, execError(run, err)
-	}
-	return int(ended.ExitStatus), nil
+	return 0, context.Cause(ctx)
 }
 
 func execError(run Run, err error) error {
 	switch {
+	case err == nil:
+		return nil
 	case notFound(err), status.Code(err) == codes.FailedPrecondition, mentions(err, "in a stopped ", "is not running"):
 		return classified{ErrLost, fmt.Errorf("container %s is not running", run.Container.Name)}
 	case refusedByOCIRuntime(err):
@@ -96,6 +86,43 @@ type execution struct {
 	runtime       *Runtime
 	tasks         tasksapi.TasksClient
 	container, id string
+}
+
+// run sees the process through to its end, even if Exec has given up on it.
+func (e *execution) run(ctx context.Context, cancel func(error), dir string, p Process) (exitCode int, err error) {
+	spec, err := e.processSpec(ctx, p)
+	if err != nil {
+		return 0, err
+	}
+	streams, err := openExecStreams(dir, p)
+	if err != nil {
+		return 0, err
+	}
+	defer streams.close()
+	// The shim's delete can take seconds, if a child of the process keeps its output open.
+	defer func() { go e.delete(context.WithoutCancel(ctx)) }()
+
+	pid, err := e.start(context.WithoutCancel(ctx), spec, streams)
+	if err != nil {
+		return 0, err
+	}
+	streams.copyOutput(ctx, cancel)
+	if p.Stdin != nil {
+		go e.copyInput(ctx, streams, p)
+	}
+	if p.TTY && p.Resize != nil {
+		go e.followResizes(ctx, p.Resize)
+	}
+
+	ended, err := e.runtime.awaitExit(ctx, e.container, e.id)
+	if err == nil {
+		streams.drain(ctx)
+	}
+	if ctx.Err() != nil || err != nil {
+		killFamily(int(pid), e.container)
+		streams.abandon()
+	}
+	return int(ended.GetExitStatus()), err
 }
 
 // processSpec is the container's own process, with another command.

@@ -23,13 +23,12 @@ func createSlots() int64 { return int64(max(4, 2*goruntime.NumCPU())) }
 // A gate is a semaphore whose places lapse: a call that is stuck in containerd goes on waiting
 // there, but stops holding up the calls behind it.
 type gate struct {
-	slots    *semaphore.Weighted
-	size     int64
-	patience time.Duration
+	slots *semaphore.Weighted
+	size  int64
 }
 
 func newGate(size int64) *gate {
-	return &gate{slots: semaphore.NewWeighted(size), size: size, patience: gatePatience}
+	return &gate{slots: semaphore.NewWeighted(size), size: size}
 }
 
 func (g *gate) enter(ctx context.Context) (leave func(), err error) { return g.take(ctx, 1) }
@@ -41,7 +40,7 @@ func (g *gate) take(ctx context.Context, n int64) (leave func(), err error) {
 		return nil, err
 	}
 	release := sync.OnceFunc(func() { g.slots.Release(n) })
-	lapse := time.AfterFunc(g.patience, release)
+	lapse := time.AfterFunc(gatePatience, release)
 	return func() {
 		lapse.Stop()
 		release()

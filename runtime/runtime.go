@@ -18,6 +18,7 @@ import (
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/mount"
+	"github.com/containerd/errdefs"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
@@ -143,9 +144,18 @@ func (r *Runtime) Purge(ctx context.Context) error {
 		return err
 	}
 	return errors.Join(
-		r.purgeImages(ctx), r.network.Purge(ctx), r.logs.Purge(),
+		r.purgeImages(ctx), r.dropNamespace(ctx), r.network.Purge(ctx), r.logs.Purge(),
 		os.RemoveAll(r.ociRoot()), removeEmpty(r.sandboxRoot()), removeEmpty(r.imageMountRoot()),
 	)
+}
+
+// dropNamespace leaves one in which somebody else keeps things.
+func (r *Runtime) dropNamespace(ctx context.Context) error {
+	err := r.client.NamespaceService().Delete(ctx, r.cfg.Namespace)
+	if ignoreNotFound(err) != nil && !errdefs.IsFailedPrecondition(err) {
+		return fmt.Errorf("delete containerd's namespace %s: %w", r.cfg.Namespace, err)
+	}
+	return nil
 }
 
 // Close lets go of containerd and of the logs. Pods run on.

@@ -32,7 +32,7 @@ import (
 type sandbox string
 
 const (
-	sandboxOptions = "mode=0700,size=4m"
+	sandboxOptions = "mode=0700,size=16m"
 	shmOptions     = "mode=1777,size=64m"
 )
 

@@ -43,7 +43,7 @@ func (r *Runtime) Wait(ctx context.Context, run Run) (Exit, error) {
 		exit.Reason = "Completed"
 	case len(logFault) > 0:
 		exit.Reason, exit.Message = "LogWriteFailed", (<-logFault).Error()
-	case r.oomKilled(ctx, run):
+	case r.oomKilled(ctx, run, exit.Code):
 		exit.Reason = "OOMKilled"
 	}
 	return exit, nil
@@ -68,9 +68,6 @@ func (r *Runtime) killOnLogFault(ctx context.Context, run Run, cause chan<- erro
 	case <-ctx.Done():
 		return
 	case fault := <-r.logs.Faulted(run.logRun()):
-		if fault == nil {
-			return
-		}
 		cause <- fmt.Errorf("the container was killed because its output could not be stored: %w", fault)
 	}
 	for r.Kill(ctx, run) != nil {
@@ -81,7 +78,11 @@ func (r *Runtime) killOnLogFault(ctx context.Context, run Run, cause chan<- erro
 }
 
 // oomKilled asks the cgroup's counters, as containerd's OOM event can be missed.
-func (r *Runtime) oomKilled(ctx context.Context, run Run) bool {
+func (r *Runtime) oomKilled(ctx context.Context, run Run, code int32) bool {
+	// systemd removes an empty scope, and the pod's counter may have been raised by a neighbour.
+	if code != killedCode && r.cfg.Cgroups.Container(run.Pod, run.Container, run.ID()).Systemd {
+		return false
+	}
 	baseline, err := r.numberLabel(ctx, run.ID(), labelOOMBaseline)
 	return err == nil && r.cfg.Cgroups.OOMKilled(run.Pod, run.ID(), baseline)
 }

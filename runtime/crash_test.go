@@ -1,0 +1,169 @@
+//go:build privileged
+
+package runtime
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	v1 "k8s.io/api/core/v1"
+)
+
+func (n *testNode) killShims() {
+	for _, pid := range n.shims() {
+		n.must(syscall.Kill(pid, syscall.SIGKILL))
+	}
+}
+
+func TestWaitRidesOutContainerdsRestart(t *testing.T) {
+	n, dir := newTestNode(t), t.TempDir()
+	run := firstRun(n.pod(v1.PodSpec{}), 0)
+	n.start(run, n.script("until [ -e /in/end ]; do sleep 0.05; done; exit 5", Mount{Source: dir, Destination: "/in"}))
+	exits := make(chan Exit)
+	go func() {
+		exit, _ := n.Wait(n.ctx, run)
+		exits <- exit
+	}()
+	n.shell(run, "true")
+	n.daemon.Kill(t)
+	if _, err := n.Version(n.ctx); err == nil || !strings.Contains(err.Error(), n.daemon.Address+" does not answer") {
+		t.Errorf("while containerd is down: %v", err)
+	}
+	n.daemon.Start(t)
+	n.must(os.WriteFile(dir+"/end", nil, 0o644))
+	if exit := <-exits; exit.Code != 5 {
+		t.Errorf("exit %+v", exit)
+	}
+}
+
+func TestVanishedTaskIsUnknownAndNeverRunsAgain(t *testing.T) {
+	n := newTestNode(t)
+	run, launch := firstRun(n.pod(v1.PodSpec{}), 0), n.script("echo ran; sleep 600")
+	n.start(run, launch)
+	n.awaitLog(run, "ran")
+	n.killShims()
+	for range 2 {
+		if exit, err := n.Wait(n.ctx, run); err != nil || exit.Code != 137 || exit.Reason != "ContainerStatusUnknown" {
+			t.Fatalf("exit %+v, %v", exit, err)
+		}
+		n.start(run, launch)
+	}
+	n.finish(run)
+	wantText(t, "output", n.log(run), "ran")
+}
+
+func TestRunningTaskIsKeptThoughItsSandboxIsLost(t *testing.T) {
+	n := newTestNode(t)
+	run, launch := firstRun(n.unconnectedPod(v1.PodSpec{}), 0), n.script("sleep 600")
+	n.start(run, launch)
+	n.shell(run, "echo first > /mark")
+	n.must(n.sandbox(run.Pod.UID).remove())
+	n.must(n.CreateSandbox(n.ctx, run.Pod))
+	n.start(run, launch)
+	wantText(t, "the mark", n.shell(run, "cat /mark"), "first")
+}
+
+// life takes a run from Create to Release, as an agent does that remembers nothing.
+func (n *testNode) life(ctx context.Context, run Run, launch Launch) error {
+	if err := n.Create(ctx, run, launch); err != nil {
+		return err
+	}
+	if err := n.Start(ctx, run); err != nil {
+		return err
+	}
+	exit, err := n.Wait(ctx, run)
+	if err == nil {
+		_, err = n.Release(ctx, run, exit)
+	}
+	return err
+}
+
+func TestCrashAtAnyMomentHealsAndRunsNothingTwice(t *testing.T) {
+	const moments = 16
+	for name, crash := range map[string]func(*testNode, func()){
+		"agent": func(n *testNode, awaitCalls func()) {
+			// To containerd, a killed agent is a connection that closes.
+			n.must(n.client.Close())
+			awaitCalls()
+			n.images.close()
+			n.must(n.logs.Close())
+			var err error
+			n.Runtime, err = Open(n.cfg)
+			n.must(err)
+		},
+		"containerd": func(n *testNode, awaitCalls func()) {
+			n.daemon.Kill(n.t)
+			n.daemon.Start(n.t)
+			awaitCalls()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n, dir := newTestNode(t), t.TempDir()
+			launch := n.script("echo $NAME >> /out/runs", Mount{Source: dir, Destination: "/out"})
+			began := time.Now()
+			n.must(n.life(n.ctx, firstRun(n.unconnectedPod(v1.PodSpec{}), 0), launch))
+			span := time.Since(began)
+			for moment := range moments {
+				run := firstRun(n.unconnectedPod(v1.PodSpec{}), 0)
+				launch.Env = []string{fmt.Sprintf("NAME=<%d>", moment)}
+				ctx, cancel := context.WithCancel(n.ctx)
+				interrupted := make(chan error)
+				go func() { interrupted <- n.life(ctx, run, launch) }()
+				time.Sleep(span * time.Duration(moment) / moments)
+				crash(n, func() { cancel(); <-interrupted })
+				if moment%4 == 3 {
+					continue // this pod is removed as the crash has left it
+				}
+				n.eventually("the run is completed", func() error {
+					err := n.life(n.ctx, run, launch)
+					if errors.Is(err, ErrStart) || errors.Is(err, ErrConfig) {
+						t.Fatalf("moment %d: the crash is blamed on the pod: %v", moment, err)
+					}
+					return err
+				})
+				runs, _ := os.ReadFile(dir + "/runs")
+				if count := strings.Count(string(runs), fmt.Sprintf("<%d>", moment)); count > 1 || count == 0 && name == "agent" {
+					t.Errorf("moment %d: the container ran %d times", moment, count)
+				}
+			}
+		})
+	}
+}
+
+func TestCreatesSurviveTheirShimsLastDelete(t *testing.T) {
+	for _, shared := range []bool{false, true} {
+		t.Run(fmt.Sprint("shared=", shared), func(t *testing.T) {
+			n := newTestNode(t, func(cfg *Config) { cfg.SharedShim = shared })
+			pod, other := n.unconnectedPod(v1.PodSpec{Containers: twoContainers()}), n.unconnectedPod(v1.PodSpec{})
+			var containers errgroup.Group
+			for _, run := range []Run{firstRun(pod, 0), firstRun(pod, 1), firstRun(other, 0)} {
+				containers.Go(func() (err error) {
+					for ; run.Attempt < 6 && err == nil; run.Attempt++ {
+						err = n.life(n.ctx, run, n.script("true"))
+					}
+					return err
+				})
+			}
+			n.must(containers.Wait())
+
+			for _, run := range []Run{firstRun(pod, 0), firstRun(pod, 1), firstRun(other, 0)} {
+				run.Attempt = 6
+				n.start(run, n.script("sleep 600"))
+			}
+			want := map[bool]int{false: 2, true: 1}[shared]
+			n.eventually("each group has one shim", func() error {
+				if shims := n.shims(); len(shims) != want {
+					return fmt.Errorf("shims %v, want %d", shims, want)
+				}
+				return nil
+			})
+		})
+	}
+}

@@ -1,0 +1,221 @@
+//go:build privileged
+
+package runtime
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/minilet/minilet/cgroups"
+	"github.com/minilet/minilet/test/testhost"
+)
+
+// testNode is a Runtime on a containerd of its own. When the test ends, it removes every pod and
+// checks that nothing is left.
+type testNode struct {
+	*Runtime
+	t      *testing.T
+	ctx    context.Context
+	daemon *testhost.Daemon
+	image  *Image
+	pods   []*v1.Pod
+}
+
+func newTestNode(t *testing.T, adjust ...func(*Config)) *testNode {
+	testhost.Require(t)
+	ctx, cancel := context.WithTimeout(context.Background(), 4*testhost.Patience)
+	t.Cleanup(cancel)
+	dir, log := t.TempDir(), slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelError}))
+	n := &testNode{t: t, ctx: ctx, daemon: testhost.Containerd(t)}
+	n.daemon.Ctr(t, "minilet", "images", "import", testhost.ImageArchive(t))
+	tree, err := cgroups.Open(ctx, cgroups.Config{Root: "runtimetest", Log: log})
+	n.must(err)
+	cfg := Config{
+		Address: n.daemon.Address, Namespace: "minilet",
+		StateDir: dir + "/state", RunDir: dir + "/run", LogDir: dir + "/log", LogMaxSize: 10 << 20, LogMaxFiles: 2,
+		CNIBinDirs: []string{"/usr/lib/cni"}, PodCIDR: netip.MustParsePrefix("10.88.0.0/24"),
+		Cgroups: tree, Log: log,
+	}
+	for _, f := range adjust {
+		f(&cfg)
+	}
+	n.Runtime, err = Open(cfg)
+	n.must(err)
+	t.Cleanup(func() {
+		for _, pod := range n.pods {
+			n.eventually("the pod is removed", func() error { return n.RemoveSandbox(ctx, pod.UID) })
+		}
+		n.assertNothingLeft()
+		n.must(n.Purge(ctx))
+		wantText(t, "namespaces left", strings.TrimSpace(n.daemon.Ctr(t, "minilet", "namespaces", "ls", "-q")), "")
+		n.must(n.Close())
+		n.must(tree.Purge(ctx))
+		n.must(tree.Close())
+	})
+	n.image, err = n.Image(ctx, testhost.Image)
+	n.must(err)
+	return n
+}
+
+func (n *testNode) must(err error) {
+	n.t.Helper()
+	if err != nil {
+		n.t.Fatal(err)
+	}
+}
+
+func (n *testNode) eventually(what string, check func() error) {
+	n.t.Helper()
+	for deadline := time.Now().Add(testhost.Patience / 3); ; time.Sleep(20 * time.Millisecond) {
+		err := check()
+		if err == nil {
+			return
+		}
+		if time.Now().After(deadline) {
+			n.t.Fatalf("waiting until %s: %v", what, err)
+		}
+	}
+}
+
+func (n *testNode) assertNothingLeft() {
+	n.t.Helper()
+	if pods, err := n.Sandboxes(n.ctx); err != nil || len(pods) > 0 {
+		n.t.Errorf("sandboxes left: %v, %v", pods, err)
+	}
+	if listed := n.daemon.Ctr(n.t, "minilet", "snapshots", "ls"); strings.Contains(listed, "Active") {
+		n.t.Errorf("snapshots left:\n%s", listed)
+	}
+	if states, _ := filepath.Glob(n.ociRoot() + "/*/*"); len(states) > 0 {
+		n.t.Errorf("the OCI runtime still knows %v", states)
+	}
+	mounts, err := os.ReadFile("/proc/self/mountinfo")
+	n.must(err)
+	for line := range strings.Lines(string(mounts)) {
+		if strings.Contains(line, n.cfg.RunDir) || strings.Contains(line, "runtime.v2.task/minilet") {
+			n.t.Errorf("mount left: %s", line)
+		}
+	}
+	n.eventually("the shims have exited", func() error { return noneOf(n.shims()) })
+}
+
+func (n *testNode) shims() []int { return processesWith("-address\x00" + n.daemon.Address + "\x00") }
+
+// processesWith finds the test host's processes by a piece of their command line, in which NUL ends each word.
+func processesWith(piece string) []int {
+	var found []int
+	for _, p := range hostProcesses() {
+		if command, _ := os.ReadFile(procFile(p.pid, "cmdline")); bytes.Contains(command, []byte(piece)) {
+			found = append(found, p.pid)
+		}
+	}
+	return found
+}
+
+func procFile(pid int, name string) string { return fmt.Sprintf("/proc/%d/%s", pid, name) }
+
+func noneOf(pids []int) error {
+	if len(pids) > 0 {
+		return fmt.Errorf("processes %v live on", pids)
+	}
+	return nil
+}
+
+// pod makes a pod's cgroup and its connected sandbox.
+func (n *testNode) pod(spec v1.PodSpec) *v1.Pod {
+	n.t.Helper()
+	pod := n.unconnectedPod(spec)
+	_, err := n.ConnectSandbox(n.ctx, pod)
+	n.must(err)
+	return pod
+}
+
+func (n *testNode) unconnectedPod(spec v1.PodSpec) *v1.Pod {
+	n.t.Helper()
+	spec.DNSPolicy = v1.DNSDefault
+	if len(spec.Containers) == 0 {
+		spec.Containers = []v1.Container{{Name: "app"}}
+	}
+	pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "web", UID: types.UID(strings.ToLower(rand.Text()))}, Spec: spec}
+	n.pods = append(n.pods, pod)
+	n.must(n.cfg.Cgroups.EnsurePod(n.ctx, pod))
+	n.must(n.CreateSandbox(n.ctx, pod))
+	return pod
+}
+
+func firstRun(pod *v1.Pod, container int) Run {
+	return Run{Pod: pod, Container: &pod.Spec.Containers[container]}
+}
+
+func (n *testNode) script(script string, mounts ...Mount) Launch {
+	return Launch{Image: n.image, Command: []string{"sh", "-c", script}, Mounts: mounts}
+}
+
+func (n *testNode) start(run Run, launch Launch) {
+	n.t.Helper()
+	n.must(n.Create(n.ctx, run, launch))
+	n.must(n.Start(n.ctx, run))
+}
+
+// finish waits for a run to end and releases it.
+func (n *testNode) finish(run Run) (exit Exit, message string) {
+	n.t.Helper()
+	exit, err := n.Wait(n.ctx, run)
+	n.must(err)
+	message, err = n.Release(n.ctx, run, exit)
+	n.must(err)
+	return exit, message
+}
+
+func (n *testNode) log(run Run) string {
+	n.t.Helper()
+	var output strings.Builder
+	n.must(n.Logs(n.ctx, run, v1.PodLogOptions{}, &output))
+	return strings.TrimSpace(output.String())
+}
+
+func (n *testNode) awaitLog(run Run, want string) {
+	n.t.Helper()
+	n.eventually("the container says "+want, func() error {
+		if got := n.log(run); !strings.Contains(got, want) {
+			return fmt.Errorf("it says %q", got)
+		}
+		return nil
+	})
+}
+
+// output takes a run through its whole life and returns what it printed.
+func (n *testNode) output(run Run, launch Launch) string {
+	n.t.Helper()
+	n.start(run, launch)
+	n.finish(run)
+	return n.log(run)
+}
+
+// shell runs a script in a running container and returns what it printed.
+func (n *testNode) shell(run Run, script string) string {
+	n.t.Helper()
+	var output strings.Builder
+	_, err := n.Exec(n.ctx, run, Process{Argv: []string{"sh", "-c", script}, Stdout: &output, Stderr: &output})
+	n.must(err)
+	return strings.TrimSpace(output.String())
+}
+
+func wantText(t *testing.T, what, got, want string) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %q, want %q", what, got, want)
+	}
+}
