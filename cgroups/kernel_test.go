@@ -3,7 +3,9 @@
 package cgroups
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -13,8 +15,11 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/minilet/minilet/test/testhost"
 )
 
 func (t *Tree) levelPath(class v1.PodQOSClass) string { return t.driver.path(t.qosGroup(class)) }
@@ -202,7 +207,7 @@ func TestUsageCountsSharedMemoryAsUsedAtEveryLevel(t *testing.T) {
 
 func TestBusyPodsShareACPUAsTheyRequestedAndAQuotaThrottles(t *testing.T) {
 	forEachDriver(t, func(t *testing.T, tree *Tree) {
-		const spin = `exec /busybox taskset 1 /busybox sh -c 'echo up; while :; do :; done'`
+		spin := fmt.Sprintf(`exec /busybox taskset -c %d /busybox sh -c 'echo up; while :; do :; done'`, firstCPU(t))
 		small, large := newPod("small", container("a", "cpu=200m", "")), newPod("large", container("a", "cpu=400m", ""))
 		capped := newPod("capped", container("a", "cpu=100m", "cpu=100m"))
 		start(t, tree, small, spin).awaitOutput(t, "up")
@@ -227,4 +232,43 @@ func TestBusyPodsShareACPUAsTheyRequestedAndAQuotaThrottles(t *testing.T) {
 			t.Errorf("a pod limited to 100m used %.2f of a CPU", share)
 		}
 	})
+}
+
+func firstCPU(t *testing.T) (cpu int) {
+	var allowed unix.CPUSet
+	must(t, unix.SchedGetaffinity(0, &allowed))
+	for !allowed.IsSet(cpu) {
+		cpu++
+	}
+	return cpu
+}
+
+// BenchmarkTree measures a pod's start and the readings that eviction takes, beside 110 other pods.
+func BenchmarkTree(b *testing.B) {
+	testhost.Require(b)
+	tree, err := Open(b.Context(), Config{Root: testRoot})
+	must(b, err)
+	b.Cleanup(func() { must(b, errors.Join(tree.Purge(context.Background()), tree.Close())) })
+	pod := func(n int) *v1.Pod {
+		return newPod(strconv.Itoa(n), container("a", "cpu=10m memory=8Mi", "cpu=100m memory=64Mi"))
+	}
+	for n := range 110 {
+		must(b, tree.EnsurePod(b.Context(), pod(n)))
+	}
+	b.Run("EnsurePod", func(b *testing.B) {
+		for another := pod(110); b.Loop(); {
+			must(b, tree.EnsurePod(b.Context(), another))
+			b.StopTimer()
+			must(b, tree.RemovePod(b.Context(), another.UID))
+			b.StartTimer()
+		}
+	})
+	for name, read := range map[string]func() (Memory, error){"HostMemory": tree.HostMemory, "RootMemory": tree.RootMemory} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				_, err := read()
+				must(b, err)
+			}
+		})
+	}
 }
