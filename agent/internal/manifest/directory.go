@@ -65,7 +65,7 @@ type retry struct {
 	delay time.Duration
 }
 
-// NewDirectory prepares to follow path, which need not exist. It keeps last good versions in stateDir/manifests.
+// NewDirectory prepares to follow path, which need not exist. It keeps last good versions in stateDir/last-good.
 func NewDirectory(path, stateDir string, opts Options) (*Directory, error) {
 	if err := opts.validate(); err != nil {
 		return nil, err
@@ -74,7 +74,7 @@ func NewDirectory(path, stateDir string, opts Options) (*Directory, error) {
 	if err != nil {
 		return nil, fmt.Errorf("locating the manifest directory: %w", err)
 	}
-	archive, records, err := openArchive(filepath.Join(stateDir, "manifests"))
+	archive, records, err := openArchive(filepath.Join(stateDir, archiveFolder))
 	if err != nil {
 		return nil, fmt.Errorf("loading the last good manifests: %w", err)
 	}

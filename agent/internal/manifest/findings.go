@@ -20,7 +20,7 @@ func problemAt(line int, path *field.Path, format string, args ...any) Problem {
 }
 
 func (f *findings) failAt(line int, path *field.Path, format string, args ...any) {
-	if len(f.errors) <= maxProblems {
+	if !f.full() {
 		f.errors = append(f.errors, problemAt(line, path, format, args...))
 	}
 }
@@ -100,3 +100,19 @@ func within[T int32 | int64](f *findings, path *field.Path, value *T, low, high 
 		f.fail(path, "%d is not between %d and %d", *value, low, high)
 	}
 }
+
+// optional is conform for a field that may be left out.
+func (f *findings) optional(path *field.Path, value string, test func(string) []string) {
+	if value != "" {
+		f.conform(path, value, test)
+	}
+}
+
+func (f *findings) atMost(path *field.Path, count, limit int) {
+	if count > limit {
+		f.fail(path, "has %d items, and the limit is %d", count, limit)
+	}
+}
+
+// full says that no more errors will be listed, so that costly advice can be spared.
+func (f *findings) full() bool { return len(f.errors) > maxProblems }

@@ -1,9 +1,13 @@
 package manifest
 
 import (
-	"reflect"
+	"math"
+	"net/netip"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
@@ -14,10 +18,131 @@ type validator struct {
 }
 
 func (v *validator) pod(pod *v1.Pod) {
-	defaultPodSpec(&pod.Spec)
-	v.require(field.NewPath("spec", "containers"), len(pod.Spec.Containers) > 0)
+	template := v1.PodTemplateSpec{ObjectMeta: pod.ObjectMeta, Spec: pod.Spec}
+	v.podTemplate(&template, nil)
+	pod.Spec = template.Spec
 }
 
-func (Options) validate() error { return nil }
+// podTemplate defaults and validates a pod, or the template of pods at a path in another kind.
+func (v *validator) podTemplate(template *v1.PodTemplateSpec, root *field.Path) {
+	spec, path := &template.Spec, root.Child("spec")
+	defaultPodSpec(spec)
+	v.securityAnnotations(template, root.Child("metadata", "annotations"))
 
-func checkSupport(*findings, reflect.Value, *field.Path) {}
+	v.require(path.Child("containers"), len(spec.Containers) > 0)
+	oneOf(v.findings, path.Child("restartPolicy"), spec.RestartPolicy,
+		v1.RestartPolicyAlways, v1.RestartPolicyOnFailure, v1.RestartPolicyNever)
+	within(v.findings, path.Child("activeDeadlineSeconds"), spec.ActiveDeadlineSeconds, 1, math.MaxInt32)
+	if spec.OS != nil {
+		oneOf(v.findings, path.Child("os", "name"), spec.OS.Name, v1.Linux, v1.Windows)
+	}
+	v.optional(path.Child("serviceAccountName"), spec.ServiceAccountName, validation.IsDNS1123Subdomain)
+	for i, gate := range spec.ReadinessGates {
+		v.conform(path.Child("readinessGates").Index(i).Child("conditionType"), string(gate.ConditionType), validation.IsQualifiedName)
+	}
+	v.adopt(metavalidation.ValidateLabels(spec.NodeSelector, path.Child("nodeSelector")))
+
+	v.containers(spec, path, v.volumes(spec, path.Child("volumes")))
+	v.hostPorts(spec, path)
+	v.hostname(spec, path)
+	v.dns(spec, path)
+	v.scheduling(spec, path)
+	v.podResources(spec, path)
+	v.podSecurityContext(spec, path)
+	v.podSecurityStandard(template, path)
+}
+
+func (v *validator) hostname(spec *v1.PodSpec, path *field.Path) {
+	const maxHostname = 64 // the kernel's
+	v.optional(path.Child("hostname"), spec.Hostname, validation.IsDNS1123Label)
+	v.optional(path.Child("subdomain"), spec.Subdomain, validation.IsDNS1123Label)
+	if name := spec.HostnameOverride; name != nil {
+		path := path.Child("hostnameOverride")
+		v.conform(path, *name, validation.IsDNS1123Subdomain)
+		if len(*name) > maxHostname {
+			v.fail(path, "may have at most %d characters", maxHostname)
+		}
+		if spec.HostNetwork || isTrue(spec.SetHostnameAsFQDN) {
+			v.fail(path, "cannot be combined with hostNetwork or setHostnameAsFQDN")
+		}
+	}
+	for i, alias := range spec.HostAliases {
+		path := path.Child("hostAliases").Index(i)
+		v.conform(path.Child("ip"), alias.IP, isIP)
+		for j, name := range alias.Hostnames {
+			v.conform(path.Child("hostnames").Index(j), name, validation.IsDNS1123Subdomain)
+		}
+	}
+}
+
+func (v *validator) dns(spec *v1.PodSpec, path *field.Path) {
+	const maxNameservers, maxSearches, maxSearchBytes = 3, 32, 2048
+	oneOf(v.findings, path.Child("dnsPolicy"), spec.DNSPolicy,
+		v1.DNSClusterFirst, v1.DNSClusterFirstWithHostNet, v1.DNSDefault, v1.DNSNone)
+	config, path := spec.DNSConfig, path.Child("dnsConfig")
+	if spec.DNSPolicy == v1.DNSNone && (config == nil || len(config.Nameservers) == 0) {
+		v.fail(path.Child("nameservers"), "required when dnsPolicy is None")
+	}
+	if config == nil {
+		return
+	}
+	v.atMost(path.Child("nameservers"), len(config.Nameservers), maxNameservers)
+	for i, server := range config.Nameservers {
+		v.conform(path.Child("nameservers").Index(i), server, isIP)
+	}
+	v.atMost(path.Child("searches"), len(config.Searches), maxSearches)
+	if len(strings.Join(config.Searches, " ")) > maxSearchBytes {
+		v.fail(path.Child("searches"), "may have at most %d characters in all", maxSearchBytes)
+	}
+	for i, domain := range config.Searches {
+		if domain != "." {
+			v.conform(path.Child("searches").Index(i), strings.TrimSuffix(domain, "."), validation.IsDNS1123SubdomainWithUnderscore)
+		}
+	}
+	for i, option := range config.Options {
+		v.require(path.Child("options").Index(i).Child("name"), option.Name != "")
+	}
+}
+
+// hostPorts refuses a port that is bound twice. Init containers run one at a time, so each has the ports to itself.
+func (v *validator) hostPorts(spec *v1.PodSpec, path *field.Path) {
+	type binding struct {
+		ip       string
+		port     int32
+		protocol v1.Protocol
+	}
+	bound := map[binding]bool{}
+	for path, c := range allContainers(spec, path) {
+		for i, port := range c.Ports {
+			path, b := path.Child("ports").Index(i).Child("hostPort"), binding{port.HostIP, port.HostPort, port.Protocol}
+			switch {
+			case spec.HostNetwork && port.HostPort != port.ContainerPort:
+				v.fail(path, "must equal containerPort when hostNetwork is true")
+			case port.HostPort != 0 && bound[b]:
+				v.fail(path, "%d/%s is used twice", port.HostPort, port.Protocol)
+			}
+			bound[b] = true
+		}
+		if isInit(spec, c) {
+			clear(bound)
+		}
+	}
+}
+
+func isInit(spec *v1.PodSpec, c *v1.Container) bool {
+	for i := range spec.InitContainers {
+		if c == &spec.InitContainers[i] {
+			return true
+		}
+	}
+	return false
+}
+
+func isIP(value string) []string {
+	if ip, err := netip.ParseAddr(value); err != nil || ip.Zone() != "" {
+		return []string{"must be an IP address, such as 10.9.8.7 or 2001:db8::1"}
+	}
+	return nil
+}
+
+func isTrue(value *bool) bool { return value != nil && *value }

@@ -37,7 +37,7 @@ type Declaration struct {
 	Line   int
 }
 
-// File is what a manifest holds. One with errors has no objects.
+// File is what a manifest holds. An error, other than a duplicate in another file, leaves it with no objects.
 type File struct {
 	Name             string
 	Objects          []Declaration

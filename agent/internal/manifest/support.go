@@ -1,0 +1,91 @@
+package manifest
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+// treatment is what minilet does with a field that a manifest sets.
+type treatment string
+
+const (
+	honour treatment = "honoured"
+	warn   treatment = "warning"
+	refuse treatment = "unsupported"
+)
+
+// rule gives the treatment of some fields of one API type.
+type rule struct {
+	treatment treatment
+	fields    []string
+	reason    string
+	only      []string // if set, the treatment is for these values, and others are honoured
+	except    string   // a value that is honoured
+}
+
+func honoured(fields string) rule { return rule{treatment: honour, fields: strings.Fields(fields)} }
+
+func warned(fields, reason string) rule {
+	return rule{treatment: warn, fields: strings.Fields(fields), reason: reason}
+}
+
+func unsupported(fields, reason string) rule {
+	return rule{treatment: refuse, fields: strings.Fields(fields), reason: reason}
+}
+
+func (r rule) when(values ...string) rule { r.only = values; return r }
+func (r rule) unless(value string) rule   { r.except = value; return r }
+
+func (r rule) appliesTo(value reflect.Value) bool {
+	if r.only == nil && r.except == "" {
+		return r.treatment != honour
+	}
+	text := fmt.Sprint(reflect.Indirect(value).Interface())
+	return slices.Contains(r.only, text) || r.except != "" && r.except != text
+}
+
+// rulesByField indexes the list by type and field.
+var rulesByField = sync.OnceValue(func() map[[2]string]rule {
+	index := map[[2]string]rule{}
+	for typeName, rules := range support {
+		for _, r := range rules {
+			for _, name := range r.fields {
+				index[[2]string{typeName, name}] = r
+			}
+		}
+	}
+	return index
+})
+
+// checkSupport reports each field that is set, before defaulting, and that minilet does not honour.
+func checkSupport(f *findings, value reflect.Value, path *field.Path) {
+	value = reflect.Indirect(value)
+	if !value.IsValid() || elementType(value.Type()).Kind() != reflect.Struct {
+		return
+	}
+	if value.Kind() == reflect.Slice {
+		for i := range value.Len() {
+			checkSupport(f, value.Index(i), path.Index(i))
+		}
+		return
+	}
+	for name, index := range jsonFields(value.Type()) {
+		inner := value.FieldByIndex(index)
+		if inner.IsZero() || inner.Kind() == reflect.Slice && inner.Len() == 0 {
+			continue
+		}
+		switch r, listed := rulesByField()[[2]string{value.Type().Name(), name}]; {
+		case !listed || !r.appliesTo(inner):
+			checkSupport(f, inner, path.Child(name))
+		case r.treatment == warn:
+			f.warn(path.Child(name), "has no effect: %s", r.reason)
+		default:
+			f.fail(path.Child(name), "unsupported: %s", r.reason)
+		}
+	}
+}
