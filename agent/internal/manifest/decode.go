@@ -127,8 +127,8 @@ func (d *decoder) decodeMap(node *yaml.Node, into reflect.Value, path *field.Pat
 	for _, e := range d.entries(node, path) {
 		child := path.Key(d.printable(e))
 		d.lines[child.String()] = e.line
-		if top := path.String(); d.printable(e) != e.key && (top == "data" || top == "stringData") {
-			d.fail(child, `a key may hold only letters, digits, "-", "_" and ".", and needs ": " after it`)
+		if top := path.String(); d.secret && len(validation.IsConfigMapKey(e.key)) > 0 && (top == "data" || top == "stringData") {
+			d.failAt(e.line, path, `a key may hold only letters, digits, "-", "_" and ".", and needs ": " after it`)
 		}
 		value := reflect.New(into.Type().Elem()).Elem()
 		d.decode(e.value, value, child)
@@ -136,8 +136,9 @@ func (d *decoder) decodeMap(node *yaml.Node, into reflect.Value, path *field.Pat
 	}
 }
 
+// printable returns a key, unless it is in a Secret and could be part of a value.
 func (d *decoder) printable(e entry) string {
-	if d.secret && len(validation.IsConfigMapKey(e.key)) > 0 && len(validation.IsQualifiedName(e.key)) > 0 {
+	if got, _ := interpret(e.value); d.secret && (got == null || len(validation.IsConfigMapKey(e.key)) > 0) {
 		return fmt.Sprintf("(key on line %d)", e.line)
 	}
 	return e.key
@@ -162,7 +163,7 @@ func (d *decoder) entries(node *yaml.Node, path *field.Path) []entry {
 			d.failAt(e.line, path.Child(d.printable(e)), `given twice, first on line %d; is a "- " or "---" missing?`, first)
 		default:
 			if name != key.Value {
-				d.warnAt(e.line, path, "this key is read as %q, as kubectl reads it; put it in quotes to keep it", name)
+				d.warnAt(e.line, path, "this key is read as %s, as kubectl reads it; put it in quotes to keep its spelling", got)
 			}
 			seen[name] = e.line
 			own = append(own, e)
@@ -246,7 +247,7 @@ func jsonFields(t reflect.Type) map[string][]int {
 	fields := map[string][]int{}
 	for f := range t.Fields() {
 		switch name, _, _ := strings.Cut(f.Tag.Get("json"), ","); {
-		case name == "" && f.Anonymous:
+		case name == "" && f.Anonymous && f.Type.Kind() == reflect.Struct:
 			for inner, index := range jsonFields(f.Type) {
 				fields[inner] = slices.Concat(f.Index, index)
 			}
