@@ -69,6 +69,7 @@ type slowRegistry struct {
 	host      string
 	resume    chan struct{}
 	downloads atomic.Int32
+	resumed   atomic.Bool
 }
 
 func (rig *imageRig) slowRegistry() *slowRegistry {
@@ -79,7 +80,11 @@ func (rig *imageRig) slowRegistry() *slowRegistry {
 	}
 	slow := &slowRegistry{resume: make(chan struct{})}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path != "/v2/slow/blobs/"+digest.FromBytes(image.layer).String() {
+		ranged := r.Header.Get("Range") != "" && r.Header.Get("Range") != "bytes=0-"
+		if ranged {
+			slow.resumed.Store(true)
+		}
+		if ranged || r.URL.Path != "/v2/slow/blobs/"+digest.FromBytes(image.layer).String() {
 			proxyTo(registry).ServeHTTP(w, r)
 			return
 		}
@@ -190,12 +195,40 @@ func TestPullThatHangsIsSharedOnlyWithEqualLoginsAndHoldsUpNoOther(t *testing.T)
 	}
 }
 
-func TestPullThatStallsFails(t *testing.T) {
+func TestPullThatStallsFailsAndIsResumed(t *testing.T) {
 	rig := newImageRig(t)
 	registry := rig.slowRegistry()
-	rig.images.stallTimeout = time.Second
-	rig.wantError(rig.pull(registry.host+"/slow", pullSecrets(registry.host, registryPassword)), "stalled")
-	if _, err := rig.Image(t.Context(), registry.host+"/slow"); !errors.Is(err, ErrNoImage) {
+	ref, secrets := registry.host+"/slow", pullSecrets(registry.host, registryPassword)
+	rig.images.stallTimeout = 3 * time.Second
+	rig.wantError(rig.pull(ref, secrets), "stalled")
+	if _, err := rig.Image(t.Context(), ref); !errors.Is(err, ErrNoImage) {
 		t.Errorf("got %v", err)
 	}
+
+	rig.restart()
+	close(registry.resume)
+	rig.must(rig.pull(ref, secrets))
+	if !registry.resumed.Load() {
+		t.Error("the download began again from the start")
+	}
+}
+
+func TestPullTradesItsLoginForAToken(t *testing.T) {
+	rig := newImageRig(t)
+	registry := testhost.Registry(t, "", "")
+	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case r.URL.Path == "/token" && r.FormValue("password") == registryPassword:
+			fmt.Fprint(w, `{"access_token":"ticket"}`)
+		case r.Header.Get("Authorization") == "Bearer ticket":
+			proxyTo(registry).ServeHTTP(w, r)
+		default:
+			w.Header().Set("WWW-Authenticate", fmt.Sprintf(`Bearer realm="http://%s/token",service="test"`, r.Host))
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+	}))
+	defer front.Close()
+	host := front.Listener.Addr().String()
+	rig.wantError(rig.pull(host+"/testapp:1", pullSecrets(host, "stale")), "401")
+	rig.must(rig.pull(host+"/testapp:1", pullSecrets(host, "stale", registryPassword)))
 }

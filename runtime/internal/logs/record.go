@@ -3,6 +3,7 @@ package logs
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"io"
 	"slices"
 	"time"
@@ -85,16 +86,15 @@ func scanRecords(file io.ReaderAt, from, to int64, visit func(record) bool) (int
 	for next := from; ; {
 		line, err := lines.ReadSlice('\n')
 		next += int64(len(line))
-		switch err { //nolint:errorlint // ReadSlice returns these two unwrapped.
-		case nil:
+		switch {
+		case err == nil:
 			from = next
 			if r, ok := parseRecord(line); ok && !visit(r) {
 				return from, nil
 			}
-		case bufio.ErrBufferFull:
-		case io.EOF:
+		case errors.Is(err, io.EOF):
 			return from, nil
-		default:
+		case !errors.Is(err, bufio.ErrBufferFull):
 			return from, err
 		}
 	}
