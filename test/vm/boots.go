@@ -26,6 +26,8 @@ var boots = []boot{
 			{Package: "hugepages"},
 			{Package: "systemd"},
 			{Package: "test/vm/guest"},
+			{Package: "test/vm/service"},
+			{Package: "test/e2e", Run: "TestMakeRunLeavesNothingAfterCtrlC"},
 			{Package: "test/testhost", Throwaway: true},
 		},
 	},
