@@ -27,7 +27,9 @@ func newRootCommand() *cobra.Command {
 		newDeleteCommand(),
 		newVersionCommand(),
 		newRunCommand(),
+		newCheckCommand(),
 		newResetCommand(),
+		newDoctorCommand(),
 	)
 	return root
 }

@@ -1,0 +1,91 @@
+package agent
+
+import (
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/minilet/minilet/cgroups"
+	"github.com/minilet/minilet/hugepages"
+)
+
+type examined struct {
+	Config
+	hostFacts
+}
+
+func healthyHost() *examined {
+	return &examined{
+		Config{
+			Manifests: "/m", StateDir: "/s", RunDir: "/r", LogDir: "/l", ImageDir: "/i", NodeName: "node", Containerd: PrivateContainerd,
+			CgroupDriver: cgroups.Systemd, PodSecurity: "privileged", PodCIDR: netip.MustParsePrefix("10.88.0.0/16"), MaxPods: 1, PodMaxPids: -1,
+			RestartBackoff: time.Second, RestartBackoffMax: time.Second, ContainerLogMaxSize: resource.MustParse("1Mi"), ContainerLogMaxFiles: 2,
+		},
+		hostFacts{
+			containerdVersion: "1.6.20~ds1", systemd: true, cgroupVersion: 2, controllers: []string{"cpu", "memory", "pids", "hugetlb"},
+			programs:    []program{{role: "shim", ifMissing: Fault, path: "/bin/shim"}},
+			pools:       []hugepages.Pool{{PageSize: 2 << 20, Total: 4, Free: 4}},
+			directories: []directory{{flag: "manifests", mode: fs.ModeDir | 0o755}},
+		},
+	}
+}
+
+func TestDoctorNamesEachProblemAloneAndWithAFix(t *testing.T) {
+	for name, test := range map[string]struct {
+		change func(*examined)
+		want   string
+	}{
+		"healthy":               {func(*examined) {}, ""},
+		"containerd 2":          {func(h *examined) { h.containerdVersion = "v2.4.2" }, ""},
+		"accounted swap":        {func(h *examined) { h.swapBytes, h.swapAccounted = 1, true }, ""},
+		"bad setting":           {func(h *examined) { h.MaxPods = 0 }, "FAULT config"},
+		"containerd down":       {func(h *examined) { h.containerdErr = fs.ErrNotExist }, "FAULT containerd"},
+		"not root":              {func(h *examined) { h.containerdErr = fs.ErrPermission }, "warn containerd"},
+		"old containerd":        {func(h *examined) { h.containerdVersion = "1.4.13" }, "FAULT containerd"},
+		"no shim":               {func(h *examined) { h.programs[0].path = "" }, "FAULT shim"},
+		"no plugin":             {func(h *examined) { h.missingPlugins = []string{"bridge"} }, "FAULT cni"},
+		"no systemd":            {func(h *examined) { h.systemd = false }, "FAULT cgroups"},
+		"no memory controller":  {func(h *examined) { h.controllers[1] = "io" }, "FAULT cgroups"},
+		"no hugetlb controller": {func(h *examined) { h.controllers[3] = "io" }, "warn hugepages"},
+		"no such page size":     {func(h *examined) { h.ReserveHugepages = map[int64]int64{1 << 30: 1} }, "FAULT hugepages"},
+		"unaccounted swap":      {func(h *examined) { h.swapBytes = 1 }, "warn swap"},
+		"open directory":        {func(h *examined) { h.directories[0].mode |= 0o002 }, "FAULT manifests"},
+		"file for a directory":  {func(h *examined) { h.directories[0].mode = 0o644 }, "FAULT manifests"},
+	} {
+		host := healthyHost()
+		test.change(host)
+		var got string
+		for _, finding := range diagnose(host.Config, host.hostFacts) {
+			if finding.Severity != OK {
+				got += string(finding.Severity) + " " + finding.Subject
+			}
+			if (finding.Fix == "") != (finding.Severity == OK) {
+				t.Errorf("%s: a problem, and only a problem, has a fix: %+v", name, finding)
+			}
+		}
+		if got != test.want {
+			t.Errorf("%s: got %q, want %q", name, got, test.want)
+		}
+	}
+}
+
+func TestDoctorLooksForThePluginsOfTheConfiguredNetwork(t *testing.T) {
+	dir := t.TempDir()
+	for name, text := range map[string]string{
+		"ptp":         "",
+		"10.conflist": `{"cniVersion":"1.0.0","name":"n","plugins":[{"type":"ptp","ipam":{"type":"dhcp"}}]}`,
+	} {
+		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if _, missing, err := inspectCNI(Config{CNIConfDir: dir, CNIBinDirs: []string{dir}}); err != nil || !slices.Equal(missing, []string{"dhcp"}) {
+		t.Errorf("got %v, %v; want only dhcp missing", missing, err)
+	}
+}
