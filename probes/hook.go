@@ -54,6 +54,7 @@ func httpHook(ctx context.Context, action *v1.HTTPGetAction, target Target) erro
 	if err != nil {
 		return err
 	}
+	defer response.Body.Close()
 	_ = discardBody(response)
 	return nil
 }

@@ -46,6 +46,7 @@ func httpCheck(action *v1.HTTPGetAction, target Target) (check, error) {
 		if err != nil {
 			return result{failure: clip(err.Error())}, nil
 		}
+		defer response.Body.Close()
 		// A failure does not quote the body, which may hold secrets.
 		switch code, err := response.StatusCode, discardBody(response); {
 		case code < http.StatusOK || code >= http.StatusBadRequest:
@@ -92,7 +93,6 @@ func newRequest(action *v1.HTTPGetAction, target Target, agent string) (*http.Re
 
 // discardBody reads the start of a body, so that a server with a short one can finish in peace.
 func discardBody(response *http.Response) error {
-	defer response.Body.Close()
 	_, err := io.Copy(io.Discard, io.LimitReader(response.Body, maxOutput))
 	return err
 }
