@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/fsnotify/fsnotify"
@@ -55,6 +56,7 @@ type Directory struct {
 	// The rest belongs to Watch.
 	ledger   *ledger
 	watcher  *fsnotify.Watcher
+	closing  sync.WaitGroup // the watcher before
 	tree     *tree
 	busy     map[string]retry // files that are being written
 	complete bool
@@ -98,6 +100,7 @@ func (d *Directory) Watch(ctx context.Context, deliver func(Update)) error {
 	if d.watcher, err = fsnotify.NewWatcher(); err != nil {
 		return fmt.Errorf("watching %s: %w; check the fs.inotify sysctls", d.root, err)
 	}
+	defer d.closing.Wait()
 	defer func() { _ = d.watcher.Close() }()
 	defer d.archive.start()()
 	resync := time.NewTicker(resyncPeriod)
@@ -152,7 +155,10 @@ func (d *Directory) notice(place string) {
 // rewatch starts afresh. Watches follow folders as they move, so replacing them all is simpler than mending them.
 func (d *Directory) rewatch() {
 	if fresh, err := fsnotify.NewWatcher(); err == nil { // otherwise the old one has to do
-		go d.watcher.Close() //nolint:errcheck // It takes the kernel milliseconds, and nothing depends on the outcome.
+		// Closing takes the kernel milliseconds, which no pod should wait for.
+		old := d.watcher
+		d.closing.Wait()
+		d.closing.Go(func() { _ = old.Close() })
 		d.watcher = fresh
 	}
 	d.scan(time.Now().Add(removalDelay))

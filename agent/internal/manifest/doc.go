@@ -5,6 +5,6 @@
 // removing its declaration does.
 //
 // A file passes through parse (text to YAML nodes), decode (nodes to an API type), support (what minilet does with
-// each field), and its kind's defaults and validation. A Directory joins a scanner (what is on disk), a ledger (what
+// each field), and its kind's defaults and validation. A Directory joins a tree (what is on disk), a ledger (what
 // is in force) and an archive (what survives a restart).
 package manifest

@@ -39,8 +39,8 @@ var support = map[string][]rule{
 	"Container": {
 		honoured(`name image imagePullPolicy command args workingDir ports env envFrom resources restartPolicy
 			restartPolicyRules volumeMounts startupProbe livenessProbe readinessProbe lifecycle
-			terminationMessagePath terminationMessagePolicy securityContext`),
-		warned("stdin stdinOnce tty", "nothing can attach to a container; use minilet exec"),
+			terminationMessagePath terminationMessagePolicy securityContext stdin tty`),
+		warned("stdinOnce", "nothing can attach to a container; use minilet exec"),
 		warned("resizePolicy", "a change of resources replaces the pod"),
 		unsupported("volumeDevices", "there are no block volumes; use a hostPath of type BlockDevice"),
 	},

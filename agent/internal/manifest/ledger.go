@@ -73,19 +73,14 @@ func (l *ledger) restore(records []record) {
 
 // present notes that a file exists.
 func (l *ledger) present(name string) *source {
-	if _, was := l.vanished[name]; was || l.sources[name] == nil {
+	if l.sources[name] == nil {
+		l.sources[name] = &source{}
+	}
+	if _, isBack := l.vanished[name]; isBack {
 		delete(l.vanished, name)
-		l.sources[name] = orNew(l.sources[name])
 		l.touchFile(name)
 	}
 	return l.sources[name]
-}
-
-func orNew(s *source) *source {
-	if s == nil {
-		return &source{}
-	}
-	return s
 }
 
 // load takes a file's content. Objects that it no longer declares lapse at the given time.

@@ -54,7 +54,7 @@ func interpret(node *yaml.Node) (shape, string) {
 		if math.Abs(float) < 1e21 {
 			return number, strconv.FormatFloat(float, 'f', -1, 64)
 		}
-		return number, strconv.FormatFloat(float, 'g', -1, 64)
+		return number, node.Value
 	case tag == "!!binary" && node.Decode(&binary) == nil:
 		return text, binary
 	}

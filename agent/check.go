@@ -1,0 +1,91 @@
+package agent
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/minilet/minilet/agent/internal/manifest"
+	"github.com/minilet/minilet/cgroups"
+)
+
+// Check validates manifest files and folders as an agent with this configuration would, writes what it finds to out,
+// and says whether all are valid. With explain it adds each pod's QoS class and cgroup values. It needs no privileges.
+func Check(out io.Writer, config Config, paths []string, explain bool) (valid bool, err error) {
+	files, err := manifest.Check(paths, config.manifestOptions())
+	if err != nil {
+		return false, err
+	}
+	w := bufio.NewWriter(out)
+	var objects, faults, warnings int
+	for _, file := range files {
+		for _, problem := range file.Errors {
+			fmt.Fprintln(w, "error:", problem)
+		}
+		for _, problem := range file.Warnings {
+			fmt.Fprintln(w, "warning:", problem)
+		}
+		for _, declared := range file.Objects {
+			if pod, isPod := declared.Object.(*v1.Pod); isPod && explain {
+				explainPod(w, pod, config.PodMaxPids)
+			}
+		}
+		objects, faults, warnings = objects+len(file.Objects), faults+len(file.Errors), warnings+len(file.Warnings)
+	}
+	fmt.Fprintf(w, "%s: %s, %s, %s\n",
+		countOf(len(files), "file"), countOf(objects, "valid object"), countOf(faults, "error"), countOf(warnings, "warning"))
+	return faults == 0, w.Flush()
+}
+
+func countOf(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return strconv.Itoa(n) + " " + noun
+}
+
+func explainPod(w *bufio.Writer, pod *v1.Pod, maxPids int64) {
+	fmt.Fprintf(w, "Pod %s/%s: QoS class %s\n", pod.Namespace, pod.Name, cgroups.QOSClass(pod))
+	table := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
+	fmt.Fprintln(table, "  CGROUP\tcpu.shares\tcpu.weight\tcpu.max\tmemory.max\tpids.max\thugetlb")
+	row := func(name string, limits cgroups.Limits) {
+		fmt.Fprintf(table, "  %s\t%d\t%d\t%s %d\t%s\t%s\t%s\n", name, limits.CPUShares, limits.CPUWeight(),
+			limitOrMax(limits.CPUQuota), cgroups.CPUPeriod, limitOrMax(limits.Memory), limitOrMax(limits.Pids), hugetlbLimits(limits))
+	}
+	limits := cgroups.PodLimits(pod)
+	limits.Pids = maxPids
+	row("(pod)", limits)
+	for _, containers := range [][]v1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
+		for i := range containers {
+			row(containers[i].Name, cgroups.ContainerLimits(pod, &containers[i]))
+		}
+	}
+	_ = table.Flush() // w remembers a failed write
+	fmt.Fprintln(w)
+}
+
+func limitOrMax(limit int64) string {
+	if limit <= 0 {
+		return "max"
+	}
+	return strconv.FormatInt(limit, 10)
+}
+
+func hugetlbLimits(limits cgroups.Limits) string {
+	if len(limits.Hugepages) == 0 {
+		return "0"
+	}
+	var sizes []string
+	for _, size := range slices.Sorted(maps.Keys(limits.Hugepages)) {
+		sizes = append(sizes, fmt.Sprintf("%s=%d", resource.NewQuantity(size, resource.BinarySI), limits.Hugepages[size]))
+	}
+	return strings.Join(sizes, ",")
+}

@@ -1,0 +1,59 @@
+package agent
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func checkManifest(t *testing.T, config Config, content string) (output string, valid bool) {
+	t.Helper()
+	dir := t.TempDir()
+	if err := os.WriteFile(filepath.Join(dir, "web.yaml"), []byte(content), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	var out strings.Builder
+	valid, err := Check(&out, config, []string{dir}, true)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return strings.ReplaceAll(out.String(), dir+"/", ""), valid
+}
+
+const checkedPod = `apiVersion: v1
+kind: Pod
+metadata: {name: web}
+spec:
+  runtimeClassName: crun
+  containers:
+  - name: app
+    image: app:1
+    stdinOnce: true
+    resources:
+      limits: {cpu: 500m, memory: 64Mi, hugepages-2Mi: 4Mi}
+`
+
+func TestCheckExplainsAValidPod(t *testing.T) {
+	got, valid := checkManifest(t, Config{RuntimeClasses: map[string]string{"crun": "crun"}, PodMaxPids: 100}, checkedPod)
+	const want = `warning: web.yaml:9: spec.containers[0].stdinOnce: has no effect: nothing can attach to a container; use minilet exec
+Pod default/web: QoS class Guaranteed
+  CGROUP   cpu.shares   cpu.weight   cpu.max        memory.max   pids.max   hugetlb
+  (pod)    512          50           50000 100000   67108864     100        2Mi=4194304
+  app      512          50           50000 100000   67108864     max        2Mi=4194304
+
+1 file: 1 valid object, 0 errors, 1 warning
+`
+	if !valid || got != want {
+		t.Errorf("valid = %v, output:\n%s\nwant:\n%s", valid, got, want)
+	}
+}
+
+func TestCheckAppliesTheConfiguration(t *testing.T) {
+	got, valid := checkManifest(t, Config{PodSecurity: "restricted"}, checkedPod)
+	for _, want := range []string{"error: web.yaml:5: spec.runtimeClassName: unsupported", "violates the restricted", "0 valid objects"} {
+		if valid || !strings.Contains(got, want) {
+			t.Errorf("valid = %v, and %q is not in:\n%s", valid, want, got)
+		}
+	}
+}

@@ -1,0 +1,412 @@
+package manifest
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/agent/internal/store"
+)
+
+// fixture is a real directory under watch, and the state that its updates add up to.
+type fixture struct {
+	testing.TB
+	root, state string
+	directory   *Directory
+	updates     chan Update
+	stop        func()
+	stall       sync.Mutex // while held, a delivery does not return
+
+	pods     map[string]string // name to "image in file"
+	files    map[string]store.ManifestStatus
+	changes  []string // "name=image in file", or "name=" for a removal
+	complete bool
+}
+
+func newFixture(t testing.TB) *fixture {
+	if test, ok := t.(*testing.T); ok {
+		test.Parallel()
+	}
+	f := &fixture{TB: t, root: filepath.Join(t.TempDir(), "manifests"), state: t.TempDir()}
+	f.must(os.Mkdir(f.root, 0o755))
+	return f
+}
+
+func (f *fixture) must(err error) {
+	f.Helper()
+	if err != nil {
+		f.Fatal(err)
+	}
+}
+
+// start runs a new Directory, and takes its first update.
+func (f *fixture) start() {
+	directory, err := NewDirectory(f.root, f.state, Options{})
+	f.must(err)
+	ctx, cancel := context.WithCancel(context.Background())
+	updates, done := make(chan Update, 10_000), make(chan error)
+	deliver := func(u Update) {
+		updates <- u
+		f.stall.Lock()
+		defer f.stall.Unlock()
+	}
+	go func() { done <- directory.Watch(ctx, deliver) }()
+	f.stop = sync.OnceFunc(func() { cancel(); f.must(<-done) })
+	f.Cleanup(f.stop)
+	f.directory, f.updates, f.pods, f.files = directory, updates, map[string]string{}, map[string]store.ManifestStatus{}
+	f.next("the first update")
+	f.changes = nil
+}
+
+func (f *fixture) next(awaited string) {
+	f.Helper()
+	select {
+	case update := <-f.updates:
+		for _, change := range update.Changes {
+			delete(f.pods, change.Key.Name)
+			if pod, ok := change.Object.(*v1.Pod); ok {
+				f.pods[pod.Name] = pod.Spec.Containers[0].Image + " in " + pod.Annotations[store.FileAnnotation]
+			}
+			f.changes = append(f.changes, change.Key.Name+"="+f.pods[change.Key.Name])
+		}
+		for _, file := range update.Files {
+			f.files[file.Name] = file.Status
+		}
+		for _, name := range update.RemovedFiles {
+			delete(f.files, name)
+		}
+		f.complete = update.Complete
+	case <-time.After(20 * time.Second): // well short of the resync
+		f.Fatalf("waiting for %s; pods %v, files %+v", awaited, f.pods, f.files)
+	}
+}
+
+func (f *fixture) awaitPod(name, want string) {
+	f.Helper()
+	for f.pods[name] != want {
+		f.next(name + "=" + want)
+	}
+}
+
+func (f *fixture) awaitFile(name string, state store.ManifestState, message string) {
+	f.Helper()
+	for f.files[name].State != state || !strings.Contains(fmt.Sprint(f.files[name]), message) {
+		f.next(fmt.Sprintf("%s to be %s with %q", name, state, message))
+	}
+}
+
+// expectChanges checks all that happened since the start. First it sees a marker pod come and go, by which time any
+// earlier removal has taken effect.
+func (f *fixture) expectChanges(want ...string) {
+	f.Helper()
+	f.put("marker.yaml", podText("marker", "m"))
+	f.awaitPod("marker", "m in marker.yaml")
+	f.must(os.Remove(f.path("marker.yaml")))
+	f.awaitPod("marker", "")
+	f.changes = slices.DeleteFunc(f.changes, func(change string) bool { return strings.HasPrefix(change, "marker=") })
+	if !slices.Equal(f.changes, want) {
+		f.Errorf("changes %q, want %q", f.changes, want)
+	}
+}
+
+func (f *fixture) path(name string) string { return filepath.Join(f.root, name) }
+func (f *fixture) move(from, to string)    { f.must(os.Rename(f.path(from), f.path(to))) }
+func (f *fixture) link(target, name string) {
+	f.must(os.Symlink(target, f.path(name)))
+}
+
+func (f *fixture) write(name, content string) {
+	f.must(os.MkdirAll(filepath.Dir(f.path(name)), 0o755))
+	f.must(os.WriteFile(f.path(name), []byte(content), 0o644))
+}
+
+func (f *fixture) put(name, content string) {
+	f.write(name+".tmp", content)
+	f.move(name+".tmp", name)
+}
+
+func podText(name, image string) string {
+	return strings.NewReplacer("web", name, "app:1", image).Replace(webPod)
+}
+
+// running returns a fixture in which a.yaml declares the pod web, with the image v1.
+func running(t *testing.T) *fixture {
+	f := newFixture(t)
+	f.write("a.yaml", podText("web", "v1"))
+	f.start()
+	if f.pods["web"] != "v1 in a.yaml" || !f.complete {
+		t.Fatalf("the first update gave %v, complete %v", f.pods, f.complete)
+	}
+	return f
+}
+
+func TestAddEditAndRemove(t *testing.T) {
+	f := newFixture(t)
+	f.start()
+	f.put("a.yml", podText("web", "v1"))
+	f.awaitFile("a.yml", store.Valid, "Pod default/web")
+	f.write("a.yml", podText("web", "v2"))
+	f.awaitPod("web", "v2 in a.yml")
+	f.must(os.Remove(f.path("a.yml")))
+	f.expectChanges("web=v1 in a.yml", "web=v2 in a.yml", "web=")
+	f.stop()
+	if records, _ := os.ReadDir(f.directory.archive.dir); len(f.files)+len(records) > 0 {
+		t.Errorf("left behind: files %v, records %v", f.files, records)
+	}
+}
+
+func TestBackupsAndDotFilesAreNotRead(t *testing.T) {
+	f := running(t)
+	for _, name := range []string{"a.yaml-bak", "a.yaml~", ".a.yaml", ".git/a.yaml"} {
+		f.write(name, podText("copy", "v1"))
+	}
+	f.put("a.yaml", podText("web", "v2"))
+	f.directory.Rescan()
+	f.expectChanges("web=v2 in a.yaml")
+}
+
+func TestAnEditorsSaveChangesNothingUnlessTheSpecDid(t *testing.T) {
+	f := running(t)
+	f.move("a.yaml", "a.yaml~")
+	f.write("a.yaml", "# a comment\n"+podText("web", "v1"))
+	f.expectChanges()
+}
+
+func TestMovingBetweenFilesIsNoRemoval(t *testing.T) {
+	f := running(t)
+	f.move("a.yaml", "b.yaml")
+	f.awaitPod("web", "v1 in b.yaml")
+	f.put("b.yaml", "# moved\n")
+	f.put("c.yaml", podText("web", "v1"))
+	f.expectChanges("web=v1 in b.yaml", "web=v1 in c.yaml")
+}
+
+func TestATruncatedFileKeepsItsPod(t *testing.T) {
+	f := running(t)
+	f.must(os.Truncate(f.path("a.yaml"), 0))
+	f.awaitFile("a.yaml", store.Stale, "is empty")
+	f.expectChanges()
+	f.write("a.yaml", podText("web", "v1"))
+	f.awaitFile("a.yaml", store.Valid, "")
+	f.expectChanges()
+}
+
+func TestAValidFirstHalfIsNotTakenWhileTheFileIsOpen(t *testing.T) {
+	f := running(t)
+	file, err := os.Create(f.path("a.yaml"))
+	f.must(err)
+	_, err = file.WriteString(strings.TrimSuffix(podText("web", "v"), "\n"))
+	f.must(err)
+	f.expectChanges()
+	_, err = file.WriteString("2\n")
+	f.must(err)
+	f.must(file.Close())
+	f.awaitPod("web", "v2 in a.yaml")
+}
+
+func TestABrokenFileKeepsItsLastGoodVersionThroughRenamesAndRestarts(t *testing.T) {
+	f := running(t)
+	f.put("a.yaml", podText("web", "v2")+"    workdir: /\n")
+	f.awaitFile("a.yaml", store.Stale, "a.yaml:9: spec.containers[0].workdir")
+	f.move("a.yaml", "b.yaml")
+	f.expectChanges("web=v1 in b.yaml")
+	f.stop()
+	f.start()
+	if f.pods["web"] != "v1 in b.yaml" || f.files["b.yaml"].State != store.Stale {
+		t.Errorf("after a restart: %v, %v", f.pods, f.files)
+	}
+	if info, err := os.Stat(f.directory.archive.path("b.yaml")); err != nil || info.Mode().Perm() != 0o600 {
+		t.Errorf("record: %v, %v", info, err)
+	}
+}
+
+func TestWhatWasRemovedWhileDownIsNotDelivered(t *testing.T) {
+	f := running(t)
+	f.stop()
+	f.must(os.Remove(f.path("a.yaml")))
+	f.must(os.WriteFile(filepath.Join(f.directory.archive.dir, "damaged.json"), []byte("{"), 0o600))
+	if f.start(); len(f.pods)+len(f.files) > 0 {
+		t.Errorf("got %v, %v", f.pods, f.files)
+	}
+}
+
+func TestARecordFromANewerReleaseIsRefused(t *testing.T) {
+	f := running(t)
+	f.stop()
+	f.must(os.WriteFile(f.directory.archive.path("a.yaml"), []byte(`{"version": 2}`), 0o600))
+	if _, err := NewDirectory(f.root, f.state, Options{}); err == nil {
+		t.Error("no error")
+	}
+}
+
+func TestTheIncumbentOutlastsADuplicateAcrossRestarts(t *testing.T) {
+	f := running(t)
+	for i := range 5 { // records are loaded in no particular order
+		f.put(fmt.Sprintf("%d.yaml", i), podText("web", "v2"))
+	}
+	f.awaitFile("4.yaml", store.Invalid, "Pod default/web is already declared in a.yaml")
+	f.stop()
+	if f.start(); f.pods["web"] != "v1 in a.yaml" {
+		t.Errorf("after a restart: %v", f.pods)
+	}
+	for _, name := range []string{"1", "2", "3", "4", "a"} {
+		f.must(os.Remove(f.path(name + ".yaml")))
+	}
+	f.expectChanges("web=v2 in 0.yaml")
+	f.awaitFile("0.yaml", store.Valid, "")
+}
+
+func TestAMissingDirectoryStopsNothing(t *testing.T) {
+	f := running(t)
+	f.must(os.RemoveAll(f.root))
+	f.awaitFile(".", store.Invalid, "no such file")
+	f.stop()
+	if f.start(); f.pods["web"] != "v1 in a.yaml" || f.complete {
+		t.Errorf("after a restart: %v, complete %v", f.pods, f.complete)
+	}
+	f.write("../new/a.yaml", podText("web", "v1"))
+	f.move("../new", ".")
+	f.expectChanges()
+	if _, stillInvalid := f.files["."]; stillInvalid || !f.complete {
+		t.Errorf("files %v, complete %v", f.files, f.complete)
+	}
+}
+
+func TestSubfoldersAndLinksAreReadAndWatched(t *testing.T) {
+	f := newFixture(t)
+	f.write("../outside/a.yaml", podText("a", "v1"))
+	f.start()
+	f.link("../outside", "linked")
+	f.awaitPod("a", "v1 in linked/a.yaml")
+	f.put("../outside/a.yaml", podText("a", "v2"))
+	f.awaitPod("a", "v2 in linked/a.yaml")
+
+	f.link("../elsewhere/target", "b.yaml")
+	f.awaitFile("b.yaml", store.Invalid, "link's target")
+	f.write("../elsewhere/target", podText("b", "v1"))
+	f.awaitPod("b", "v1 in b.yaml")
+	f.put("../elsewhere/target", podText("b", "v2"))
+	f.awaitPod("b", "v2 in b.yaml")
+
+	f.write("x/y/c.yaml", podText("c", "v1"))
+	f.awaitPod("c", "v1 in x/y/c.yaml")
+	f.move("x", "z")
+	f.awaitPod("c", "v1 in z/y/c.yaml")
+	f.put("z/y/c.yaml", podText("c", "v2"))
+	f.awaitPod("c", "v2 in z/y/c.yaml")
+
+	f.link("../..", "z/y/loop")
+	f.awaitFile("z/y/loop", store.Valid, "leads back")
+	f.link("self.yaml", "self.yaml")
+	f.awaitFile("self.yaml", store.Invalid, "too many levels")
+	f.must(os.Remove(f.path("linked")))
+	f.awaitPod("a", "")
+}
+
+func TestAConfigMapStyleSwapIsOneEdit(t *testing.T) {
+	f := newFixture(t)
+	f.write("..1/a.yaml", podText("web", "v1"))
+	f.link("..1", "..data")
+	f.link("..data/a.yaml", "a.yaml")
+	f.start()
+	for _, n := range []int{2, 3} {
+		f.write(fmt.Sprintf("..%d/a.yaml", n), podText("web", fmt.Sprint("v", n)))
+		f.link(fmt.Sprint("..", n), "..next")
+		f.move("..next", "..data")
+		f.must(os.RemoveAll(f.path(fmt.Sprint("..", n-1))))
+		f.awaitPod("web", fmt.Sprintf("v%d in a.yaml", n))
+	}
+	f.expectChanges("web=v2 in a.yaml", "web=v3 in a.yaml")
+}
+
+func TestWorldWritableFilesAndFoldersAreRefused(t *testing.T) {
+	f := running(t)
+	f.must(os.Chmod(f.path("a.yaml"), 0o666))
+	f.write("a.yaml", podText("web", "v2"))
+	f.awaitFile("a.yaml", store.Stale, "writable by everyone")
+	f.must(os.Chmod(f.root, 0o777))
+	f.awaitFile(".", store.Invalid, "writable by everyone")
+	f.put("b.yaml", podText("intruder", "v1"))
+	f.must(os.Remove(f.path("b.yaml")))
+	f.must(os.Chmod(f.root, 0o755))
+	f.expectChanges()
+	f.must(os.Chmod(f.path("a.yaml"), 0o644))
+	f.awaitPod("web", "v2 in a.yaml")
+}
+
+func TestRescanFindsAChangeThatSentNoEvent(t *testing.T) {
+	f := running(t)
+	unwatched := filepath.Join(t.TempDir(), "hard-link")
+	f.must(os.Link(f.path("a.yaml"), unwatched))
+	f.must(os.WriteFile(unwatched, []byte(podText("web", "v2")), 0o644))
+	f.directory.Rescan()
+	f.awaitPod("web", "v2 in a.yaml")
+}
+
+func TestAnEditSurvivesAnOverflowOfEvents(t *testing.T) {
+	f := newFixture(t)
+	setting, err := os.ReadFile("/proc/sys/fs/inotify/max_queued_events")
+	f.must(err)
+	capacity, err := strconv.Atoi(strings.TrimSpace(string(setting)))
+	f.must(err)
+	f.write(".0", "")
+	f.write(".1", "")
+
+	f.stall.Lock()
+	f.start()
+	for i := range capacity + 5000 { // fsnotify has a buffer too; the kernel merges an event with an equal one before it
+		f.must(os.Chmod(f.path(fmt.Sprint(".", i%2)), 0o600))
+	}
+	f.put("a.yaml", podText("web", "v1"))
+	f.stall.Unlock()
+	f.awaitPod("web", "v1 in a.yaml")
+}
+
+func TestCheckReadsAFolderAsADirectoryDoes(t *testing.T) {
+	f := newFixture(t)
+	f.write("a.yaml", webPod)
+	f.write("sub/b.json", webPod)
+	f.write("notes.txt", "not read")
+	files, err := Check([]string{f.root, f.path("missing.yaml")}, Options{})
+	f.must(err)
+	got := map[string]string{}
+	for _, file := range files {
+		got[filepath.Base(file.Name)] = strings.ReplaceAll(fmt.Sprint(len(file.Objects), file.Errors), f.root+"/", "")
+	}
+	if want := map[string]string{
+		"a.yaml":       "1 []",
+		"b.json":       "0 [sub/b.json:1: metadata.name: Pod default/web is already declared in a.yaml]",
+		"missing.yaml": "0 [missing.yaml: cannot be read: no such file or directory]",
+	}; !maps.Equal(got, want) {
+		t.Errorf("got %q", got)
+	}
+}
+
+// BenchmarkEdit times a rename into place until its delivery, which should not depend on the number of files.
+func BenchmarkEdit(b *testing.B) {
+	for _, files := range []int{10, 1000} {
+		b.Run(fmt.Sprint(files, "-files"), func(b *testing.B) {
+			f := newFixture(b)
+			for i := range files {
+				f.write(fmt.Sprint(i, ".yaml"), podText(fmt.Sprint("p", i), "v"))
+			}
+			f.start()
+			f.stop() // so that the first records are written before the clock starts
+			f.start()
+			for i := 0; b.Loop(); i++ {
+				f.put("0.yaml", podText("p0", fmt.Sprint("v", i)))
+				f.awaitPod("p0", fmt.Sprintf("v%d in 0.yaml", i))
+			}
+		})
+	}
+}

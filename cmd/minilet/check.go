@@ -1,0 +1,42 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/minilet/minilet/agent"
+)
+
+func newCheckCommand() *cobra.Command {
+	var explain bool
+	cmd := &cobra.Command{
+		Use:   "check PATH...",
+		Short: "Validate manifests, without the agent and without root",
+		Long: `Validate manifest files and folders as the agent would, with the settings of its configuration file.
+
+Each problem is listed with its file, line, field and cause. The exit code is 1 if there is an error.`,
+		Example: `  minilet check /etc/minilet/manifests
+  minilet check --explain web.yaml
+  helm template ./chart | minilet check /dev/stdin`,
+		Args: cobra.MinimumNArgs(1),
+		RunE: func(cmd *cobra.Command, paths []string) error {
+			config, err := loadConfig(cmd)
+			if err != nil {
+				return err
+			}
+			valid, err := agent.Check(cmd.OutOrStdout(), config, paths, explain)
+			if err == nil && !valid {
+				return exitCode(1)
+			}
+			return err
+		},
+	}
+	cmd.Flags().BoolVar(&explain, "explain", false, "show each pod's QoS class and cgroup values")
+	settings(new(agent.Config)).VisitAll(func(flag *pflag.Flag) {
+		switch flag.Name {
+		case "pod-security", "runtime-classes", "allowed-unsafe-sysctls", "pod-max-pids":
+			cmd.Flags().AddFlag(flag)
+		}
+	})
+	return cmd
+}
