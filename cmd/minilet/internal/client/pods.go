@@ -10,9 +10,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/remotecommand"
-	clientspdy "k8s.io/client-go/transport/spdy"
-	"k8s.io/streaming/pkg/httpstream/spdy"
 )
 
 // Logs copies a container's log to w.
@@ -38,28 +35,6 @@ func (c *Client) Logs(ctx context.Context, pod *v1.Pod, options v1.PodLogOptions
 		return fmt.Errorf("the log of %s/%s broke off: %w", pod.Name, options.Container, err)
 	}
 	return nil
-}
-
-// Exec runs a command in a container. An exit code other than 0 is an exec.CodeExitError.
-func (c *Client) Exec(ctx context.Context, pod *v1.Pod, container string, argv []string, streams remotecommand.StreamOptions) error {
-	request := c.subresource(pod, "exec", container).
-		Param("stdin", strconv.FormatBool(streams.Stdin != nil)).
-		Param("stdout", strconv.FormatBool(streams.Stdout != nil)).
-		Param("stderr", strconv.FormatBool(streams.Stderr != nil)).
-		Param("tty", strconv.FormatBool(streams.Tty))
-	for _, arg := range argv {
-		request.Param("command", arg)
-	}
-	// SPDY, because client-go's WebSocket dialer cannot be pointed at a unix socket.
-	upgrader, err := spdy.NewRoundTripperWithConfig(spdy.RoundTripperConfig{UpgradeTransport: c.transport})
-	if err != nil {
-		return err
-	}
-	executor, err := remotecommand.NewSPDYExecutorForTransports(upgrader, clientspdy.NewUpgraderForStreaming(upgrader), http.MethodPost, request.URL())
-	if err != nil {
-		return err
-	}
-	return executor.StreamWithContext(ctx, streams)
 }
 
 func (c *Client) subresource(pod *v1.Pod, name, container string) *rest.Request {

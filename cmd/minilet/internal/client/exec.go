@@ -1,0 +1,75 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"strconv"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/remotecommand"
+	clientspdy "k8s.io/client-go/transport/spdy"
+	"k8s.io/streaming/pkg/httpstream"
+	"k8s.io/streaming/pkg/httpstream/spdy"
+)
+
+var errNoExitCode = errors.New("the agent hung up before it told the command's exit code")
+
+// Exec runs a command in a container. An exit code other than 0 is an exec.CodeExitError.
+func (c *Client) Exec(ctx context.Context, pod *v1.Pod, container string, argv []string, streams remotecommand.StreamOptions) error {
+	request := c.subresource(pod, "exec", container).
+		Param("stdin", strconv.FormatBool(streams.Stdin != nil)).
+		Param("stdout", strconv.FormatBool(streams.Stdout != nil)).
+		Param("stderr", strconv.FormatBool(streams.Stderr != nil)).
+		Param("tty", strconv.FormatBool(streams.Tty))
+	for _, arg := range argv {
+		request.Param("command", arg)
+	}
+	// SPDY, because client-go's WebSocket dialer cannot be pointed at a unix socket.
+	upgrader, err := spdy.NewRoundTripperWithConfig(spdy.RoundTripperConfig{UpgradeTransport: c.transport})
+	if err != nil {
+		return err
+	}
+	executor, err := remotecommand.NewSPDYExecutorForTransports(upgrader, clientspdy.NewUpgraderForStreaming(strictUpgrader{upgrader}), http.MethodPost, request.URL())
+	if err != nil {
+		return err
+	}
+	return executor.StreamWithContext(ctx, streams)
+}
+
+// strictUpgrader makes connections that must deliver the command's status. To client-go a status that never came is
+// a success, so a command cut off by the agent's death would exit with 0.
+type strictUpgrader struct{ httpstream.UpgradeRoundTripper }
+
+func (u strictUpgrader) NewConnection(response *http.Response) (httpstream.Connection, error) {
+	conn, err := u.UpgradeRoundTripper.NewConnection(response)
+	if err != nil {
+		return nil, err
+	}
+	return strictConnection{conn}, nil
+}
+
+type strictConnection struct{ httpstream.Connection }
+
+func (c strictConnection) CreateStream(headers http.Header) (httpstream.Stream, error) {
+	stream, err := c.Connection.CreateStream(headers)
+	if err != nil || headers.Get(v1.StreamType) != v1.StreamTypeError {
+		return stream, err
+	}
+	return &statusStream{Stream: stream}, nil
+}
+
+type statusStream struct {
+	httpstream.Stream
+	heard bool
+}
+
+func (s *statusStream) Read(p []byte) (int, error) {
+	n, err := s.Stream.Read(p)
+	s.heard = s.heard || n > 0
+	if errors.Is(err, io.EOF) && !s.heard {
+		err = errNoExitCode
+	}
+	return n, err
+}
