@@ -42,6 +42,9 @@ func (d *decoder) decode(node *yaml.Node, into reflect.Value, path *field.Path) 
 	}
 	got, value := interpret(node)
 	if got == null {
+		if into.Type() == reflect.TypeFor[resource.Quantity]() {
+			d.warn(path, "has no value, which counts as 0")
+		}
 		return
 	}
 	if into.Kind() == reflect.Pointer {
@@ -147,7 +150,7 @@ func (d *decoder) printable(e entry) string {
 // entries lists a mapping. Its own keys come first, and win over those that it merges in with "<<".
 func (d *decoder) entries(node *yaml.Node, path *field.Path) []entry {
 	var own, merged []entry
-	seen := map[string]int{}
+	seen := map[string]entry{}
 	for pair := range slices.Chunk(node.Content, 2) {
 		key, value := resolveAlias(pair[0]), resolveAlias(pair[1])
 		if key.Tag == "!!merge" {
@@ -159,19 +162,21 @@ func (d *decoder) entries(node *yaml.Node, path *field.Path) []entry {
 		switch first, repeated := seen[name]; {
 		case got == mapping || got == list || got == null:
 			d.failAt(e.line, path, "a key must be a string, not %s; is this a template that was not filled in?", got)
+		case repeated && sameScalar(first.value, value):
+			d.warnAt(e.line, path.Child(d.printable(e)), "repeats line %d", first.line)
 		case repeated:
-			d.failAt(e.line, path.Child(d.printable(e)), `given twice, first on line %d; is a "- " or "---" missing?`, first)
+			d.failAt(e.line, path.Child(d.printable(e)), `given twice, first on line %d; is a "- " or "---" missing?`, first.line)
 		default:
 			if name != key.Value {
 				d.warnAt(e.line, path, "this key is read as %s, as kubectl reads it; put it in quotes to keep its spelling", got)
 			}
-			seen[name] = e.line
+			seen[name] = e
 			own = append(own, e)
 		}
 	}
 	for _, e := range merged {
 		if _, overridden := seen[e.key]; !overridden {
-			seen[e.key] = e.line
+			seen[e.key] = e
 			own = append(own, e)
 		}
 	}

@@ -1,7 +1,6 @@
 package manifest
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -90,7 +89,7 @@ func (l *ledger) load(name string, content []byte, lapse time.Time) {
 		return
 	}
 	file := read(name, content, l.opts)
-	if len(s.objects) > 0 && len(bytes.TrimSpace(content)) == 0 {
+	if len(s.objects) > 0 && isBlank(content) {
 		file = unreadable(name, errors.New("is empty; to stop what it declared, delete it"))
 	}
 	if len(file.Errors) == 0 {

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"fmt"
 	"maps"
@@ -62,6 +63,9 @@ func read(name string, data []byte, opts Options) File {
 		return File{Name: name, Errors: []Problem{*problem}}
 	}
 	r := reader{File: File{Name: name}, opts: opts, declared: map[Key]int{}}
+	if isBlank(data) {
+		r.Warnings = []Problem{{File: name, Cause: "is empty"}}
+	}
 	for _, document := range documents {
 		r.document(document, metav1.TypeMeta{})
 	}
@@ -71,6 +75,8 @@ func read(name string, data []byte, opts Options) File {
 	}
 	return r.File
 }
+
+func isBlank(data []byte) bool { return len(bytes.TrimSpace(data)) == 0 }
 
 // document reads an object or a list of them. The items of a list such as PodList have an implied type.
 func (r *reader) document(node *yaml.Node, implied metav1.TypeMeta) {

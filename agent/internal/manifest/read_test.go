@@ -132,6 +132,20 @@ func TestErrorsGiveThePlaceTheCauseAndTheFix(t *testing.T) {
 	}
 }
 
+func TestHarmlessSlipsDrawAWarning(t *testing.T) {
+	for content, want := range map[string]string{
+		webPod + "    image: 'app:1'":               "a.yaml:9: spec.containers[0].image: repeats line 8",
+		webPod + "    resources: {limits: {cpu: }}": "counts as 0",
+		webPod + "  nodeSelector: {on: a}":          "this key is read as a boolean",
+		"\n":                                        "a.yaml: is empty",
+	} {
+		file := read("a.yaml", []byte(content), Options{})
+		if got := fmt.Sprint(file.Warnings); len(file.Errors) > 0 || !strings.Contains(got, want) {
+			t.Errorf("errors %q, warnings %s, want %q", describe(file.Errors), got, want)
+		}
+	}
+}
+
 func TestKindsThatNeedAClusterAreSkippedWithAWarning(t *testing.T) {
 	file := read("a.yaml", []byte(webPod+`---
 {apiVersion: networking.k8s.io/v1, kind: Ingress}
@@ -147,7 +161,7 @@ func TestNoMessageQuotesASecretsValue(t *testing.T) {
 	for _, body := range []string{
 		"data: {a: hunter2!}", "data: hunter2", "data: [hunter2]", "stringData: {a: 4242}", "stringData: {a: [hunter2]}",
 		"stringData: {a: *hunter2}", "stringData: {a: !hunter2 }", "stringData: {a:hunter2}", "stringData: {a: {hunter2}}",
-		"stringData: {a: hunter2, a: hunter2}", "stringData: {a: \"hunter2", "stringData: {a: @hunter2}", "pass=hunter2: x",
+		"stringData: {a: hunter2, a: hunter22}", "stringData: {a: \"hunter2", "stringData: {a: @hunter2}", "pass=hunter2: x",
 		"stringData: {a: !!int hunter2, b: 1}", "type: kubernetes.io/dockerconfigjson\nstringData: {.dockerconfigjson: hunter2}",
 		"stringData: {a: x, 04242, b: 1}", "stringData: {a: pass,hunter2, b: 1}", "stringData: {a: " + strings.Repeat("hunter2", 200_000) + "}",
 	} {

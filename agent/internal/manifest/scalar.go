@@ -60,3 +60,9 @@ func interpret(node *yaml.Node) (shape, string) {
 	}
 	return text, node.Value
 }
+
+func sameScalar(a, b *yaml.Node) bool {
+	shapeA, valueA := interpret(a)
+	shapeB, valueB := interpret(b)
+	return a.Kind == yaml.ScalarNode && shapeA == shapeB && valueA == valueB
+}

@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"regexp"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/agnivade/levenshtein"
 )
@@ -16,7 +17,7 @@ func suggest[T ~string](word T, candidates []T) string {
 		return ""
 	}
 	var best T
-	bound := max(1, (len(word)+2)/3) + 1
+	bound := max(1, (utf8.RuneCountInString(string(word))+2)/3) + 1
 	for _, candidate := range candidates {
 		distance := levenshtein.ComputeDistance(strings.ToLower(string(word)), strings.ToLower(string(candidate)))
 		if distance < bound {
