@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"os"
 	"strings"
 	"testing"
 
@@ -109,6 +110,33 @@ func TestExecTellsSuccessFromACommandThatCannotRun(t *testing.T) {
 	}
 	a.prints("exec web -- true")
 	a.fails("exec web -- ls", "not running")
+}
+
+func TestExecEndsWithACommandThatLeavesItsInputUnread(t *testing.T) {
+	a := agentWithPods(t)
+	output := strings.Repeat("answer", 100_000)
+	a.node.exec = func(_ context.Context, _ string, p runtime.Process) (int, error) {
+		_, err := io.WriteString(p.Stdout, output)
+		return 0, err
+	}
+	a.launch("exec -i web -- head", strings.Repeat("y\n", 4<<20)).expect(outcome{stdout: output})
+}
+
+func TestExecFailsWhenItsOutputCannotBeWritten(t *testing.T) {
+	a := agentWithPods(t)
+	a.node.exec = func(_ context.Context, _ string, p runtime.Process) (int, error) {
+		_, err := fmt.Fprintln(p.Stdout, "backup")
+		return 0, err
+	}
+	full, err := os.OpenFile("/dev/full", os.O_WRONLY, 0)
+	must(t, err)
+	defer full.Close()
+	cmd := a.command("exec web -- dump")
+	var stderr bytes.Buffer
+	cmd.Stdout, cmd.Stderr = full, &stderr
+	if err := cmd.Run(); err == nil || !strings.Contains(stderr.String(), "no space left") {
+		t.Errorf("got %v, %q", err, &stderr)
+	}
 }
 
 func TestExecEndsWithEitherSide(t *testing.T) {

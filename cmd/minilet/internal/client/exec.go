@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -10,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/remotecommand"
 	clientspdy "k8s.io/client-go/transport/spdy"
+	"k8s.io/klog/v2"
 	"k8s.io/streaming/pkg/httpstream"
 	"k8s.io/streaming/pkg/httpstream/spdy"
 )
@@ -35,7 +37,44 @@ func (c *Client) Exec(ctx context.Context, pod *v1.Pod, container string, argv [
 	if err != nil {
 		return err
 	}
-	return executor.StreamWithContext(ctx, streams)
+	// client-go logs each failed copy and carries on. Input that a command leaves unread is no failure, and a local
+	// stream that breaks is one that must not end in exit code 0.
+	ctx, fail := context.WithCancelCause(klog.NewContext(ctx, klog.Logger{}))
+	defer fail(nil)
+	if streams.Stdin != nil {
+		streams.Stdin = checkedInput{streams.Stdin, fail}
+	}
+	if streams.Stdout != nil {
+		streams.Stdout = checkedOutput{streams.Stdout, fail}
+	}
+	err = executor.StreamWithContext(ctx, streams)
+	return cmp.Or(context.Cause(ctx), err)
+}
+
+type checkedInput struct {
+	io.Reader
+	fail func(error)
+}
+
+func (c checkedInput) Read(p []byte) (int, error) {
+	n, err := c.Reader.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		c.fail(err)
+	}
+	return n, err
+}
+
+type checkedOutput struct {
+	io.Writer
+	fail func(error)
+}
+
+func (c checkedOutput) Write(p []byte) (int, error) {
+	n, err := c.Writer.Write(p)
+	if err != nil {
+		c.fail(err)
+	}
+	return n, err
 }
 
 // strictUpgrader makes connections that must deliver the command's status. To client-go a status that never came is
