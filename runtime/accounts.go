@@ -57,8 +57,7 @@ func (a accounts) resolve(userName, groupName string) (specs.User, error) {
 
 func (a accounts) findUser(name string) (user.User, error) {
 	if uid, numeric := parseID(name); numeric {
-		account, _ := a.userByID(uid)
-		return account, nil
+		return a.userByID(uid), nil
 	}
 	if i := slices.IndexFunc(a.users, func(u user.User) bool { return u.Name == name }); i >= 0 {
 		return a.users[i], nil
@@ -67,11 +66,11 @@ func (a accounts) findUser(name string) (user.User, error) {
 }
 
 // userByID returns, for an ID that the image does not know, a nameless user in group 0.
-func (a accounts) userByID(uid int) (account user.User, known bool) {
+func (a accounts) userByID(uid int) user.User {
 	if i := slices.IndexFunc(a.users, func(u user.User) bool { return u.Uid == uid }); i >= 0 {
-		return a.users[i], true
+		return a.users[i]
 	}
-	return user.User{Uid: uid}, false
+	return user.User{Uid: uid}
 }
 
 // parseID refuses what lies beyond Kubernetes' range: 2^32 would wrap round to root.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -68,6 +69,23 @@ func TestRunningTaskIsKeptThoughItsSandboxIsLost(t *testing.T) {
 	n.must(n.CreateSandbox(n.ctx, run.Pod))
 	n.start(run, launch)
 	wantText(t, "the mark", n.shell(run, "cat /mark"), "first")
+}
+
+func TestShimThatNeverAnswersIsReplaced(t *testing.T) {
+	n := newTestNode(t)
+	run, launch := firstRun(n.unconnectedPod(v1.PodSpec{}), 0), n.script("echo ran")
+	n.must(n.Create(n.ctx, run, launch))
+	n.daemon.Kill(t)
+	for _, pid := range n.shims() {
+		n.must(syscall.Kill(pid, syscall.SIGSTOP))
+	}
+	// containerd finds a shim by the address in a bundle, which it writes only once the shim is up.
+	for _, name := range []string{"address", "bootstrap.json"} {
+		n.must(os.RemoveAll(filepath.Join(filepath.Dir(n.daemon.Address), "state/io.containerd.runtime.v2.task/minilet", run.ID(), name)))
+	}
+	n.daemon.Start(t)
+	n.eventually("the run is completed", func() error { return n.life(n.ctx, run, launch) })
+	wantText(t, "output", n.log(run), "ran")
 }
 
 // life takes a run from Create to Release, as an agent does that remembers nothing.

@@ -41,6 +41,7 @@ const (
 	labelPodNamespace  = "io.kubernetes.pod.namespace"
 	labelContainerName = "io.kubernetes.container.name"
 	labelVersion       = "minilet.version" // of these labels and of the sandbox's layout
+	labelShimGroup     = "minilet.shim-group"
 	labelStopSignal    = "minilet.stop-signal"
 	labelOOMBaseline   = "minilet.oom-baseline"
 )
@@ -156,7 +157,8 @@ func (r *Runtime) newRecord(pod *v1.Pod, id string, spec *specs.Spec, systemd bo
 		Spec:    encoded,
 		Runtime: containers.RuntimeInfo{Name: plugins.RuntimeRuncV2, Options: shimOptions},
 		Labels: map[string]string{
-			labelVersion: "1", labelPodUID: string(pod.UID), labelPodName: pod.Name, labelPodNamespace: pod.Namespace,
+			labelVersion: "1", labelShimGroup: r.shimGroup(pod.UID),
+			labelPodUID: string(pod.UID), labelPodName: pod.Name, labelPodNamespace: pod.Namespace,
 		},
 	}, nil
 }

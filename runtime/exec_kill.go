@@ -66,3 +66,14 @@ func inContainer(pid int, containerID string) bool {
 	cgroup, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
 	return bytes.Contains(cgroup, []byte(containerID))
 }
+
+// processesWith finds processes by a piece of their command line, in which NUL ends each word.
+func processesWith(piece string) []int {
+	var found []int
+	for _, p := range hostProcesses() {
+		if command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", p.pid)); bytes.Contains(command, []byte(piece)) {
+			found = append(found, p.pid)
+		}
+	}
+	return found
+}

@@ -3,7 +3,6 @@
 package runtime
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -112,17 +111,6 @@ func (n *testNode) assertNothingLeft() {
 }
 
 func (n *testNode) shims() []int { return processesWith("-address\x00" + n.daemon.Address + "\x00") }
-
-// processesWith finds the test host's processes by a piece of their command line, in which NUL ends each word.
-func processesWith(piece string) []int {
-	var found []int
-	for _, p := range hostProcesses() {
-		if command, _ := os.ReadFile(procFile(p.pid, "cmdline")); bytes.Contains(command, []byte(piece)) {
-			found = append(found, p.pid)
-		}
-	}
-	return found
-}
 
 func procFile(pid int, name string) string { return fmt.Sprintf("/proc/%d/%s", pid, name) }
 

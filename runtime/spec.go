@@ -14,6 +14,9 @@ import (
 	"github.com/minilet/minilet/cgroups"
 )
 
+// ociVersion is the newest that Debian 12's crun accepts. No runtime holds back later fields for it.
+const ociVersion = "1.0.2"
+
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 // A specPlan is all that a run's OCI spec depends on.
@@ -65,7 +68,7 @@ func newSpec(placement cgroups.Placement) *specs.Spec {
 	annotations := map[string]string{}
 	maps.Copy(annotations, placement.Annotations)
 	return &specs.Spec{
-		Version:     specs.Version,
+		Version:     ociVersion,
 		Annotations: annotations,
 		Root:        &specs.Root{Path: "rootfs"},
 		Process:     &specs.Process{Cwd: "/", OOMScoreAdj: placement.OOMScoreAdj},
@@ -96,12 +99,9 @@ func (p *specPlan) setCommand(spec *specs.Spec) error {
 }
 
 // setEnv lays the container's variables over the image's, and those over the defaults.
-// Where the image does not know the user, the OCI runtime picks HOME.
 func (p *specPlan) setEnv(spec *specs.Spec) error {
-	defaults := []string{"PATH=" + defaultPath}
-	if account, ok := p.accounts.userByID(int(spec.Process.User.UID)); ok && account.Home != "" {
-		defaults = append(defaults, "HOME="+account.Home)
-	}
+	home := cmp.Or(p.accounts.userByID(int(spec.Process.User.UID)).Home, "/")
+	defaults := []string{"PATH=" + defaultPath, "HOME=" + home}
 	if p.container.TTY {
 		defaults = append(defaults, "TERM=xterm")
 	}

@@ -127,6 +127,9 @@ func (r *Runtime) removeTask(ctx context.Context, record containers.Container) e
 	if !notFound(err) {
 		return err
 	}
+	if err := r.killOrphanedShim(ctx, record); err != nil {
+		return err
+	}
 	if err := r.dismissShim(ctx, record.ID); err != nil {
 		return err
 	}
@@ -141,6 +144,28 @@ func (r *Runtime) killAndWait(ctx context.Context, id string) error {
 	}
 	if _, err := r.awaitExit(ctx, id, ""); err != nil {
 		return fmt.Errorf("wait for the killed process to end: %w", err)
+	}
+	return nil
+}
+
+// killOrphanedShim kills the shim that was started for a container, if no task has come to live in it.
+// When containerd 2 dies at that moment, the shim keeps the group's socket and never answers on it.
+func (r *Runtime) killOrphanedShim(ctx context.Context, record containers.Container) error {
+	shims := processesWith("\x00-namespace\x00" + r.cfg.Namespace + "\x00-id\x00" + record.ID + "\x00-address\x00")
+	if len(shims) == 0 {
+		return nil
+	}
+	group, err := r.client.ContainerService().List(ctx, fmt.Sprintf("labels.%q==%q", labelShimGroup, record.Labels[labelShimGroup]))
+	if err != nil {
+		return err
+	}
+	for _, member := range group {
+		if _, err := r.taskState(ctx, member.ID); !notFound(err) {
+			return err
+		}
+	}
+	for _, pid := range shims {
+		_ = syscall.Kill(pid, syscall.SIGKILL) // it may have exited
 	}
 	return nil
 }
