@@ -34,7 +34,7 @@ func TestKernelHoldsTheKubeletsValuesAlsoAfterAReload(t *testing.T) {
 				tasks[ref.pod.UID] = append(tasks[ref.pod.UID], create(t, tree, ref.pod, &c, "true"))
 			}
 		}
-		for range 2 {
+		expectAll := func() {
 			root := tree.levelPath(v1.PodQOSGuaranteed)
 			expect(t, tree, root, values{1843, 0, gibibyte})
 			if got := number(t, tree, root, "pids.max", "pids.max"); got != 5000 {
@@ -48,8 +48,10 @@ func TestKernelHoldsTheKubeletsValuesAlsoAfterAReload(t *testing.T) {
 					expectContainer(t, tree, ref.pod, &c, tasks[ref.pod.UID][i], ref.containers[i])
 				}
 			}
-			reload(t, tree)
 		}
+		expectAll()
+		reload(t, tree)
+		expectAll()
 	})
 }
 
