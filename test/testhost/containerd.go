@@ -16,6 +16,8 @@ const containerdConfig = `version = 2
 root = "%[1]s/root"
 state = "%[1]s/state"
 disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]
+[debug]
+level = "warn"
 [grpc]
 address = "%[1]s/containerd.sock"
 `

@@ -21,7 +21,7 @@ type Result struct {
 func (n *Node) Command(ctx context.Context, args ...string) *exec.Cmd {
 	n.t.Helper()
 	cmd := exec.CommandContext(ctx, testhost.Minilet(n.t), args...)
-	cmd.Env = append(os.Environ(), "MINILET_RUN_DIR="+n.RunDir)
+	cmd.Env = append(os.Environ(), "MINILET_RUN_DIR="+n.RunDir, "MINILET_CONFIG="+n.config)
 	return cmd
 }
 

@@ -32,6 +32,7 @@ type Node struct {
 	t          testing.TB
 	api        *http.Client
 	agent      *testhost.Process
+	config     string   // an empty file, in place of the machine's
 	ownMounts  []string // the mounts of a node without pods
 	ownLinks   []string
 	private    bool
@@ -64,6 +65,7 @@ func Start(t testing.TB, options ...Option) *Node {
 	n.Manifests, n.StateDir, n.LogDir, n.ImageDir = n.Dir+"/manifests", n.Dir+"/state", n.Dir+"/logs", n.Dir+"/images"
 	n.RunDir = "/run/" + filepath.Base(n.Dir)
 	n.must(errors.Join(os.Mkdir(n.Manifests, 0o755), os.Mkdir(n.ImageDir, 0o755)))
+	n.config = n.WriteFile("empty.yaml", "")
 	n.api = socketClient(n.Socket())
 	n.ownLinks = n.podLinks()
 	n.AddImage(testhost.ImageArchive(t))
@@ -95,7 +97,7 @@ func (n *Node) AgentFlags() []string {
 		containerd = n.Containerd.Address
 	}
 	return append([]string{
-		"--config=" + n.WriteFile("minilet.yaml", ""), // not the machine's
+		"--config=" + n.config,
 		"--manifests=" + n.Manifests, "--state-dir=" + n.StateDir, "--run-dir=" + n.RunDir,
 		"--log-dir=" + n.LogDir, "--image-dir=" + n.ImageDir, "--containerd=" + containerd,
 		"--node-name=" + Name, "--restart-backoff=200ms", "--restart-backoff-max=1s",
