@@ -25,8 +25,7 @@ const PrivateContainerd = "private"
 
 // Config is everything that can be set. Each field is a flag of `minilet run`, whose help describes it.
 type Config struct {
-	// File is the configuration file that was read, if any.
-	File string
+	File string // the configuration file that was read, if any
 
 	Manifests string
 	StateDir  string
@@ -52,12 +51,11 @@ type Config struct {
 	CgroupDriver cgroups.Driver
 	PodMaxPids   int64
 
-	NodeName       string
-	NodeIP         netip.Addr
-	MaxPods        int64
-	SystemReserved v1.ResourceList
-	// ReserveHugepages is the number of pages for each size in bytes.
-	ReserveHugepages map[int64]int64
+	NodeName         string
+	NodeIP           netip.Addr
+	MaxPods          int64
+	SystemReserved   v1.ResourceList
+	ReserveHugepages map[int64]int64 // the number of pages for each size in bytes
 
 	RestartBackoff      time.Duration
 	RestartBackoffMax   time.Duration

@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
 
 	"github.com/minilet/minilet/agent"
 	"github.com/minilet/minilet/systemd"
@@ -43,4 +44,5 @@ func setUpLog(level slog.Level) {
 		handler = slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level})
 	}
 	slog.SetDefault(slog.New(handler))
+	klog.SetSlogLogger(slog.Default()) // Kubernetes' libraries log through klog
 }

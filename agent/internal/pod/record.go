@@ -53,6 +53,8 @@ type ending struct {
 	Deadline time.Time `json:"deadline"`
 	// Abrupt skips hooks and the stop signal.
 	Abrupt bool `json:"abrupt,omitempty"`
+	// Over says that all has stopped, which makes the phase final.
+	Over bool `json:"over,omitempty"`
 	// ReturnAt is when an evicted pod makes way for its successor, if it has one.
 	ReturnAt time.Time `json:"returnAt,omitzero"`
 }

@@ -127,7 +127,7 @@ func (s *state) ready(i int) bool {
 	if !s.isApp(i) && !s.isSidecar(i) {
 		return s.passed(i)
 	}
-	return r.live() && r.Up && (r.Ready || s.container(i).ReadinessProbe == nil)
+	return r.live() && r.Up && r.Unhealthy.IsZero() && (r.Ready || s.container(i).ReadinessProbe == nil)
 }
 
 // quiet says that nothing runs or is about to, and that every log is as complete as it will get.

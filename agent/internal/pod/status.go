@@ -72,7 +72,7 @@ func (s *state) phase() v1.PodPhase {
 	return v1.PodRunning
 }
 
-func (s *state) terminal() bool { return s.Ending != nil && s.Ending.Cause != suspended && s.quiet() }
+func (s *state) terminal() bool { return s.Ending != nil && s.Ending.Over }
 
 // explanation is the status's reason and message: why the pod has ended or waits, or what is wrong with it as a whole.
 func (s *state) explanation() (reason, message string) {

@@ -29,6 +29,9 @@ func (s *state) advance(now time.Time) {
 			})
 		}
 	}
+	if s.Ending != nil && s.Ending.Cause != suspended && s.quiet() {
+		s.Ending.Over = true
+	}
 	s.updateConditions(now)
 }
 

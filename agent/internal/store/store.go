@@ -9,7 +9,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 )
 
 // FileAnnotation names the file, relative to the manifest directory, that declares an object.
@@ -18,6 +22,8 @@ const FileAnnotation = "minilet.dev/file"
 // How many changes a table remembers. A watcher that falls further behind has to list again.
 const (
 	history = 512
+	// Kinds that change far less often than pods.
+	smallHistory = 128
 	// A ConfigMap or Secret may hold a megabyte, and they seldom change.
 	bulkyHistory = 32
 )
@@ -34,6 +40,21 @@ type Store struct {
 	Events     *Table[*v1.Event]
 	Manifests  *Table[*Manifest]
 
+	PriorityClasses *Table[*schedulingv1.PriorityClass]
+	LimitRanges     *Table[*v1.LimitRange]
+	ResourceQuotas  *Table[*v1.ResourceQuota]
+
+	Deployments            *Table[*appsv1.Deployment]
+	ReplicaSets            *Table[*appsv1.ReplicaSet]
+	ReplicationControllers *Table[*v1.ReplicationController]
+	DaemonSets             *Table[*appsv1.DaemonSet]
+	StatefulSets           *Table[*appsv1.StatefulSet]
+	Jobs                   *Table[*batchv1.Job]
+	CronJobs               *Table[*batchv1.CronJob]
+
+	Services       *Table[*v1.Service]
+	EndpointSlices *Table[*discoveryv1.EndpointSlice]
+
 	recorder *recorder
 }
 
@@ -43,7 +64,7 @@ func New(log *slog.Logger, nodeName string) *Store {
 	revision := new(atomic.Int64)
 	revision.Store(time.Now().UnixMicro())
 
-	core := v1.SchemeGroupVersion
+	core, apps, batch := v1.SchemeGroupVersion, appsv1.SchemeGroupVersion, batchv1.SchemeGroupVersion
 	s := &Store{
 		Pods:       newTable[*v1.Pod](core.WithKind("Pod"), revision, history),
 		ConfigMaps: newTable[*v1.ConfigMap](core.WithKind("ConfigMap"), revision, bulkyHistory),
@@ -53,9 +74,25 @@ func New(log *slog.Logger, nodeName string) *Store {
 		Nodes:      newTable[*v1.Node](core.WithKind("Node"), revision, bulkyHistory),
 		Events:     newTable[*v1.Event](core.WithKind("Event"), revision, history),
 		Manifests:  newTable[*Manifest](ManifestKind, revision, history),
+
+		PriorityClasses: newTable[*schedulingv1.PriorityClass](schedulingv1.SchemeGroupVersion.WithKind("PriorityClass"), revision, smallHistory),
+		LimitRanges:     newTable[*v1.LimitRange](core.WithKind("LimitRange"), revision, smallHistory),
+		ResourceQuotas:  newTable[*v1.ResourceQuota](core.WithKind("ResourceQuota"), revision, smallHistory),
+
+		Deployments:            newTable[*appsv1.Deployment](apps.WithKind("Deployment"), revision, smallHistory),
+		ReplicaSets:            newTable[*appsv1.ReplicaSet](apps.WithKind("ReplicaSet"), revision, smallHistory),
+		ReplicationControllers: newTable[*v1.ReplicationController](core.WithKind("ReplicationController"), revision, smallHistory),
+		DaemonSets:             newTable[*appsv1.DaemonSet](apps.WithKind("DaemonSet"), revision, smallHistory),
+		StatefulSets:           newTable[*appsv1.StatefulSet](apps.WithKind("StatefulSet"), revision, smallHistory),
+		Jobs:                   newTable[*batchv1.Job](batch.WithKind("Job"), revision, smallHistory),
+		CronJobs:               newTable[*batchv1.CronJob](batch.WithKind("CronJob"), revision, smallHistory),
+
+		Services:       newTable[*v1.Service](core.WithKind("Service"), revision, smallHistory),
+		EndpointSlices: newTable[*discoveryv1.EndpointSlice](discoveryv1.SchemeGroupVersion.WithKind("EndpointSlice"), revision, smallHistory),
 	}
 	s.recorder = newRecorder(s.Events, log, nodeName)
-	implyNamespaces(s.Namespaces, s.Pods, s.ConfigMaps, s.Secrets, s.Claims)
+	implyNamespaces(s.Namespaces, s.Pods, s.ConfigMaps, s.Secrets, s.Claims, s.LimitRanges, s.ResourceQuotas,
+		s.Deployments, s.ReplicaSets, s.ReplicationControllers, s.DaemonSets, s.StatefulSets, s.Jobs, s.CronJobs, s.Services)
 	return s
 }
 
