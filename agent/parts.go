@@ -6,8 +6,11 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 	"os"
 	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/minilet/minilet/agent/internal/api"
 	"github.com/minilet/minilet/agent/internal/node"
@@ -34,6 +37,8 @@ type parts struct {
 	volumes *volume.Manager
 	pods    *pod.Manager
 
+	routes  *http.ServeMux                // served on the socket
+	tasks   []func(context.Context) error // run until the agent has seen its pods off; a failure ends the agent
 	closers []func() error
 }
 
@@ -45,7 +50,7 @@ func assemble(ctx context.Context, config Config) (*parts, error) {
 	if os.Geteuid() != 0 {
 		return nil, errors.New("running pods needs root; try again with sudo")
 	}
-	p := &parts{config: config, log: slog.Default()}
+	p := &parts{config: config, log: slog.Default(), routes: http.NewServeMux()}
 	p.store = store.New(p.log, config.NodeName)
 	for _, open := range []func(context.Context) error{p.openDirectories, p.openNode, p.openRuntime, p.openPods} {
 		if err := open(ctx); err != nil {
@@ -115,7 +120,8 @@ func (p *parts) openPods(context.Context) (err error) {
 	}
 	p.pods, err = pod.Recover(pod.Config{
 		StateDir: c.StateDir, RunDir: c.RunDir, Backoff: pod.Backoff{Initial: c.RestartBackoff, Max: c.RestartBackoffMax},
-		Store: p.store, Node: p.node, Cgroups: p.cgroups, Volumes: p.volumes, Runtime: p.runtime, Log: p.log,
+		Unlist: func(context.Context, types.UID) {},
+		Store:  p.store, Node: p.node, Cgroups: p.cgroups, Volumes: p.volumes, Runtime: p.runtime, Log: p.log,
 	})
 	return err
 }
@@ -127,4 +133,9 @@ func (p *parts) close() error {
 		faults = append(faults, closer())
 	}
 	return errors.Join(faults...)
+}
+
+// always adds a task that cannot fail.
+func (p *parts) always(task func(context.Context)) {
+	p.tasks = append(p.tasks, func(ctx context.Context) error { task(ctx); return nil })
 }

@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/minilet/minilet/agent/internal/api"
 	"github.com/minilet/minilet/agent/internal/manifest"
 	"github.com/minilet/minilet/hugepages"
 	"github.com/minilet/minilet/systemd"
@@ -43,16 +42,11 @@ func Run(ctx context.Context, config Config) (err error) {
 	p.runtime.WatchArchives(config.ImageDir, p.reportImport)
 	source := newDirectorySource(p)
 
-	// Pods and the API outlast ctx, to see the pods through a shutdown.
-	life, end := context.WithCancel(context.WithoutCancel(ctx))
-	defer end()
-	tasks, life := errgroup.WithContext(life)
-	always := func(task func(context.Context)) { tasks.Go(func() error { task(life); return nil }) }
-	always(func(ctx context.Context) { p.node.Run(ctx, p.pods.Refresh) })
-	always(func(ctx context.Context) { p.reportStatus(ctx, source.read) })
-	always(func(ctx context.Context) { systemd.Watchdog(ctx, p.pods.Responsive) })
-	always(func(ctx context.Context) { p.reloadOn(ctx, hangups, directory) })
-	always(func(ctx context.Context) {
+	p.always(func(ctx context.Context) { p.node.Run(ctx, p.pods.Refresh) })
+	p.always(func(ctx context.Context) { p.reportStatus(ctx, source.read) })
+	p.always(func(ctx context.Context) { systemd.Watchdog(ctx, p.pods.Responsive) })
+	p.always(func(ctx context.Context) { p.reloadOn(ctx, hangups, directory) })
+	p.always(func(ctx context.Context) {
 		// Started sooner, a recovered pod would find its ConfigMaps and Secrets missing.
 		select {
 		case <-source.read:
@@ -60,16 +54,26 @@ func Run(ctx context.Context, config Config) (err error) {
 		case <-ctx.Done():
 		}
 	})
-	tasks.Go(func() error {
-		handler := api.NewHandler(api.Config{Store: p.store, Node: backend{p.pods, source}, Version: Version(), Log: p.log})
-		return api.Serve(life, p.socket, handler)
-	})
+	if err := p.addAPI(source); err != nil {
+		return err
+	}
+	return p.serve(ctx, directory, source)
+}
+
+// serve runs the tasks. They outlast ctx, to see the pods through a shutdown.
+func (p *parts) serve(ctx context.Context, directory *manifest.Directory, source *directorySource) error {
+	life, end := context.WithCancel(context.WithoutCancel(ctx))
+	defer end()
+	tasks, life := errgroup.WithContext(life)
+	for _, task := range p.tasks {
+		tasks.Go(func() error { return task(life) })
+	}
 	tasks.Go(func() error {
 		defer end()
 		watching, stopWatching := context.WithCancel(life)
 		defer context.AfterFunc(ctx, stopWatching)()
 		if err := directory.Watch(watching, source.apply); watching.Err() == nil {
-			return fmt.Errorf("watch %s: %w", config.Manifests, err)
+			return fmt.Errorf("watch %s: %w", p.config.Manifests, err)
 		}
 		return p.leave(life)
 	})

@@ -1,18 +1,15 @@
 package agent
 
 import (
-	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/minilet/minilet/agent/internal/manifest"
 	"github.com/minilet/minilet/agent/internal/node"
-	"github.com/minilet/minilet/agent/internal/pod"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -110,26 +107,4 @@ func (s *directorySource) reportFile(file *store.Manifest) {
 	report("InvalidManifest", file.Status.Errors, before.Errors)
 	report("ManifestWarning", file.Status.Warnings, before.Warnings)
 	s.store.Manifests.Put(file)
-}
-
-// backend is what the API needs beside the store.
-type backend struct {
-	*pod.Manager
-	source *directorySource
-}
-
-func (b backend) DeleteClaim(namespace, name string) error {
-	if !b.source.complete.Load() {
-		return apierrors.NewServiceUnavailable("the manifest directory has not been read, and may still declare this claim; see `minilet get manifests`")
-	}
-	return b.source.volumes.DeleteClaim(namespace, name)
-}
-
-func (b backend) Ready() error {
-	select {
-	case <-b.source.read:
-		return nil
-	default:
-		return errors.New("the manifests are still being read")
-	}
 }

@@ -38,6 +38,8 @@ func (w *worker) job(st step) job {
 		return w.connectJob()
 	case mount:
 		return w.mountJob()
+	case unlist:
+		return w.unlistJob()
 	case tearDown:
 		return w.tearDownJob()
 	case forget:

@@ -71,6 +71,17 @@ func (w *worker) mountJob() job {
 	}
 }
 
+func (w *worker) unlistJob() job {
+	uid := w.state.Pod.UID
+	return job{
+		do: func(ctx context.Context) error {
+			w.Unlist(ctx, uid)
+			return nil
+		},
+		then: func(time.Time) { w.state.unlisted = true },
+	}
+}
+
 func (w *worker) tearDownJob() job {
 	uid, comesBack := w.state.Pod.UID, w.state.Ending.Cause == suspended
 	return job{

@@ -25,6 +25,8 @@ type Config struct {
 	StateDir, RunDir string
 	// Backoff spaces out the restarts of a crashing container, and the returns of an evicted pod.
 	Backoff Backoff
+	// Unlist returns once no Service sends new connections to a pod that is about to be stopped, or when that has failed.
+	Unlist func(context.Context, types.UID)
 
 	Store   *store.Store // gets statuses and events; has the ConfigMaps and Secrets
 	Node    *node.Node

@@ -173,6 +173,8 @@ func (p *planner) stop(i int, r *run) {
 	switch {
 	case p.Ending != nil && p.Ending.Abrupt:
 		p.want(step{kill, i, r.Attempt})
+	case p.Ending != nil && !p.unlisted && !p.reached(deadline):
+		p.want(step{verb: unlist})
 	case !r.SignalledAt.IsZero():
 		if p.reached(deadline) && p.reached(r.SignalledAt.Add(minimumGrace)) {
 			p.want(step{kill, i, r.Attempt})

@@ -15,6 +15,7 @@ type state struct {
 
 	durable  bool // the record is on disk as it stands
 	prepared bool
+	unlisted bool
 	// inputs is the generation of what steps read from outside the spec: labels, ConfigMaps, Secrets and images.
 	// mounted is the generation that the volumes show, or zero.
 	inputs, mounted int

@@ -18,6 +18,7 @@ const (
 	prepare  verb = "prepare"  // make the cgroup and the sandbox
 	connect  verb = "connect"  // give the sandbox its network
 	mount    verb = "mount"    // make the volumes, or bring them up to date
+	unlist   verb = "unlist"   // take the pod out of its Services
 	tearDown verb = "tearDown" // remove all but the logs and the record
 	forget   verb = "forget"   // remove those too
 )

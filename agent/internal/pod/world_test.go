@@ -170,6 +170,8 @@ func (w *world) complete(st step) {
 		w.Sandbox = connected
 	case mount:
 		w.mounted = w.inputs
+	case unlist:
+		w.unlisted = true
 	case vacate:
 		clear(w.processes)
 		w.sandboxGone(unconnected)
