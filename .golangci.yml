@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [privileged, vm]
+  build-tags: [privileged, vm, cluster]
 
 linters:
   default: standard
