@@ -16,6 +16,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/node"
 	"github.com/minilet/minilet/agent/internal/pod"
 	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/agent/internal/usage"
 	"github.com/minilet/minilet/agent/internal/volume"
 	"github.com/minilet/minilet/cgroups"
 	"github.com/minilet/minilet/runtime"
@@ -36,6 +37,7 @@ type parts struct {
 	runtime *runtime.Runtime
 	volumes *volume.Manager
 	pods    *pod.Manager
+	usage   *usage.Collector
 
 	routes  *http.ServeMux                // served on the socket
 	tasks   []func(context.Context) error // run until the agent has seen its pods off; a failure ends the agent
@@ -52,7 +54,7 @@ func assemble(ctx context.Context, config Config) (*parts, error) {
 	}
 	p := &parts{config: config, log: slog.Default(), routes: http.NewServeMux()}
 	p.store = store.New(p.log, config.NodeName)
-	for _, open := range []func(context.Context) error{p.openDirectories, p.openNode, p.openRuntime, p.openPods} {
+	for _, open := range []func(context.Context) error{p.openDirectories, p.openNode, p.openUsage, p.openRuntime, p.openPods} {
 		if err := open(ctx); err != nil {
 			return nil, errors.Join(err, p.close())
 		}
