@@ -21,6 +21,7 @@ need busybox-static has_static_busybox
 if [ "$1" = test ]; then
 	need nftables command -v nft
 	need catatonit command -v catatonit
+	need crun command -v crun
 	need docker-registry command -v docker-registry
 elif [ "$1" = vm ]; then
 	need qemu-system-x86 command -v qemu-system-x86_64

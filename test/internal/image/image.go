@@ -27,6 +27,11 @@ const Example = "minilet.test/example:1"
 
 // Write puts at path, atomically, an image of this machine's static busybox, with programs in its root folder.
 func Write(path, name string, programs ...string) error {
+	return WriteConfigured(path, name, ocispec.ImageConfig{Env: []string{"PATH=/bin"}, Cmd: []string{"sh"}}, programs...)
+}
+
+// WriteConfigured is Write for an image that has its own user, stop signal or the like.
+func WriteConfigured(path, name string, settings ocispec.ImageConfig, programs ...string) error {
 	layer, err := rootFS(programs)
 	if err != nil {
 		return fmt.Errorf("build %s: %w", name, err)
@@ -35,7 +40,7 @@ func Write(path, name string, programs ...string) error {
 	layerBlob := a.blob(ocispec.MediaTypeImageLayer, layer)
 	config := a.blob(ocispec.MediaTypeImageConfig, a.marshal(ocispec.Image{
 		Platform: ocispec.Platform{OS: "linux", Architecture: runtime.GOARCH},
-		Config:   ocispec.ImageConfig{Env: []string{"PATH=/bin"}, Cmd: []string{"sh"}},
+		Config:   settings,
 		RootFS:   ocispec.RootFS{Type: "layers", DiffIDs: []digest.Digest{layerBlob.Digest}},
 	}))
 	version := specs.Versioned{SchemaVersion: 2}
