@@ -39,9 +39,9 @@ func (s podStreams) serveExec(w http.ResponseWriter, r *http.Request, pod *v1.Po
 	})
 }
 
-// executor runs the command of one request on the Node.
+// executor runs the command of one request.
 type executor struct {
-	node      Node
+	node      Containers
 	namespace string
 	asked     remotecommand.Options
 }

@@ -26,6 +26,9 @@ type kind[T store.Object] struct {
 	fields       map[string]func(T) string                 // what a field selector may ask for, beside name and namespace
 	delete       func(object T, graceSeconds *int64) error // optional
 	subresources []subresource[T]
+	scalable     bool // `kubectl scale` knows it
+
+	others catalog
 }
 
 // subresource is a path below an object's, such as a pod's log.
@@ -39,8 +42,13 @@ type subresource[T store.Object] struct {
 type servedKind interface {
 	groupVersion() schema.GroupVersion
 	resources() []metav1.APIResource
-	route(*http.ServeMux)
+	route(*http.ServeMux, catalog)
+	// find returns the object that an owner reference names, if it is of this kind.
+	find(namespace string, owner *metav1.OwnerReference) (store.Object, bool)
 }
+
+// catalog is all the kinds that are served.
+type catalog []servedKind
 
 var verbOf = map[string]string{
 	http.MethodGet: "get", http.MethodPost: "create", http.MethodPut: "update", http.MethodPatch: "patch",
@@ -68,10 +76,22 @@ func (k *kind[T]) resources() []metav1.APIResource {
 		}
 		resources = append(resources, resource)
 	}
+	if k.scalable {
+		// Listed only so that `kubectl scale` gets as far as hearing which file to edit.
+		resources = append(resources, metav1.APIResource{
+			Name: k.plural + "/scale", Group: "autoscaling", Version: "v1", Kind: "Scale", Namespaced: true, Verbs: metav1.Verbs{},
+		})
+	}
 	return resources
 }
 
-func (k *kind[T]) route(mux *http.ServeMux) {
+func (k *kind[T]) find(namespace string, owner *metav1.OwnerReference) (store.Object, bool) {
+	object, ok := k.table.Get(namespace, owner.Name)
+	return object, ok && owner.Kind == k.table.Kind().Kind
+}
+
+func (k *kind[T]) route(mux *http.ServeMux, others catalog) {
+	k.others = others
 	root := pathOf(k.groupVersion())
 	collection := root + "/" + k.plural
 	if k.namespaced {
@@ -85,6 +105,9 @@ func (k *kind[T]) route(mux *http.ServeMux) {
 		object = collection + "/{name...}"
 	}
 	mux.Handle(object, k.withObject(k.serveObject))
+	if k.scalable {
+		mux.Handle(object+"/scale", k.withObject(func(_ http.ResponseWriter, _ *http.Request, object T) error { return k.refuseChange(object) }))
+	}
 	for _, sub := range k.subresources {
 		mux.Handle(object+"/"+sub.name, k.withObject(func(w http.ResponseWriter, r *http.Request, object T) error {
 			if !slices.Contains(sub.methods, r.Method) {

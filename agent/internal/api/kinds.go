@@ -14,17 +14,32 @@ import (
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
+// inAll is the category of what `get all` lists.
+var inAll = []string{"all"}
+
 // kinds is all that the API serves. Routes, discovery, selectors, watches and tables follow from an entry here, and
 // the CLI learns of it by discovery.
-func kinds(cfg Config) []servedKind {
+func kinds(cfg Config) catalog {
 	s := cfg.Store
-	return []servedKind{
+	return catalog{
 		podKind(s.Pods, cfg.Node, cfg.Log),
 		eventKind(s.Events),
 		namespaceKind(s.Namespaces),
 		nodeKind(s.Nodes),
 		configMapKind(s.ConfigMaps),
 		claimKind(s.Claims, cfg.Node),
+		replicationControllerKind(s.ReplicationControllers),
+		serviceKind(s.Services),
+		limitRangeKind(s.LimitRanges),
+		resourceQuotaKind(s.ResourceQuotas),
+		daemonSetKind(s.DaemonSets),
+		deploymentKind(s.Deployments),
+		replicaSetKind(s.ReplicaSets),
+		statefulSetKind(s.StatefulSets),
+		cronJobKind(s.CronJobs),
+		jobKind(s.Jobs),
+		endpointSliceKind(s.EndpointSlices),
+		priorityClassKind(s.PriorityClasses),
 		manifestKind(s.Manifests),
 	}
 }
@@ -193,7 +208,7 @@ func manifestKind(table *store.Table[*store.Manifest]) servedKind {
 			{"Errors", always, func(m manifest) string { return strconv.Itoa(len(m.Status.Errors)) }},
 			{"Warnings", always, func(m manifest) string { return strconv.Itoa(len(m.Status.Warnings)) }},
 			ageColumn[manifest](),
-			{"In Force", wide, func(m manifest) string { return abridge(m.Status.Objects) }},
+			{"In Force", wide, func(m manifest) string { return abridge(m.Status.Objects, ", ", none) }},
 		},
 	}
 }
@@ -210,10 +225,10 @@ func manifestProblems(m *store.Manifest) []metav1.TableRowCondition {
 }
 
 // abridge fits a list into a cell.
-func abridge(items []string) string {
+func abridge(items []string, separator, empty string) string {
 	const shown = 3
 	if len(items) > shown {
-		return fmt.Sprintf("%s + %d more...", strings.Join(items[:shown], ", "), len(items)-shown)
+		return fmt.Sprintf("%s + %d more...", strings.Join(items[:shown], separator), len(items)-shown)
 	}
-	return cmp.Or(strings.Join(items, ", "), none)
+	return cmp.Or(strings.Join(items, separator), empty)
 }

@@ -18,7 +18,7 @@ func podKind(table *store.Table[*v1.Pod], node Node, log *slog.Logger) servedKin
 	streams := podStreams{node, log}
 	upgrade := []string{http.MethodPost, http.MethodGet} // SPDY posts, and a WebSocket gets
 	return &kind[pod]{
-		table: table, plural: "pods", shortNames: []string{"po"}, categories: []string{"all"}, namespaced: true,
+		table: table, plural: "pods", shortNames: []string{"po"}, categories: inAll, namespaced: true,
 		delete: func(p pod, graceSeconds *int64) error { return node.DeletePod(p.Namespace, p.Name, graceSeconds) },
 		subresources: []subresource[pod]{
 			{"log", "Pod", []string{http.MethodGet}, streams.serveLog},
@@ -64,7 +64,7 @@ func readinessGates(pod *v1.Pod) string {
 
 // podStreams serves what flows into and out of a pod's containers.
 type podStreams struct {
-	node Node
+	node Containers
 	log  *slog.Logger
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"mime"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 
@@ -38,6 +39,10 @@ func nameColumn[T store.Object]() column[T] { return column[T]{"Name", always, T
 
 func ageColumn[T store.Object]() column[T] {
 	return column[T]{"Age", always, func(object T) string { return age(object.GetCreationTimestamp()) }}
+}
+
+func countColumn[T store.Object](name string, count func(T) int32) column[T] {
+	return column[T]{name, always, func(object T) string { return strconv.Itoa(int(count(object))) }}
 }
 
 func age(since metav1.Time) string {

@@ -21,7 +21,7 @@ func (k *kind[T]) refuseCreation() error {
 }
 
 func (k *kind[T]) refuseChange(object T) error {
-	file := object.GetAnnotations()[store.FileAnnotation]
+	file := k.others.fileOf(object)
 	if k.namedByPath {
 		file = object.GetName()
 	}
@@ -30,6 +30,23 @@ func (k *kind[T]) refuseChange(object T) error {
 		advice = fmt.Errorf("minilet takes changes only from its manifest directory: edit %s there", file)
 	}
 	return apierrors.NewForbidden(k.groupResource(), object.GetName(), advice)
+}
+
+// fileOf names the file that declares an object, or the workload or Service that made it.
+func (c catalog) fileOf(object store.Object) string {
+	const deepest = 3 // a pod, its Job and the CronJob
+	for range deepest {
+		owner := metav1.GetControllerOfNoCopy(object)
+		if file := object.GetAnnotations()[store.FileAnnotation]; file != "" || owner == nil {
+			return file
+		}
+		for _, k := range c {
+			if found, ok := k.find(object.GetNamespace(), owner); ok {
+				object = found
+			}
+		}
+	}
+	return ""
 }
 
 func (k *kind[T]) serveDeletion(w http.ResponseWriter, r *http.Request, object T) error {
