@@ -75,20 +75,6 @@ func (p *parts) openDirectories(context.Context) (err error) {
 	return nil
 }
 
-func (p *parts) openNode(ctx context.Context) (err error) {
-	c := p.config
-	p.cgroups, err = cgroups.Open(ctx, cgroups.Config{Root: c.CgroupRoot, Driver: c.CgroupDriver, PodMaxPids: c.PodMaxPids, Log: p.log})
-	if err != nil {
-		return err
-	}
-	p.closers = append(p.closers, p.cgroups.Close)
-	p.node, err = node.New(ctx, node.Config{
-		Name: c.NodeName, IP: c.NodeIP, MaxPods: c.MaxPods, Reserved: c.SystemReserved, StateDir: c.StateDir,
-		Cgroups: p.cgroups, Log: p.log,
-	})
-	return err
-}
-
 func (p *parts) openRuntime(ctx context.Context) (err error) {
 	c := p.config
 	address := c.Containerd

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/vishvananda/netlink"
+	v1 "k8s.io/api/core/v1"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 )
 
@@ -20,6 +21,9 @@ func (n *Node) findAddress() bool {
 		address = routed.String()
 	}
 	previous := n.ips.Swap(&[]string{address})
+	n.update(func() {
+		n.status.Addresses = []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: address}, {Type: v1.NodeHostName, Address: n.config.Name}}
+	})
 	return previous == nil || !slices.Contains(*previous, address)
 }
 

@@ -18,7 +18,9 @@ type Request struct {
 	Admitted bool
 	// Returning says that the pod follows one that was evicted.
 	Returning bool
-	Tenant    Tenant
+	// Bound says that a control plane has placed the pod. Only room, ports and pressure count, and a refusal is final.
+	Bound  bool
+	Tenant Tenant
 }
 
 // Tenant hears what is decided about a pod. Its methods are called with the node locked, and must not block.
@@ -117,7 +119,7 @@ func (n *Node) admitWaiting() {
 }
 
 func (n *Node) consider(s *seat) {
-	switch why := cmp.Or(lackOfRoom(s.requests, n.requested, n.allocatable), n.portConflict(s.Pod)); why {
+	switch why := cmp.Or(lackOfRoom(s.requests, n.requested, n.status.Allocatable), n.portConflict(s.Pod)); why {
 	case refusal{}:
 		n.occupy(s)
 		spec := s.Pod.Spec
@@ -138,4 +140,46 @@ func ByPrecedence(a, b *v1.Pod) int {
 		cmp.Compare(a.Namespace, b.Namespace),
 		cmp.Compare(a.Name, b.Name),
 	)
+}
+
+// PoliciesChanged follows a change to the store's PriorityClasses, LimitRanges or ResourceQuotas.
+func (n *Node) PoliciesChanged() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.admitWaiting()
+}
+
+// SortByPrecedence puts pods in the order in which they should ask for room.
+func (n *Node) SortByPrecedence(pods []*v1.Pod) { slices.SortFunc(pods, ByPrecedence) }
+
+// Residents are the admitted pods, with the specs that they run with. The caller must not change them.
+func (n *Node) Residents() (pods []*v1.Pod) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, s := range n.seats {
+		if s.Admitted {
+			pods = append(pods, s.Pod)
+		}
+	}
+	return pods
+}
+
+// Evict asks an admitted pod to leave, and reports whether there is one with this UID.
+func (n *Node) Evict(uid types.UID, eviction Eviction) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, s := range n.seats {
+		if s.Admitted && s.Pod.UID == uid {
+			s.Tenant.Evict(eviction)
+			return true
+		}
+	}
+	return false
+}
+
+// Requested is the sum of the admitted pods' requests, and their number.
+func (n *Node) Requested() v1.ResourceList {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.requested.DeepCopy()
 }

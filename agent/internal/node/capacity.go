@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"fmt"
+	"maps"
 	goruntime "runtime"
 
 	"golang.org/x/sys/unix"
@@ -29,12 +30,12 @@ func (n *Node) measure(ctx context.Context, pools []hugepages.Pool) error {
 		inPools += pool.Total * pool.PageSize
 	}
 	allocatable := subtract(forPods, v1.ResourceList{v1.ResourceMemory: bytes(inPools)})
+	if n.config.Withheld != nil {
+		allocatable = subtract(allocatable, n.config.Withheld(capacity))
+	}
+	delete(capacity, resourcePID)
 	delete(allocatable, resourcePID)
-
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.allocatable = allocatable
-	n.admitWaiting()
+	n.update(func() { n.status.Capacity, n.status.Allocatable = capacity, allocatable })
 	return nil
 }
 
@@ -48,6 +49,7 @@ func (n *Node) capacity(pools []hugepages.Pool) (v1.ResourceList, error) {
 		return nil, err
 	}
 	capacity := hugepages.Capacity(pools)
+	maps.Copy(capacity, n.config.Extended)
 	capacity[v1.ResourceCPU] = count(int64(goruntime.NumCPU()))
 	capacity[v1.ResourceMemory] = bytes(host.Memory.Limit)
 	capacity[v1.ResourceEphemeralStorage] = bytes(int64(disk.Blocks) * disk.Frsize)

@@ -1,7 +1,10 @@
-// Package node knows what this machine has, and decides which pods get a place on it.
+// Package node knows what this machine has, publishes it as a v1.Node, and decides which pods get a place on it.
 //
-// It keeps nothing on disk about pods: each worker states its claim again when the agent starts, those that had a
-// place first.
+// A pod that has a place keeps it until it is released: new labels, policies or pressure affect only those that wait.
+// The exceptions are preemption and NoExecute taints, which ask it to leave.
+//
+// Only the administrator's edits are kept on disk, and nothing about pods: each worker states its claim again when
+// the agent starts, those that had a place first.
 package node
 
 import (
@@ -14,6 +17,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/cgroups"
 	"github.com/minilet/minilet/hugepages"
 )
@@ -21,11 +25,18 @@ import (
 // Config describes the node where it cannot be measured.
 type Config struct {
 	Name     string
+	Version  string     // minilet's
 	IP       netip.Addr // invalid: follow the default route
+	Labels   map[string]string
+	Taints   []v1.Taint
 	MaxPods  int64
+	Extended v1.ResourceList
 	Reserved v1.ResourceList
+	// Withheld, if set, gives the hard eviction thresholds. They come off allocatable, but not off the pods' cgroup.
+	Withheld func(capacity v1.ResourceList) v1.ResourceList
 	StateDir string // its file system is the ephemeral storage
 
+	Store   *store.Store
 	Cgroups *cgroups.Tree
 	Log     *slog.Logger
 }
@@ -35,21 +46,39 @@ type Node struct {
 	config Config
 	ips    atomic.Pointer[[]string]
 
-	mu          sync.Mutex
-	allocatable v1.ResourceList // replaced, never changed
-	seats       map[types.NamespacedName]*seat
-	requested   v1.ResourceList // by the admitted pods
+	editing sync.Mutex // held across the write to disk, for which no pod has to wait
+
+	mu        sync.Mutex
+	record    record
+	status    v1.NodeStatus // its maps and slices are replaced, never changed
+	object    *v1.Node      // the two together, as last published
+	seats     map[types.NamespacedName]*seat
+	requested v1.ResourceList // by the admitted pods
 }
 
-// New measures the machine, and limits the pods' cgroup to what they may use of it.
+// New measures the machine, limits the pods' cgroup to what they may use of it, and puts the node in the store.
 func New(ctx context.Context, config Config) (*Node, error) {
-	n := &Node{config: config, seats: map[types.NamespacedName]*seat{}, requested: v1.ResourceList{}}
+	n, err := open(config)
+	if err != nil {
+		return nil, err
+	}
 	n.findAddress()
 	pools, err := hugepages.Pools()
 	if err != nil {
 		return nil, err
 	}
 	return n, n.measure(ctx, pools)
+}
+
+// open makes a node that has no resources yet.
+func open(config Config) (n *Node, err error) {
+	n = &Node{config: config, seats: map[types.NamespacedName]*seat{}, requested: v1.ResourceList{}}
+	n.status = v1.NodeStatus{Conditions: initialConditions(), NodeInfo: systemInfo(config.Version)}
+	if n.record, err = n.recoverRecord(); err != nil {
+		return nil, err
+	}
+	n.object = n.compose()
+	return n, nil
 }
 
 // Run follows the hugepage pools and the node's address until ctx ends. It calls moved when the address has changed.
@@ -64,7 +93,7 @@ func (n *Node) Run(ctx context.Context, moved func()) {
 	})
 }
 
-// Reference is the subject of the node's events.
+// Reference is the subject of the node's events. As with the kubelet, the name stands in for the UID.
 func (n *Node) Reference() v1.ObjectReference {
 	return v1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: n.config.Name, UID: types.UID(n.config.Name)}
 }
@@ -73,5 +102,9 @@ func (n *Node) Reference() v1.ObjectReference {
 func (n *Node) Allocatable() v1.ResourceList {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.allocatable
+	return n.status.Allocatable
+}
+
+func (n *Node) announce(eventType, reason, message string) {
+	n.config.Store.Record(n.Reference(), eventType, reason, message)
 }

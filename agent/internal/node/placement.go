@@ -1,0 +1,59 @@
+package node
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/go-logr/logr"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+)
+
+// criticalPriority is that of system-cluster-critical. From there up, a pod is admitted under pressure.
+const criticalPriority = 2_000_000_000
+
+// Matches reports whether a pod with this spec belongs on the node, by its name, labels and taints. The cordon and
+// pressure, which pass, do not count.
+func (n *Node) Matches(spec *v1.PodSpec) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return wrongNode(spec, n.object) == refusal{} && untolerated(spec, n.object, v1.TaintEffectNoSchedule, v1.TaintEffectNoExecute) == refusal{}
+}
+
+func wrongNode(spec *v1.PodSpec, node *v1.Node) refusal {
+	if spec.NodeName != "" && spec.NodeName != node.Name {
+		return refuse("NodeName", "The pod is for node %s, and this is %s.", spec.NodeName, node.Name)
+	}
+	for _, key := range slices.Sorted(maps.Keys(spec.NodeSelector)) {
+		if value, has := node.Labels[key]; !has || value != spec.NodeSelector[key] {
+			return refuse("NodeAffinity", "The pod's nodeSelector needs the label %s=%s, which the node does not have.", key, spec.NodeSelector[key])
+		}
+	}
+	switch matches, err := nodeaffinity.NewRequiredNodeAffinity(nil, spec.Affinity).Match(node); {
+	case err != nil:
+		return refuse("NodeAffinity", "The pod's required node affinity is invalid: %v.", err)
+	case !matches:
+		return refuse("NodeAffinity", "The node matches no term of the pod's required node affinity.")
+	}
+	return refusal{}
+}
+
+func untolerated(spec *v1.PodSpec, node *v1.Node, effects ...v1.TaintEffect) refusal {
+	for _, taint := range node.Spec.Taints {
+		if slices.Contains(effects, taint.Effect) && !derived(taint) && !tolerates(taint, spec.Tolerations...) {
+			return refuse("TaintToleration", "The node has the taint %s, which the pod does not tolerate.", taint.ToString())
+		}
+	}
+	return refusal{}
+}
+
+func tolerates(taint v1.Taint, tolerations ...v1.Toleration) bool {
+	const withLtAndGt = true
+	return corev1.TolerationsTolerateTaint(logr.Discard(), tolerations, &taint, withLtAndGt)
+}
+
+func refuse(reason, format string, figures ...any) refusal {
+	return refusal{reason, fmt.Sprintf(format, figures...)}
+}
