@@ -61,6 +61,15 @@ func (s *directorySource) applyChange(change manifest.Change) {
 	case "Namespace":
 		mirror(s.store.Namespaces, change)
 		return
+	case "PriorityClass":
+		mirror(s.store.PriorityClasses, change)
+		return
+	case "LimitRange":
+		mirror(s.store.LimitRanges, change)
+		return
+	case "ResourceQuota":
+		mirror(s.store.ResourceQuotas, change)
+		return
 	case "ConfigMap":
 		mirror(s.store.ConfigMaps, change)
 	case "Secret":

@@ -72,8 +72,9 @@ func (v *validator) dataSize(path *field.Path, size int) {
 	}
 }
 
-func (v *validator) claim(claim *v1.PersistentVolumeClaim) {
-	spec, path := &claim.Spec, field.NewPath("spec")
+func (v *validator) claim(claim *v1.PersistentVolumeClaim) { v.claimSpec(&claim.Spec, specPath) }
+
+func (v *validator) claimSpec(spec *v1.PersistentVolumeClaimSpec, path *field.Path) {
 	setIfZero(&spec.VolumeMode, new(v1.PersistentVolumeFilesystem))
 	roundUp(spec.Resources.Requests)
 	roundUp(spec.Resources.Limits)

@@ -7,10 +7,13 @@ const (
 	oneNode      = "there is one node to choose from"
 	linuxOnly    = "minilet runs on Linux"
 	localClaims  = "every claim is a local directory"
+	onlyIPv4     = "Services have IPv4 addresses only"
+	noBalancer   = "a LoadBalancer answers on the node's address"
+	keptClaims   = "a claim's data is kept until minilet reset is asked to remove it"
 	otherStorage = "only local volumes work; mount this one on the host and use hostPath, or use a persistentVolumeClaim"
 )
 
-// support says what minilet does with every field of a pod's or a claim's spec, by the name of the API type that has
+// support says what minilet does with every field of a spec, by the name of the API type that has
 // the field. The checks and docs/fields.md come from it, and a test fails if it misses a field.
 var support = map[string][]rule{
 	"PodSpec": {
@@ -142,4 +145,59 @@ var support = map[string][]rule{
 		unsupported("dataSource dataSourceRef", "a claim starts empty"),
 	},
 	"VolumeResourceRequirements": {honoured("requests"), warned("limits", "a claim's size is not enforced")},
+
+	"PriorityClass":  {honoured("apiVersion kind metadata value globalDefault preemptionPolicy description")},
+	"LimitRangeSpec": {honoured("limits")},
+	"LimitRangeItem": {
+		honoured("min max default defaultRequest maxLimitRequestRatio"),
+		warned("type", "a claim's size is not enforced").when("PersistentVolumeClaim"),
+	},
+	"ResourceQuotaSpec":                 {honoured("hard scopes scopeSelector")},
+	"ScopeSelector":                     {honoured("matchExpressions")},
+	"ScopedResourceSelectorRequirement": {honoured("scopeName operator values")},
+
+	"ServiceSpec": {
+		honoured(`selector ports clusterIP clusterIPs ipFamilies externalIPs publishNotReadyAddresses sessionAffinity
+			sessionAffinityConfig allocateLoadBalancerNodePorts internalTrafficPolicy externalTrafficPolicy`),
+		warned("loadBalancerIP loadBalancerClass healthCheckNodePort", noBalancer),
+		warned("trafficDistribution", oneNode),
+		unsupported("type", "an ExternalName needs a DNS server").when("ExternalName"),
+		unsupported("externalName", "an ExternalName needs a DNS server"),
+		unsupported("ipFamilyPolicy", onlyIPv4).when("RequireDualStack"),
+		unsupported("loadBalancerSourceRanges", "clients are not filtered; use the host's firewall"),
+	},
+	"ServicePort": {
+		honoured("name port targetPort nodePort appProtocol"),
+		unsupported("protocol", "Services carry TCP and UDP, but not SCTP").when("SCTP"),
+	},
+	"SessionAffinityConfig": {honoured("clientIP")},
+	"ClientIPConfig":        {honoured("timeoutSeconds")},
+
+	"PodTemplateSpec":           {honoured("metadata spec")},
+	"DeploymentSpec":            {honoured("replicas selector template strategy minReadySeconds revisionHistoryLimit paused progressDeadlineSeconds")},
+	"DeploymentStrategy":        {honoured("type rollingUpdate")},
+	"RollingUpdateDeployment":   {honoured("maxSurge maxUnavailable")},
+	"ReplicaSetSpec":            {honoured("replicas selector template minReadySeconds")},
+	"ReplicationControllerSpec": {honoured("replicas selector template minReadySeconds")},
+	"DaemonSetSpec":             {honoured("selector template updateStrategy minReadySeconds revisionHistoryLimit")},
+	"DaemonSetUpdateStrategy":   {honoured("type rollingUpdate")},
+	"RollingUpdateDaemonSet":    {honoured("maxSurge maxUnavailable")},
+	"StatefulSetSpec": {honoured(`replicas selector template volumeClaimTemplates serviceName podManagementPolicy updateStrategy
+		minReadySeconds revisionHistoryLimit persistentVolumeClaimRetentionPolicy ordinals`)},
+	"StatefulSetUpdateStrategy":                       {honoured("rollingUpdate"), unsupported("type", alpha).when("Recreate")},
+	"RollingUpdateStatefulSetStrategy":                {honoured("partition maxUnavailable")},
+	"StatefulSetOrdinals":                             {honoured("start")},
+	"StatefulSetPersistentVolumeClaimRetentionPolicy": {warned("whenDeleted whenScaled", keptClaims).when("Delete")},
+
+	"JobSpec": {
+		honoured(`template completions completionMode parallelism backoffLimit activeDeadlineSeconds suspend
+			ttlSecondsAfterFinished podReplacementPolicy selector manualSelector`),
+		unsupported("podFailurePolicy backoffLimitPerIndex maxFailedIndexes", "every failure counts towards backoffLimit"),
+		unsupported("successPolicy", "a Job succeeds only by its completions"),
+		unsupported("managedBy", "there is no other controller").unless("kubernetes.io/job-controller"),
+		unsupported("scheduling", alpha),
+	},
+	"CronJobSpec": {honoured(`schedule timeZone jobTemplate concurrencyPolicy startingDeadlineSeconds suspend
+		successfulJobsHistoryLimit failedJobsHistoryLimit`)},
+	"JobTemplateSpec": {honoured("metadata spec")},
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 var update = flag.Bool("update", false, "rewrite docs/fields.md")
@@ -22,6 +23,13 @@ func reachableTypes() []reflect.Type {
 		if t.Kind() != reflect.Struct || len(jsonFields(t)) == 0 || slices.Contains(types, t) {
 			return
 		}
+		if t == reflect.TypeFor[metav1.ObjectMeta]() { // it has checks of its own
+			return
+		}
+		if spec, isObject := t.FieldByName("Spec"); isObject && jsonFields(t)["kind"] != nil {
+			visit(spec.Type)
+			return
+		}
 		types = append(types, t)
 		for _, name := range sortedKeys(jsonFields(t)) {
 			if r := rulesByField()[[2]string{t.Name(), name}]; r.treatment == honour || r.only != nil || r.except != "" {
@@ -30,7 +38,11 @@ func reachableTypes() []reflect.Type {
 		}
 	}
 	visit(reflect.TypeFor[v1.PodSpec]())
-	visit(reflect.TypeFor[v1.PersistentVolumeClaimSpec]())
+	for _, name := range sortedKeys(kinds) {
+		if kinds[name].admit != nil && !slices.Contains([]string{"ConfigMap", "Secret", "Namespace"}, name) {
+			visit(kinds[name].goType)
+		}
+	}
 	return types
 }
 
