@@ -69,6 +69,9 @@ type Config struct {
 	AllowedUnsafeSysctls []string
 	SeccompDir           string
 
+	Report        ReportConfig
+	MetricsListen string
+
 	LogLevel slog.Level
 }
 
@@ -83,6 +86,7 @@ func (c Config) Validate() error {
 			faults = append(faults, fmt.Errorf("%s: %s", flag, rule))
 		}
 	}
+	faults = append(faults, c.Report.validate())
 	nameFaults := validation.IsDNS1123Subdomain(c.NodeName)
 	require(len(nameFaults) == 0, "node-name", strings.Join(nameFaults, "; "))
 	require(c.Containerd == PrivateContainerd || filepath.IsAbs(c.Containerd), "containerd", `must be the absolute path of a socket, or "private"`)

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/minilet/minilet/agent/internal/api"
+	"github.com/minilet/minilet/agent/internal/metrics"
 	"github.com/minilet/minilet/agent/internal/node"
 	"github.com/minilet/minilet/agent/internal/pod"
 	"github.com/minilet/minilet/agent/internal/store"
@@ -38,6 +39,7 @@ type parts struct {
 	volumes *volume.Manager
 	pods    *pod.Manager
 	usage   *usage.Collector
+	metrics *metrics.Metrics
 
 	routes  *http.ServeMux                // served on the socket
 	tasks   []func(context.Context) error // run until the agent has seen its pods off; a failure ends the agent
@@ -54,7 +56,7 @@ func assemble(ctx context.Context, config Config) (*parts, error) {
 	}
 	p := &parts{config: config, log: slog.Default(), routes: http.NewServeMux()}
 	p.store = store.New(p.log, config.NodeName)
-	for _, open := range []func(context.Context) error{p.openDirectories, p.openNode, p.openUsage, p.openRuntime, p.openPods} {
+	for _, open := range []func(context.Context) error{p.openDirectories, p.openNode, p.openMetrics, p.openRuntime, p.openPods} {
 		if err := open(ctx); err != nil {
 			return nil, errors.Join(err, p.close())
 		}
@@ -108,8 +110,9 @@ func (p *parts) openPods(context.Context) (err error) {
 	}
 	p.pods, err = pod.Recover(pod.Config{
 		StateDir: c.StateDir, RunDir: c.RunDir, Backoff: pod.Backoff{Initial: c.RestartBackoff, Max: c.RestartBackoffMax},
-		Unlist: func(context.Context, types.UID) {},
-		Store:  p.store, Node: p.node, Cgroups: p.cgroups, Volumes: p.volumes, Runtime: p.runtime, Log: p.log,
+		ProbeCounter: p.metrics.ProbeCounter,
+		Unlist:       func(context.Context, types.UID) {},
+		Store:        p.store, Node: p.node, Cgroups: p.cgroups, Volumes: p.volumes, Runtime: p.runtime, Log: p.log,
 	})
 	return err
 }

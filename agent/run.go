@@ -54,6 +54,9 @@ func Run(ctx context.Context, config Config) (err error) {
 		case <-ctx.Done():
 		}
 	})
+	if err := errors.Join(p.addMetrics(ctx, source.read), p.addReport(source.read)); err != nil {
+		return err
+	}
 	if err := p.addAPI(source); err != nil {
 		return err
 	}

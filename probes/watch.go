@@ -21,6 +21,8 @@ type Target struct {
 	// Exec runs a command in the container, and kills its processes when ctx ends. An error means
 	// that the command could not be run. output is safe for concurrent use.
 	Exec func(ctx context.Context, argv []string, output io.Writer) (exitCode int, err error)
+	// Count, if set, gets the result of each attempt that Watch heeds: Unknown if it could not be made.
+	Count func(Verdict)
 }
 
 // Verdict is what a probe says once its thresholds are applied.
@@ -58,6 +60,9 @@ func Watch(ctx context.Context, probe *v1.Probe, target Target, initial Verdict,
 		if early && (err != nil || outcome.failure != "") {
 			continue
 		}
+		if target.Count != nil {
+			target.Count(verdictOn(outcome, err))
+		}
 		if err != nil {
 			report(Report{Verdict: score.verdict, Warning: "the probe could not be run: " + err.Error()})
 			continue
@@ -71,6 +76,16 @@ func Watch(ctx context.Context, probe *v1.Probe, target Target, initial Verdict,
 		}
 	}
 	<-ctx.Done()
+}
+
+func verdictOn(outcome result, err error) Verdict {
+	switch {
+	case err != nil:
+		return Unknown
+	case outcome.failure != "":
+		return Failing
+	}
+	return Passing
 }
 
 // attempt runs a check, and again at once if it could not be run.

@@ -77,6 +77,7 @@ func makeAbsolute(c *agent.Config) error {
 	for _, path := range []*string{
 		&c.Manifests, &c.StateDir, &c.RunDir, &c.LogDir, &c.ImageDir,
 		&c.RegistryHostsDir, &c.DockerConfig, &c.CNIConfDir, &c.ResolvConf, &c.SeccompDir,
+		&c.Report.TokenFile, &c.Report.CAFile, &c.Report.CertFile, &c.Report.KeyFile,
 	} {
 		if *path == "" {
 			continue

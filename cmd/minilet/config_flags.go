@@ -36,6 +36,7 @@ func settings(c *agent.Config) *pflag.FlagSet {
 	networkSettings(flags, c)
 	nodeSettings(flags, c)
 	podSettings(flags, c)
+	reportSettings(flags, c)
 	flags.TextVar(&c.LogLevel, "log-level", slog.LevelInfo, "least `level` that the agent logs: debug, info, warn or error")
 	return flags
 }

@@ -103,6 +103,7 @@ func (w *worker) restartUnhealthy(st step, r *run, kind string, probe *v1.Probe)
 // probeJob probes until it is interrupted. judged gets each new verdict, in the worker's goroutine, while the run lives.
 func (w *worker) probeJob(st step, kind string, probe *v1.Probe, verdict probes.Verdict, judged func(*run, probes.Verdict)) job {
 	target, r, about := w.target(st), w.state.runOf(st), w.containerReference(st.container)
+	target.Count = w.ProbeCounter(about.UID, target.Container.Name, kind)
 	if probe.Exec != nil {
 		probe = probe.DeepCopy()
 		probe.Exec.Command = podenv.ProbeCommand(target.Container, probe.Exec.Command)

@@ -17,6 +17,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/agent/internal/volume"
 	"github.com/minilet/minilet/cgroups"
+	"github.com/minilet/minilet/probes"
 	"github.com/minilet/minilet/runtime"
 )
 
@@ -27,6 +28,8 @@ type Config struct {
 	Backoff Backoff
 	// Unlist returns once no Service sends new connections to a pod that is about to be stopped, or when that has failed.
 	Unlist func(context.Context, types.UID)
+	// ProbeCounter returns what counts the results of a container's Startup, Liveness or Readiness probe.
+	ProbeCounter func(pod types.UID, container, kind string) func(probes.Verdict)
 
 	Store   *store.Store // gets statuses and events; has the ConfigMaps and Secrets
 	Node    *node.Node

@@ -1,0 +1,90 @@
+// Package report tells an HTTP endpoint what the node has, what it has promised and what it uses.
+//
+// Nothing waits for it and it queues nothing: each attempt describes the node as it is at that moment. Of the
+// endpoint's URL only the host ever appears in an error, and nothing that the endpoint says does.
+package report
+
+import (
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/resource"
+	stats "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
+)
+
+// formatVersion changes only if a field of docs/report.schema.json goes or changes its meaning.
+const formatVersion = 1
+
+// Report is the body of a request.
+type Report struct {
+	Version  int       `json:"version"`
+	Sequence int64     `json:"sequence"`
+	Time     time.Time `json:"time"`
+	State
+	Usage v1.ResourceList `json:"usage"`
+}
+
+// State is the part of a report whose change is worth another.
+type State struct {
+	Node      *v1.Node        `json:"node"`
+	Requested v1.ResourceList `json:"requested"`
+	Pods      []Pod           `json:"pods"`
+}
+
+// Pod leaves out the spec and all messages, which may hold secrets.
+type Pod struct {
+	Name      string         `json:"name"`
+	Namespace string         `json:"namespace"`
+	QOSClass  v1.PodQOSClass `json:"qosClass"`
+	Phase     v1.PodPhase    `json:"phase"`
+	Ready     bool           `json:"ready"`
+	Restarts  int32          `json:"restarts"`
+}
+
+// Describe makes a State.
+func Describe(node *v1.Node, requested v1.ResourceList, pods []*v1.Pod) State {
+	state := State{Node: node, Requested: requested, Pods: make([]Pod, len(pods))}
+	if requested == nil {
+		state.Requested = v1.ResourceList{}
+	}
+	for i, pod := range pods {
+		state.Pods[i] = describePod(pod)
+	}
+	return state
+}
+
+func describePod(pod *v1.Pod) Pod {
+	described := Pod{Name: pod.Name, Namespace: pod.Namespace, QOSClass: pod.Status.QOSClass, Phase: pod.Status.Phase}
+	described.Ready = slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool {
+		return c.Type == v1.PodReady && c.Status == v1.ConditionTrue
+	})
+	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		described.Restarts += status.RestartCount
+	}
+	return described
+}
+
+func (s State) equal(other State) bool {
+	return slices.Equal(s.Pods, other.Pods) &&
+		equality.Semantic.DeepEqual(s.Requested, other.Requested) &&
+		equality.Semantic.DeepEqual(withoutEcho(s.Node), withoutEcho(other.Node))
+}
+
+// withoutEcho drops what a report itself changes about the node, or each would cause the next.
+func withoutEcho(node *v1.Node) *v1.Node {
+	node = node.DeepCopy()
+	node.ResourceVersion = ""
+	node.Status.Conditions = slices.DeleteFunc(node.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type == conditionType })
+	return node
+}
+
+// usageOf is in the units of the node's capacity, so that the two compare.
+func usageOf(node *stats.NodeStats) v1.ResourceList {
+	return v1.ResourceList{
+		v1.ResourceCPU:              *resource.NewMilliQuantity(int64(*node.CPU.UsageNanoCores/1e6), resource.DecimalSI),
+		v1.ResourceMemory:           *resource.NewQuantity(int64(*node.Memory.WorkingSetBytes), resource.BinarySI),
+		v1.ResourceEphemeralStorage: *resource.NewQuantity(int64(*node.Fs.UsedBytes), resource.BinarySI),
+	}
+}

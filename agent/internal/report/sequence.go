@@ -1,0 +1,86 @@
+package report
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/google/renameio/v2"
+)
+
+const (
+	sequenceDir     = "report"
+	sequenceVersion = 1
+	// sequenceBlock is how many numbers one write reserves, to spare flash storage.
+	sequenceBlock = 1000
+)
+
+// sequence numbers the reports. Each run starts above both the clock's milliseconds and all that earlier runs
+// reserved, so the numbers grow even if the clock is set back or the file is lost, as long as not both happen.
+type sequence struct {
+	path           string
+	log            *slog.Logger
+	last, reserved int64
+}
+
+type reservation struct {
+	Version int   `json:"version"`
+	UpTo    int64 `json:"upTo"`
+}
+
+func openSequence(stateDir string, log *slog.Logger) *sequence {
+	s := &sequence{path: filepath.Join(stateDir, sequenceDir, "sequence.json"), log: log}
+	reserved, err := s.load()
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		log.Warn("Numbering reports from the clock alone", "file", s.path, "error", err)
+	}
+	s.last = max(reserved, time.Now().UnixMilli())
+	return s
+}
+
+func (s *sequence) load() (int64, error) {
+	data, err := os.ReadFile(s.path)
+	if err != nil {
+		return 0, err
+	}
+	var stored reservation
+	if err := json.Unmarshal(data, &stored); err != nil {
+		return 0, err
+	}
+	if stored.Version != sequenceVersion {
+		return 0, fmt.Errorf("unknown version %d", stored.Version)
+	}
+	return stored.UpTo, nil
+}
+
+// next cannot fail: a node whose disk is full is one to hear from.
+func (s *sequence) next() int64 {
+	s.last++
+	if s.last > s.reserved {
+		s.reserved = s.last + sequenceBlock
+		if err := s.save(); err != nil {
+			s.log.Warn("Cannot save the reports' sequence number", "error", err)
+		}
+	}
+	return s.last
+}
+
+func (s *sequence) save() error {
+	data, err := json.Marshal(reservation{Version: sequenceVersion, UpTo: s.reserved})
+	if err != nil {
+		return err
+	}
+	dir := filepath.Dir(s.path)
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	return renameio.WriteFile(s.path, data, 0o600, renameio.WithTempDir(dir))
+}
+
+// Purge removes what Run has stored.
+func Purge(stateDir string) error { return os.RemoveAll(filepath.Join(stateDir, sequenceDir)) }
