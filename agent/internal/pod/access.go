@@ -2,6 +2,7 @@ package pod
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -11,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/runtime"
 )
 
@@ -60,6 +62,9 @@ func (m *Manager) DeletePod(namespace, name string, graceSeconds *int64) error {
 	pod, ok := m.Store.Pods.Get(namespace, name)
 	if !ok {
 		return notFound(name)
+	}
+	if store.FromCluster(pod) {
+		return apierrors.NewConflict(v1.Resource("pods"), name, errors.New("it belongs to the cluster: delete it there, with kubectl"))
 	}
 	m.tell(types.NamespacedName{Namespace: namespace, Name: name}, func(w *worker) {
 		if w.state != nil && w.state.Pod.UID == pod.UID {

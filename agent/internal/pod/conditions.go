@@ -47,10 +47,14 @@ func (s *state) conditions() []v1.PodCondition {
 		reason, message = "PodFailed", ""
 	default:
 	}
+	ready := condition(v1.PodReady, len(unready) == 0, reason, message)
+	if closed := s.closedGates(); len(unready) == 0 && len(closed) > 0 {
+		ready = condition(v1.PodReady, false, "ReadinessGatesNotReady", fmt.Sprintf("readiness gates that are not True: %v", closed))
+	}
 	conditions := []v1.PodCondition{
 		condition(v1.PodReadyToStartContainers, s.Sandbox == connected, "", ""),
 		condition(v1.PodInitialized, len(incomplete) == 0, "ContainersNotInitialized", fmt.Sprintf("containers with incomplete status: %v", incomplete)),
-		condition(v1.PodReady, len(unready) == 0, reason, message),
+		ready,
 		condition(v1.ContainersReady, len(unready) == 0, reason, message),
 		condition(v1.PodScheduled, true, "", ""),
 	}

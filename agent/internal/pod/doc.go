@@ -15,5 +15,9 @@
 //  3. A status is published after its record is on disk, so a restart takes back nothing that was shown.
 //  4. A record is deleted last, and the next pod of that name begins only then.
 //
+// A pod comes from the directory or from a cluster, and each source can take back only its own. A cluster's pod keeps
+// its UID and has no successor: its refusal or eviction is final, and its record stays until the cluster has dropped it.
+// Where both sources want one name, the pod that has it keeps it, and the other waits.
+//
 // A disk that cannot be written suspends 2 and 3: pods can still be stopped, and their status says what is wrong.
 package pod

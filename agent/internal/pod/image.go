@@ -8,6 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/runtime"
 )
 
@@ -15,7 +16,8 @@ import (
 const progressEventEvery = 15 * time.Second
 
 // obtainImage follows a container's pull policy. progress gets a line for the status, and "" when the pull has ended.
-func (m *Manager) obtainImage(ctx context.Context, run runtime.Run, about v1.ObjectReference, progress func(string)) (*runtime.Image, error) {
+// lastImage is the ID of the image that the container has run before.
+func (m *Manager) obtainImage(ctx context.Context, run runtime.Run, lastImage string, about v1.ObjectReference, progress func(string)) (*runtime.Image, error) {
 	name, policy := run.Container.Image, run.Container.ImagePullPolicy
 	local, err := m.Runtime.Image(ctx, name)
 	switch {
@@ -33,7 +35,8 @@ func (m *Manager) obtainImage(ctx context.Context, run runtime.Run, about v1.Obj
 	switch {
 	case err == nil:
 		return pulled, nil
-	case local != nil && ctx.Err() == nil: // a box that is offline must still start
+	// A box that is offline must still start. But in a cluster, Always keeps a pod from images that others have pulled.
+	case local != nil && ctx.Err() == nil && (!store.FromCluster(run.Pod) || local.ID == lastImage):
 		m.warn(about, "UsingLocalImage", fmt.Sprintf("Using the local image %q: %v", name, err))
 		return local, nil
 	default:
@@ -68,7 +71,7 @@ func (m *Manager) pull(ctx context.Context, run runtime.Run, about v1.ObjectRefe
 func (m *Manager) pullSecrets(pod *v1.Pod, about v1.ObjectReference) []*v1.Secret {
 	var secrets []*v1.Secret
 	for _, ref := range pod.Spec.ImagePullSecrets {
-		if secret, ok := m.Store.Secret(pod.Namespace, ref.Name); ok {
+		if secret, ok := m.Store.SourcesOf(pod).Secret(pod.Namespace, ref.Name); ok {
 			secrets = append(secrets, secret)
 		} else {
 			m.warn(about, "FailedToRetrieveImagePullSecret", fmt.Sprintf("Pulling without secret %q, which is not found", ref.Name))

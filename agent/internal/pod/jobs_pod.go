@@ -8,6 +8,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/minilet/minilet/agent/internal/store"
 )
 
 func (w *worker) view() *v1.Pod { return w.state.view(w.Node.IPs()) }
@@ -51,6 +53,11 @@ func (w *worker) connectJob() job {
 	var addresses []netip.Addr
 	return job{
 		do: uninterrupted(func(ctx context.Context) (err error) {
+			if store.FromCluster(pod) && !pod.Spec.HostNetwork {
+				if err := w.Cluster.NetworkReady(); err != nil {
+					return err
+				}
+			}
 			addresses, err = w.Runtime.ConnectSandbox(ctx, pod)
 			return err
 		}),
@@ -66,7 +73,14 @@ func (w *worker) connectJob() job {
 func (w *worker) mountJob() job {
 	pod, inputs := w.view(), w.state.inputs
 	return job{
-		do:   func(context.Context) error { return w.Volumes.SetUp(pod) },
+		do: func(ctx context.Context) error {
+			if store.FromCluster(pod) {
+				if err := w.Cluster.Supply(ctx, pod); err != nil {
+					return err
+				}
+			}
+			return w.Volumes.SetUp(pod)
+		},
 		then: func(time.Time) { w.state.mounted = inputs },
 	}
 }

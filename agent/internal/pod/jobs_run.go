@@ -7,7 +7,10 @@ import (
 	"strings"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/minilet/minilet/agent/internal/podenv"
+	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/runtime"
 )
 
@@ -21,11 +24,15 @@ func (w *worker) runtimeRun(st step) runtime.Run {
 func (w *worker) createJob(st step) job {
 	s, run, about := w.state, w.runtimeRun(st), w.containerReference(st.container)
 	progress := func(text string) { w.inbox.post(func() { s.pulls[st.container] = text }) }
+	var lastImage string
+	if last := s.current(st.container); last != nil {
+		lastImage = last.ImageID
+	}
 	var image *runtime.Image
-	var refused error
+	var unstartable error
 	return job{
 		do: func(ctx context.Context) (err error) {
-			if image, err = w.obtainImage(ctx, run, about, progress); err != nil {
+			if image, err = w.obtainImage(ctx, run, lastImage, about, progress); err != nil {
 				return err
 			}
 			launch, err := w.describeLaunch(run, image)
@@ -35,7 +42,7 @@ func (w *worker) createJob(st step) job {
 			// Only the pull can be interrupted; see uninterrupted.
 			switch err := w.Runtime.Create(context.WithoutCancel(ctx), run, launch); {
 			case errors.Is(err, runtime.ErrStart):
-				refused = err
+				unstartable = err
 			case errors.Is(err, runtime.ErrConfig):
 				return waitError{reasonConfigError, err}
 			case err != nil:
@@ -46,15 +53,22 @@ func (w *worker) createJob(st step) job {
 		then: func(now time.Time) {
 			s.created(st.container, image)
 			w.inform(about, "Created", "Created container "+run.Container.Name)
-			if refused != nil {
-				w.couldNotStart(st, refused, now)
+			if run.Container.Image != s.container(st.container).Image {
+				s.outdate(st.container, now)
+			}
+			if unstartable != nil {
+				w.couldNotStart(st, unstartable, now)
 			}
 		},
 	}
 }
 
 func (m *Manager) describeLaunch(run runtime.Run, image *runtime.Image) (runtime.Launch, error) {
-	process, err := podenv.Resolve(run.Pod, run.Container, m.Store, m.Node.Allocatable())
+	var services []v1.EnvVar
+	if store.FromCluster(run.Pod) {
+		services = m.Cluster.ServiceVariables(run.Pod)
+	}
+	process, err := podenv.Resolve(run.Pod, run.Container, m.Store.SourcesOf(run.Pod), m.Node.Allocatable(), services...)
 	if err != nil {
 		return runtime.Launch{}, err
 	}

@@ -30,6 +30,8 @@ type Config struct {
 	Unlist func(context.Context, types.UID)
 	// ProbeCounter returns what counts the results of a container's Startup, Liveness or Readiness probe.
 	ProbeCounter func(pod types.UID, container, kind string) func(probes.Verdict)
+	// Cluster must be set before the first Bind, and before Run unless UnbindAll has been called.
+	Cluster Cluster
 
 	Store   *store.Store // gets statuses and events; has the ConfigMaps and Secrets
 	Node    *node.Node
@@ -48,7 +50,7 @@ type Manager struct {
 
 	mu      sync.Mutex
 	workers map[types.NamespacedName]*worker
-	// unheard are the recovered pods of which their source has not spoken yet.
+	// unheard are the directory's recovered pods of which it has not spoken yet.
 	unheard map[types.NamespacedName]bool
 }
 
@@ -90,7 +92,10 @@ func (m *Manager) recover(r record) {
 	}
 	w := newWorker(m, name)
 	w.resume(r)
-	m.workers[name], m.unheard[name] = w, true
+	m.workers[name] = w
+	if r.Source == directory {
+		m.unheard[name] = true
+	}
 	m.unstarted.post(w)
 }
 
@@ -115,20 +120,27 @@ func (m *Manager) Run(ctx context.Context) {
 func (m *Manager) Declare(pod *v1.Pod) {
 	name := nameOf(pod)
 	m.mu.Lock()
-	defer m.mu.Unlock()
 	delete(m.unheard, name)
+	m.mu.Unlock()
+	m.deliver(name, func(w *worker) { w.declare(asDeclared(pod)) })
+}
+
+// deliver gives a message to the worker of a name, which it makes if need be.
+func (m *Manager) deliver(name types.NamespacedName, message func(*worker)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	if w := m.workers[name]; w != nil {
-		w.inbox.post(func() { w.declare(pod) })
+		w.inbox.post(func() { message(w) })
 		return
 	}
 	// Done here, so that pods ask the node for room in the order in which they are declared.
 	w := newWorker(m, name)
-	w.declare(pod)
+	message(w)
 	m.workers[name] = w
 	m.unstarted.post(w)
 }
 
-// Withdraw stops a pod gracefully, and removes it.
+// Withdraw stops a declared pod gracefully, and removes it.
 func (m *Manager) Withdraw(name types.NamespacedName) {
 	m.tell(name, func(w *worker) { w.declare(nil) })
 }
@@ -160,6 +172,9 @@ func (m *Manager) Refresh() {
 	}
 }
 
+// RefreshPod is Refresh for one pod.
+func (m *Manager) RefreshPod(name types.NamespacedName) { m.tell(name, (*worker).refresh) }
+
 // Responsive returns once every worker has read its inbox. A worker never waits for containerd, so neither does this.
 func (m *Manager) Responsive(ctx context.Context) error {
 	for _, w := range m.allWorkers() {
@@ -175,13 +190,15 @@ func (m *Manager) Responsive(ctx context.Context) error {
 	return nil
 }
 
-// tell posts a message to the worker of a name, if there is one.
-func (m *Manager) tell(name types.NamespacedName, message func(*worker)) {
+// tell posts a message to the worker of a name, and says whether there is one.
+func (m *Manager) tell(name types.NamespacedName, message func(*worker)) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if w := m.workers[name]; w != nil {
+	w := m.workers[name]
+	if w != nil {
 		w.inbox.post(func() { message(w) })
 	}
+	return w != nil
 }
 
 func (m *Manager) allWorkers() []*worker {

@@ -67,6 +67,9 @@ func (p *planner) obsolete() bool {
 	if p.Sandbox != removed {
 		return false
 	}
+	if p.fromCluster() {
+		return p.Unbound
+	}
 	return p.Pod.DeletionTimestamp != nil || !p.Ending.ReturnAt.IsZero() && p.reached(p.Ending.ReturnAt)
 }
 

@@ -13,7 +13,10 @@ const recordVersion = 1
 type record struct {
 	Version int    `json:"version"`
 	Boot    string `json:"boot"`
-	// Pod is the pod as declared, with its UID and its times of creation and deletion.
+	Source  source `json:"source,omitempty"`
+	// Unbound says that the cluster no longer has the pod, so that nobody waits for its last status.
+	Unbound bool `json:"unbound,omitempty"`
+	// Pod is the pod as declared, with its UID, its times of creation and deletion, and the state of its readiness gates.
 	Pod *v1.Pod `json:"pod"`
 	// Evictions counts the predecessors that were evicted one soon after the other.
 	Evictions int        `json:"evictions,omitempty"`
@@ -28,6 +31,13 @@ type record struct {
 	// Conditions are kept for their transition times.
 	Conditions []v1.PodCondition `json:"conditions,omitempty"`
 }
+
+type source string
+
+const (
+	directory source = ""
+	cluster   source = "cluster"
+)
 
 type admission struct {
 	At time.Time `json:"at"`
@@ -65,6 +75,7 @@ const (
 	finished  cause = "finished" // only sidecars may be left
 	expired   cause = "expired"
 	evicted   cause = "evicted"
+	refused   cause = "refused"
 	deleted   cause = "deleted"
 	suspended cause = "suspended" // for a shutdown; the pod goes on in the next epoch
 )
@@ -73,6 +84,10 @@ const (
 type history struct {
 	Current  *run `json:"current,omitempty"`
 	Previous *run `json:"previous,omitempty"`
+}
+
+func noHistory(spec *v1.PodSpec) []history {
+	return make([]history, len(spec.InitContainers)+len(spec.Containers))
 }
 
 // run is one process of a container, from its creation to its release.
@@ -91,6 +106,7 @@ type run struct {
 
 	// Unhealthy is the end of the grace period that a failed probe or hook began.
 	Unhealthy   time.Time `json:"unhealthy,omitzero"`
+	Outdated    bool      `json:"outdated,omitempty"` // or a change of image, after which the container starts again
 	PreStopped  bool      `json:"preStopped,omitempty"`
 	SignalledAt time.Time `json:"signalledAt,omitzero"`
 
@@ -112,10 +128,12 @@ type exit struct {
 
 // The methods of run take nil for a container that has not run.
 
-func (r *run) live() bool      { return r != nil && r.Exit == nil }
-func (r *run) running() bool   { return r.live() && !r.StartedAt.IsZero() }
-func (r *run) exited() bool    { return r != nil && r.Exit != nil }
-func (r *run) succeeded() bool { return r.exited() && r.Exit.Code == 0 && !r.Exit.Interrupted }
+func (r *run) live() bool    { return r != nil && r.Exit == nil }
+func (r *run) running() bool { return r.live() && !r.StartedAt.IsZero() }
+func (r *run) exited() bool  { return r != nil && r.Exit != nil }
+func (r *run) succeeded() bool {
+	return r.exited() && r.Exit.Code == 0 && !r.Exit.Interrupted && !r.Outdated
+}
 
 // lingering says that containerd still holds what an ended run left.
 func (r *run) lingering() bool { return r.exited() && !r.Released }

@@ -19,7 +19,7 @@ func (s *state) restarts(i int) bool {
 	if !s.isApp(i) && !s.isSidecar(i) && r.succeeded() {
 		return r.Epoch < s.Epoch
 	}
-	if slices.ContainsFunc(s.container(i).RestartPolicyRules, r.Exit.matches) {
+	if r.Outdated || slices.ContainsFunc(s.container(i).RestartPolicyRules, r.Exit.matches) {
 		return true
 	}
 	switch s.policy(i) {
@@ -70,5 +70,5 @@ func (s *state) ranInEarlierEpoch() bool {
 
 // mayReturn says whether a pod gets a successor when it is evicted.
 func (s *state) mayReturn() bool {
-	return s.spec().RestartPolicy != v1.RestartPolicyNever || !s.everRan()
+	return !s.fromCluster() && (s.spec().RestartPolicy != v1.RestartPolicyNever || !s.everRan())
 }

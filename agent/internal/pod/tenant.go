@@ -13,7 +13,7 @@ func (w *worker) enterNode() {
 	s := w.state
 	w.seated = true
 	w.Node.Request(node.Request{
-		Pod: s.view(nil), Admitted: s.Admission != nil, Returning: s.Evictions > 0,
+		Pod: s.view(nil), Admitted: s.Admission != nil, Returning: s.Evictions > 0, Bound: s.fromCluster(),
 		Tenant: tenant{w, s},
 	})
 }
@@ -40,7 +40,7 @@ func (t tenant) Refuse(reason, message string) {
 		if t.state.refusal.reason != reason {
 			t.worker.warn(t.worker.reference(), reason, message)
 		}
-		t.state.refusal = fault{reason: reason, message: message}
+		t.state.refuse(reason, message, time.Now())
 	})
 }
 

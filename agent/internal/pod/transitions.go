@@ -29,7 +29,8 @@ func (s *state) advance(now time.Time) {
 			})
 		}
 	}
-	if s.Ending != nil && s.Ending.Cause != suspended && s.quiet() {
+	// A scheduler takes the place of a finished pod for free, so its pods must have left theirs.
+	if s.Ending != nil && s.Ending.Cause != suspended && s.quiet() && (!s.fromCluster() || s.Sandbox == removed) {
 		s.Ending.Over = true
 	}
 	s.updateConditions(now)
@@ -37,7 +38,19 @@ func (s *state) advance(now time.Time) {
 
 func (s *state) admit(spec v1.PodSpec, now time.Time) {
 	if s.Admission == nil && s.Ending == nil {
+		if s.fromCluster() {
+			spec = amended(spec, &s.Pod.Spec) // since the node was asked
+		}
 		s.Admission, s.refusal = &admission{At: now, Spec: spec}, fault{}
+	}
+}
+
+// refuse has a pod wait for room. A cluster's pod fails instead, so that its controller makes another.
+func (s *state) refuse(reason, message string, now time.Time) {
+	if !s.fromCluster() {
+		s.refusal = fault{reason: reason, message: message}
+	} else if s.Admission == nil {
+		s.end(ending{Cause: refused, Reason: reason, Message: message, Deadline: now})
 	}
 }
 
@@ -77,7 +90,7 @@ func (s *state) fail(st step, reason, message string, inputs int, now time.Time)
 func (s *state) created(i int, image *runtime.Image) *run {
 	next := &run{Attempt: s.creation(i).attempt, Epoch: s.Epoch, Image: image.Name, ImageID: image.ID}
 	last := s.current(i)
-	if last != nil && last.Epoch == s.Epoch {
+	if last != nil && last.Epoch == s.Epoch && !last.Outdated {
 		next.Crashes = last.Crashes + 1
 	}
 	s.Containers[i] = history{Current: next, Previous: last}
@@ -205,7 +218,8 @@ func (s *state) resume(boot string, now time.Time) {
 
 	// The clock may have been set back since.
 	if s.Ending != nil {
-		s.Ending.Deadline = earliest(s.Ending.Deadline, now.Add(s.gracePeriod()))
+		grace := max(s.gracePeriod(), seconds(ptr.Deref(s.Pod.DeletionGracePeriodSeconds, 0)))
+		s.Ending.Deadline = earliest(s.Ending.Deadline, now.Add(grace))
 		s.Ending.ReturnAt = earliest(s.Ending.ReturnAt, now.Add(s.backoff.Max))
 	}
 	for _, h := range s.Containers {

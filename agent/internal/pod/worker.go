@@ -25,7 +25,8 @@ type worker struct {
 	// atRest is closed when the worker has retired, or has stopped its pod for a shutdown.
 	atRest chan struct{}
 
-	declared   *v1.Pod // what should run under this name, if anything is known to
+	declared   *v1.Pod // what the directory wants under this name, if anything
+	bound      *v1.Pod // the same, from the cluster
 	state      *state  // the pod that bears the name now, if any
 	seated     bool    // the node counts that pod, or has it waiting
 	suspending bool
@@ -85,14 +86,14 @@ func (w *worker) reconcile(ctx context.Context, now time.Time) (wake time.Time) 
 			w.launch(ctx, st)
 		}
 	}
+	if s.Sandbox == removed && !w.replacing() && !w.suspending {
+		w.leaveNode()
+	}
 	if s.recorded() || s.failing(step{verb: forget}) {
 		w.publish()
 	}
-	switch {
-	case w.suspending && (s.Admission == nil || s.Sandbox == removed && s.recorded()):
+	if w.suspending && (s.Admission == nil || s.Sandbox == removed && s.recorded()) {
 		w.rest()
-	case s.Sandbox == removed && !w.replacing():
-		w.leaveNode()
 	}
 	return wake
 }
@@ -122,6 +123,10 @@ func (w *worker) declare(pod *v1.Pod) {
 	case w.suspending:
 	case s == nil:
 		w.begin(0)
+	case s.fromCluster():
+		if pod != nil {
+			w.reportNameTaken("", "the cluster")
+		}
 	case pod == nil || !equality.Semantic.DeepEqual(pod.Spec, s.Pod.Spec):
 		w.delete(nil)
 	case s.Pod.DeletionTimestamp == nil:
@@ -132,18 +137,18 @@ func (w *worker) declare(pod *v1.Pod) {
 	}
 }
 
-// begin makes a new pod of what is declared.
+// begin makes a new pod of what is declared, or else bound.
 func (w *worker) begin(evictions int) {
 	if w.declared == nil || w.suspending {
 		w.leaveNode()
+		if w.bound != nil && !w.suspending {
+			w.beginBound()
+		}
 		return
 	}
 	pod := *w.declared
 	pod.UID, pod.CreationTimestamp = uuid.NewUUID(), metav1.Now()
-	w.adopt(record{
-		Version: recordVersion, Boot: w.boot, Pod: &pod, Evictions: evictions,
-		Containers: make([]history, len(pod.Spec.InitContainers)+len(pod.Spec.Containers)),
-	})
+	w.adopt(record{Version: recordVersion, Boot: w.boot, Source: directory, Pod: &pod, Evictions: evictions, Containers: noHistory(&pod.Spec)})
 	w.enterNode()
 }
 
@@ -157,7 +162,7 @@ func (w *worker) resume(r record) {
 	w.adopt(r)
 	w.saved, _ = json.Marshal(r) // or else it is saved again
 	w.state.resume(w.boot, time.Now())
-	if w.state.Sandbox != removed {
+	if w.state.Sandbox != removed && !r.Unbound {
 		w.enterNode()
 		w.readInbox()
 	}
@@ -196,7 +201,9 @@ func (w *worker) delete(graceSeconds *int64) {
 }
 
 // replacing says that a successor is about to take over the pod's place on the node, which no other may get meanwhile.
-func (w *worker) replacing() bool { return w.declared != nil && w.state.Pod.DeletionTimestamp != nil }
+func (w *worker) replacing() bool {
+	return w.declared != nil && w.state.Pod.DeletionTimestamp != nil && !w.state.fromCluster()
+}
 
 func (w *worker) suspend(budget time.Duration) {
 	w.suspending = true

@@ -32,9 +32,14 @@ type Process struct {
 }
 
 // Resolve works out a container's process. allocatable stands in for limits that are not set. An error says what the
-// container has to wait for.
-func Resolve(pod *v1.Pod, c *v1.Container, sources Sources, allocatable v1.ResourceList) (Process, error) {
+// container has to wait for. The container's own variables override the inherited ones.
+func Resolve(pod *v1.Pod, c *v1.Container, sources Sources, allocatable v1.ResourceList, inherited ...v1.EnvVar) (Process, error) {
 	r := resolver{pod: pod, container: c, sources: sources, allocatable: allocatable, values: map[string]string{}}
+	for _, variable := range inherited {
+		if err := r.set(variable.Name, variable.Value); err != nil {
+			return Process{}, err
+		}
+	}
 	for _, from := range c.EnvFrom {
 		if err := r.importAll(from); err != nil {
 			return Process{}, err

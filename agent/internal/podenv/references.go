@@ -20,55 +20,73 @@ func NeedsPodIP(c *v1.Container) bool {
 
 // Refers reports whether a pod names this ConfigMap, Secret or PersistentVolumeClaim of its own namespace.
 func Refers(pod *v1.Pod, kind, name string) bool {
-	switch kind {
-	case "ConfigMap":
-		return refersToConfigMap(pod, name)
-	case "Secret":
-		return refersToSecret(pod, name)
-	case "PersistentVolumeClaim":
-		return slices.ContainsFunc(pod.Spec.Volumes, func(v v1.Volume) bool {
-			return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == name
-		})
+	return slices.Contains(References(pod), Reference{kind, name})
+}
+
+// Reference names a ConfigMap, Secret or PersistentVolumeClaim of a pod's namespace.
+type Reference struct{ Kind, Name string }
+
+// References lists what a pod names, as often as it does.
+func References(pod *v1.Pod) []Reference {
+	var found references
+	for _, secret := range pod.Spec.ImagePullSecrets {
+		found.add("Secret", secret.Name)
 	}
-	return false
-}
-
-func refersToConfigMap(pod *v1.Pod, name string) bool {
-	return matcher{
-		envFrom:    func(s v1.EnvFromSource) bool { return s.ConfigMapRef != nil && s.ConfigMapRef.Name == name },
-		env:        func(s *v1.EnvVarSource) bool { return s.ConfigMapKeyRef != nil && s.ConfigMapKeyRef.Name == name },
-		volume:     func(v v1.Volume) bool { return v.ConfigMap != nil && v.ConfigMap.Name == name },
-		projection: func(p v1.VolumeProjection) bool { return p.ConfigMap != nil && p.ConfigMap.Name == name },
-	}.matches(pod)
-}
-
-func refersToSecret(pod *v1.Pod, name string) bool {
-	return slices.Contains(pod.Spec.ImagePullSecrets, v1.LocalObjectReference{Name: name}) || matcher{
-		envFrom:    func(s v1.EnvFromSource) bool { return s.SecretRef != nil && s.SecretRef.Name == name },
-		env:        func(s *v1.EnvVarSource) bool { return s.SecretKeyRef != nil && s.SecretKeyRef.Name == name },
-		volume:     func(v v1.Volume) bool { return v.Secret != nil && v.Secret.SecretName == name },
-		projection: func(p v1.VolumeProjection) bool { return p.Secret != nil && p.Secret.Name == name },
-	}.matches(pod)
-}
-
-// A matcher has a test for each place where a pod can name a ConfigMap or a Secret.
-type matcher struct {
-	envFrom    func(v1.EnvFromSource) bool
-	env        func(*v1.EnvVarSource) bool
-	volume     func(v1.Volume) bool
-	projection func(v1.VolumeProjection) bool
-}
-
-func (m matcher) matches(pod *v1.Pod) bool {
 	for c := range containers(pod) {
-		if slices.ContainsFunc(c.EnvFrom, m.envFrom) ||
-			slices.ContainsFunc(c.Env, func(v v1.EnvVar) bool { return v.ValueFrom != nil && m.env(v.ValueFrom) }) {
-			return true
+		found.addEnvironment(c)
+	}
+	for _, volume := range pod.Spec.Volumes {
+		found.addVolume(volume.VolumeSource)
+	}
+	return found
+}
+
+type references []Reference
+
+func (r *references) add(kind, name string) {
+	if name != "" {
+		*r = append(*r, Reference{kind, name})
+	}
+}
+
+func (r *references) addEnvironment(c *v1.Container) {
+	for _, from := range c.EnvFrom {
+		if from.ConfigMapRef != nil {
+			r.add("ConfigMap", from.ConfigMapRef.Name)
+		}
+		if from.SecretRef != nil {
+			r.add("Secret", from.SecretRef.Name)
 		}
 	}
-	return slices.ContainsFunc(pod.Spec.Volumes, func(v v1.Volume) bool {
-		return m.volume(v) || v.Projected != nil && slices.ContainsFunc(v.Projected.Sources, m.projection)
-	})
+	for _, variable := range c.Env {
+		switch from := variable.ValueFrom; {
+		case from == nil:
+		case from.ConfigMapKeyRef != nil:
+			r.add("ConfigMap", from.ConfigMapKeyRef.Name)
+		case from.SecretKeyRef != nil:
+			r.add("Secret", from.SecretKeyRef.Name)
+		}
+	}
+}
+
+func (r *references) addVolume(volume v1.VolumeSource) {
+	switch {
+	case volume.ConfigMap != nil:
+		r.add("ConfigMap", volume.ConfigMap.Name)
+	case volume.Secret != nil:
+		r.add("Secret", volume.Secret.SecretName)
+	case volume.PersistentVolumeClaim != nil:
+		r.add("PersistentVolumeClaim", volume.PersistentVolumeClaim.ClaimName)
+	case volume.Projected != nil:
+		for _, source := range volume.Projected.Sources {
+			if source.ConfigMap != nil {
+				r.add("ConfigMap", source.ConfigMap.Name)
+			}
+			if source.Secret != nil {
+				r.add("Secret", source.Secret.Name)
+			}
+		}
+	}
 }
 
 func containers(pod *v1.Pod) iter.Seq[*v1.Container] {

@@ -6,6 +6,7 @@ package store
 
 import (
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -56,6 +57,7 @@ type Store struct {
 	EndpointSlices *Table[*discoveryv1.EndpointSlice]
 
 	recorder *recorder
+	supplies sync.Map // by pod UID
 }
 
 // New returns a store that holds only the default namespace. Events are logged to log, and name nodeName as their source.

@@ -135,6 +135,10 @@ func (m *Manager) setUpClaim(pod *v1.Pod, volume *v1.Volume, dir string) error {
 	if err := makeDir(dir, 0o777, unchanged); err != nil {
 		return err
 	}
+	return m.applyGroupOnce(pod, volume, dir)
+}
+
+func (m *Manager) applyGroupOnce(pod *v1.Pod, volume *v1.Volume, dir string) error {
 	owned := filepath.Join(m.stateDir(pod.UID), "owned", volume.Name)
 	if fsGroup(pod) == unchanged || volume.PersistentVolumeClaim.ReadOnly || marked(owned) {
 		return nil

@@ -74,6 +74,8 @@ func (m *Manager) collect(pod *v1.Pod, volume *v1.ProjectedVolumeSource) (conten
 			err = c.addSecret(source.Secret)
 		case source.DownwardAPI != nil:
 			err = c.addDownwardAPI(source.DownwardAPI)
+		case source.ServiceAccountToken != nil:
+			err = c.addToken(source.ServiceAccountToken)
 		case source != v1.VolumeProjection{}:
 			err = fmt.Errorf("sources[%d] is unsupported: use configMap, secret or downwardAPI", i)
 		}
@@ -86,7 +88,7 @@ func (m *Manager) collect(pod *v1.Pod, volume *v1.ProjectedVolumeSource) (conten
 
 func (c *collector) addConfigMap(source *v1.ConfigMapProjection) error {
 	var data map[string][]byte
-	configMap, found := c.cfg.Store.ConfigMap(c.pod.Namespace, source.Name)
+	configMap, found := c.cfg.Store.SourcesOf(c.pod).ConfigMap(c.pod.Namespace, source.Name)
 	if found {
 		data = make(map[string][]byte, len(configMap.Data)+len(configMap.BinaryData))
 		maps.Copy(data, configMap.BinaryData)
@@ -99,7 +101,7 @@ func (c *collector) addConfigMap(source *v1.ConfigMapProjection) error {
 
 func (c *collector) addSecret(source *v1.SecretProjection) error {
 	var data map[string][]byte
-	secret, found := c.cfg.Store.Secret(c.pod.Namespace, source.Name)
+	secret, found := c.cfg.Store.SourcesOf(c.pod).Secret(c.pod.Namespace, source.Name)
 	if found {
 		data = secret.Data
 	}

@@ -77,6 +77,8 @@ func (m *Manager) setUp(pod *v1.Pod, volume *v1.Volume) error {
 		return m.setUpEmptyDir(pod, volume.EmptyDir, dir)
 	case volume.HostPath != nil:
 		return setUpHostPath(volume.HostPath)
+	case volume.PersistentVolumeClaim != nil && store.FromCluster(pod):
+		return m.setUpPersistent(pod, volume, dir)
 	case volume.PersistentVolumeClaim != nil:
 		return m.setUpClaim(pod, volume, dir)
 	case hasContent(volume):
@@ -90,6 +92,8 @@ func (m *Manager) hostDir(pod *v1.Pod, volume *v1.Volume) string {
 	switch {
 	case volume.HostPath != nil:
 		return volume.HostPath.Path
+	case volume.PersistentVolumeClaim != nil && store.FromCluster(pod):
+		return m.persistentDir(pod, volume.PersistentVolumeClaim.ClaimName)
 	case volume.PersistentVolumeClaim != nil:
 		return m.claimData(pod.Namespace, volume.PersistentVolumeClaim.ClaimName)
 	case volume.EmptyDir == nil:
