@@ -1,14 +1,12 @@
 package node
 
 import (
-	"cmp"
-	"slices"
+	"maps"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/types"
-	resourcehelper "k8s.io/component-helpers/resource"
-	"k8s.io/component-helpers/scheduling/corev1"
 )
 
 // Request is a pod's claim to a place on the node.
@@ -16,6 +14,10 @@ type Request struct {
 	Pod *v1.Pod
 	// Admitted says that the pod has its place already, and keeps it whether or not it fits.
 	Admitted bool
+	// Since is when it got that place.
+	Since time.Time
+	// Leaving says that it is about to give that place up.
+	Leaving bool
 	// Returning says that the pod follows one that was evicted.
 	Returning bool
 	// Bound says that a control plane has placed the pod. Only room, ports and pressure count, and a refusal is final.
@@ -42,37 +44,48 @@ type Eviction struct {
 	Abrupt bool
 }
 
-// seat is the place that a name holds, or waits for.
-type seat struct {
-	Request
-	requests v1.ResourceList
-	refusal  refusal // the last one that the tenant was told
-}
-
-type refusal struct{ reason, message string }
-
 // Request asks for a place, or brings the node up to date about a pod that has asked. A pod that replaces another of its
 // name gets the first chance at that one's place.
 func (n *Node) Request(request Request) {
 	name := types.NamespacedName{Namespace: request.Pod.Namespace, Name: request.Pod.Name}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if s := n.seats[name]; s != nil && s.Pod.UID == request.Pod.UID {
-		pod := *s.Pod
-		pod.ObjectMeta = request.Pod.ObjectMeta
-		s.Pod = &pod
+	previous := n.seats[name]
+	if previous != nil && previous.Pod.UID == request.Pod.UID {
+		relabelled := !maps.Equal(previous.Pod.Labels, request.Pod.Labels)
+		if previous.setMetadata(request.Pod.ObjectMeta); relabelled {
+			n.admitWaiting()
+		}
 		return
 	}
-	freed := n.unseat(name)
-	s := &seat{Request: request, requests: resourcehelper.PodRequests(request.Pod, resourcehelper.PodResourcesOptions{})}
-	s.requests[v1.ResourcePods] = count(1)
+	freed := n.unseat(previous)
+	s := newSeat(request, n.policies)
 	n.seats[name] = s
-	if s.Admitted {
+	switch {
+	case s.Admitted:
 		n.occupy(s)
-	} else {
-		n.consider(s)
+	case s.Bound:
+		n.decideBound(s)
+	default:
+		// The same spec again is a pod that was deleted, and that comes back as a newcomer.
+		if freed && previous.Admitted && !previous.Leaving && !equality.Semantic.DeepEqual(previous.Pod.Spec, n.specOf(s)) {
+			s.edited, s.Since = true, previous.Since
+		}
+		n.enqueue(s)
 	}
 	if freed {
+		n.admitWaiting()
+	}
+}
+
+// Withdraw says that a name will be released once its pod has stopped, so that nothing is preempted to make room that
+// is coming free.
+func (n *Node) Withdraw(name types.NamespacedName) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if s := n.seats[name]; s != nil && s.Admitted {
+		n.markLeaving(s)
+	} else if n.unseat(s) {
 		n.admitWaiting()
 	}
 }
@@ -81,105 +94,93 @@ func (n *Node) Request(request Request) {
 func (n *Node) Release(name types.NamespacedName) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.unseat(name) {
+	if n.unseat(n.seats[name]) {
 		n.admitWaiting()
 	}
-}
-
-func (n *Node) unseat(name types.NamespacedName) (freed bool) {
-	s := n.seats[name]
-	delete(n.seats, name)
-	if s == nil || !s.Admitted {
-		return false
-	}
-	n.requested = subtract(n.requested, s.requests)
-	return true
-}
-
-func (n *Node) occupy(s *seat) {
-	s.Admitted = true
-	for name, amount := range s.requests {
-		total := n.requested[name]
-		total.Add(amount)
-		n.requested[name] = total
-	}
-}
-
-func (n *Node) admitWaiting() {
-	var waiting []*seat
-	for _, s := range n.seats {
-		if !s.Admitted {
-			waiting = append(waiting, s)
-		}
-	}
-	slices.SortFunc(waiting, func(a, b *seat) int { return ByPrecedence(a.Pod, b.Pod) })
-	for _, s := range waiting {
-		n.consider(s)
-	}
-}
-
-func (n *Node) consider(s *seat) {
-	switch why := cmp.Or(lackOfRoom(s.requests, n.requested, n.status.Allocatable), n.portConflict(s.Pod)); why {
-	case refusal{}:
-		n.occupy(s)
-		spec := s.Pod.Spec
-		spec.NodeName = n.config.Name
-		s.Tenant.Admit(spec)
-	case s.refusal:
-	default:
-		s.refusal = why
-		s.Tenant.Refuse(why.reason, why.message)
-	}
-}
-
-// ByPrecedence orders pods that compete for room: by higher priority, then age, then name.
-func ByPrecedence(a, b *v1.Pod) int {
-	return cmp.Or(
-		cmp.Compare(corev1.PodPriority(b), corev1.PodPriority(a)),
-		a.CreationTimestamp.Compare(b.CreationTimestamp.Time),
-		cmp.Compare(a.Namespace, b.Namespace),
-		cmp.Compare(a.Name, b.Name),
-	)
-}
-
-// PoliciesChanged follows a change to the store's PriorityClasses, LimitRanges or ResourceQuotas.
-func (n *Node) PoliciesChanged() {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.admitWaiting()
-}
-
-// SortByPrecedence puts pods in the order in which they should ask for room.
-func (n *Node) SortByPrecedence(pods []*v1.Pod) { slices.SortFunc(pods, ByPrecedence) }
-
-// Residents are the admitted pods, with the specs that they run with. The caller must not change them.
-func (n *Node) Residents() (pods []*v1.Pod) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	for _, s := range n.seats {
-		if s.Admitted {
-			pods = append(pods, s.Pod)
-		}
-	}
-	return pods
 }
 
 // Evict asks an admitted pod to leave, and reports whether there is one with this UID.
 func (n *Node) Evict(uid types.UID, eviction Eviction) bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	for _, s := range n.seats {
-		if s.Admitted && s.Pod.UID == uid {
-			s.Tenant.Evict(eviction)
+	for s := range n.present.members {
+		if s.Pod.UID == uid {
+			n.evict(s, eviction)
 			return true
 		}
 	}
 	return false
 }
 
+// Residents are the admitted pods, with the specs that they run with. The caller must not change them.
+func (n *Node) Residents() (pods []*v1.Pod) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, s := range inPrecedence(n.present.members) {
+		pods = append(pods, s.Pod)
+	}
+	return pods
+}
+
 // Requested is the sum of the admitted pods' requests, and their number.
 func (n *Node) Requested() v1.ResourceList {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.requested.DeepCopy()
+	return n.present.requested.DeepCopy()
+}
+
+func (n *Node) specOf(s *seat) v1.PodSpec {
+	spec := s.Pod.Spec
+	spec.NodeName = n.config.Name
+	return spec
+}
+
+func (n *Node) admit(s *seat) {
+	n.waiting.Delete(s)
+	pod := *s.Pod
+	pod.Spec = n.specOf(s)
+	s.Pod, s.declared, s.Admitted = &pod, nil, true
+	if !s.edited {
+		s.Since = time.Now()
+	}
+	s.Tenant.Admit(pod.Spec)
+	n.occupy(s)
+}
+
+func (n *Node) occupy(s *seat) {
+	n.present.add(s)
+	if !s.Leaving {
+		n.future.add(s)
+	}
+	n.chargeQuotas(s, add)
+	n.scheduleExpulsion(s)
+}
+
+// unseat forgets a seat, if any, and reports whether that has freed room.
+func (n *Node) unseat(s *seat) (freed bool) {
+	if s == nil {
+		return false
+	}
+	freed = s.Admitted || n.holders.Has(s)
+	delete(n.seats, s.name())
+	n.waiting.Delete(s)
+	n.holders.Delete(s)
+	n.present.remove(s)
+	n.future.remove(s)
+	s.cancelExpulsion()
+	if s.Admitted {
+		n.chargeQuotas(s, deduct)
+	}
+	return freed
+}
+
+func (n *Node) evict(s *seat, eviction Eviction) {
+	n.markLeaving(s)
+	s.Tenant.Evict(eviction)
+}
+
+func (n *Node) markLeaving(s *seat) {
+	s.Leaving = true
+	n.future.remove(s)
+	s.cancelExpulsion()
 }

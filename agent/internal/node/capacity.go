@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/minilet/minilet/hugepages"
 )
@@ -21,7 +20,7 @@ func (n *Node) measure(ctx context.Context, pools []hugepages.Pool) error {
 	if err != nil {
 		return fmt.Errorf("measure the node: %w", err)
 	}
-	forPods := subtract(capacity, n.config.Reserved)
+	forPods := remainder(capacity, n.config.Reserved)
 	if err := n.config.Cgroups.SetNode(ctx, forPods); err != nil {
 		return err
 	}
@@ -29,9 +28,9 @@ func (n *Node) measure(ctx context.Context, pools []hugepages.Pool) error {
 	for _, pool := range pools {
 		inPools += pool.Total * pool.PageSize
 	}
-	allocatable := subtract(forPods, v1.ResourceList{v1.ResourceMemory: bytes(inPools)})
+	allocatable := remainder(forPods, v1.ResourceList{v1.ResourceMemory: bytes(inPools)})
 	if n.config.Withheld != nil {
-		allocatable = subtract(allocatable, n.config.Withheld(capacity))
+		allocatable = remainder(allocatable, n.config.Withheld(capacity))
 	}
 	delete(capacity, resourcePID)
 	delete(allocatable, resourcePID)
@@ -57,18 +56,3 @@ func (n *Node) capacity(pools []hugepages.Pool) (v1.ResourceList, error) {
 	capacity[resourcePID] = count(host.PidLimit)
 	return capacity, nil
 }
-
-// subtract leaves nothing below zero.
-func subtract(from, amounts v1.ResourceList) v1.ResourceList {
-	rest := from.DeepCopy()
-	for name, left := range rest {
-		if left.Sub(amounts[name]); left.Sign() < 0 {
-			left.Set(0)
-		}
-		rest[name] = left
-	}
-	return rest
-}
-
-func bytes(n int64) resource.Quantity { return *resource.NewQuantity(n, resource.BinarySI) }
-func count(n int64) resource.Quantity { return *resource.NewQuantity(n, resource.DecimalSI) }

@@ -1,35 +1,53 @@
 package node
 
 import (
-	"fmt"
-	"maps"
 	"net/netip"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
 )
 
+// crowdedOut is what keeps a pod from joining a crowd, and that fewer members would cure.
+func (at site) crowdedOut(s *seat, c *crowd) refusal {
+	if why := lackOfRoom(s.requests, c.requested, at.node.Status.Allocatable); why != (refusal{}) {
+		return why
+	}
+	if why := portConflict(s, c); why != (refusal{}) {
+		return why
+	}
+	if foes := at.foes(s, c); len(foes) > 0 {
+		return refuse("PodAntiAffinity", "Required pod anti-affinity keeps the pod apart from %s.", slices.MinFunc(foes, seatsByPrecedence).name())
+	}
+	return refusal{}
+}
+
 func lackOfRoom(requests, requested, allocatable v1.ResourceList) refusal {
-	for _, name := range slices.Sorted(maps.Keys(requests)) {
+	for _, name := range namesOf(requests) {
 		wanted, used, total := requests[name], requested[name], allocatable[name]
-		after := used.DeepCopy()
-		if after.Add(wanted); wanted.Sign() > 0 && after.Cmp(total) > 0 {
-			return refusal{"OutOf" + string(name), fmt.Sprintf(
-				"Insufficient %s: the pod requests %s, other pods have %s, and the node can allocate %s.", name, &wanted, &used, &total)}
+		if _, over := excess(wanted, used, total); over {
+			return refuse("OutOf"+string(name),
+				"Insufficient %s: the pod requests %s, other pods have %s, and the node can allocate %s.", name, wanted.String(), used.String(), total.String())
 		}
 	}
 	return refusal{}
 }
 
-func (n *Node) portConflict(pod *v1.Pod) refusal {
-	for _, wanted := range hostPorts(pod) {
-		for name, s := range n.seats {
-			if s.Admitted && slices.ContainsFunc(hostPorts(s.Pod), func(held v1.ContainerPort) bool { return clash(wanted, held) }) {
-				return refusal{"NodePorts", fmt.Sprintf("Host port %d/%s is taken by pod %s.", wanted.HostPort, wanted.Protocol, name)}
-			}
+func portConflict(s *seat, c *crowd) refusal {
+	for _, port := range s.ports {
+		if owners := portOwners(port, c); len(owners) > 0 {
+			return refuse("NodePorts", "Host port %d/%s is taken by pod %s.", port.HostPort, port.Protocol, slices.MinFunc(owners, seatsByPrecedence).name())
 		}
 	}
 	return refusal{}
+}
+
+func portOwners(wanted v1.ContainerPort, c *crowd) (owners []*seat) {
+	for member := range c.withPorts {
+		if slices.ContainsFunc(member.ports, func(held v1.ContainerPort) bool { return clash(wanted, held) }) {
+			owners = append(owners, member)
+		}
+	}
+	return owners
 }
 
 func hostPorts(pod *v1.Pod) []v1.ContainerPort {

@@ -16,6 +16,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/cgroups"
@@ -48,12 +49,18 @@ type Node struct {
 
 	editing sync.Mutex // held across the write to disk, for which no pod has to wait
 
-	mu        sync.Mutex
-	record    record
-	status    v1.NodeStatus // its maps and slices are replaced, never changed
-	object    *v1.Node      // the two together, as last published
-	seats     map[types.NamespacedName]*seat
-	requested v1.ResourceList // by the admitted pods
+	mu     sync.Mutex
+	record record
+	status v1.NodeStatus // its maps and slices are replaced, never changed
+	object *v1.Node      // the two together, as last published
+
+	policies   *Policies // nil until the manifests have been read
+	seats      map[types.NamespacedName]*seat
+	waiting    sets.Set[*seat]
+	holders    sets.Set[*seat] // those of the waiting that get their room when leaving pods have gone
+	present    *crowd          // the admitted pods
+	future     *crowd          // the same without those that are leaving, and with the holders
+	figuresDue bool
 }
 
 // New measures the machine, limits the pods' cgroup to what they may use of it, and puts the node in the store.
@@ -72,7 +79,10 @@ func New(ctx context.Context, config Config) (*Node, error) {
 
 // open makes a node that has no resources yet.
 func open(config Config) (n *Node, err error) {
-	n = &Node{config: config, seats: map[types.NamespacedName]*seat{}, requested: v1.ResourceList{}}
+	n = &Node{
+		config: config, seats: map[types.NamespacedName]*seat{},
+		waiting: sets.New[*seat](), holders: sets.New[*seat](), present: newCrowd(), future: newCrowd(),
+	}
 	n.status = v1.NodeStatus{Conditions: initialConditions(), NodeInfo: systemInfo(config.Version)}
 	if n.record, err = n.recoverRecord(); err != nil {
 		return nil, err

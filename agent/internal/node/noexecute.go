@@ -2,20 +2,22 @@ package node
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 )
 
-// expulsion finds the NoExecute taint that a pod stops tolerating first, and when. Time counts from when the taint was
-// added, so neither a restart of the agent nor a successor of the pod starts it anew.
-func expulsion(tolerations []v1.Toleration, taints []v1.Taint) (cause *v1.Taint, at time.Time) {
+// expulsion finds the NoExecute taint that a pod stops tolerating first, and when. Time counts from the later of the
+// taint's arrival and the pod's, both of which are on disk.
+func expulsion(tolerations []v1.Toleration, since time.Time, taints []v1.Taint) (cause *v1.Taint, at time.Time) {
 	for _, taint := range taints {
 		if taint.Effect != v1.TaintEffectNoExecute {
 			continue
 		}
 		if patience, limited := patienceWith(taint, tolerations); limited {
-			if end := taint.TimeAdded.Add(patience); cause == nil || end.Before(at) {
+			start := slices.MaxFunc([]time.Time{taint.TimeAdded.Time, since}, time.Time.Compare)
+			if end := start.Add(patience); cause == nil || end.Before(at) {
 				cause, at = &taint, end
 			}
 		}
@@ -37,11 +39,44 @@ func patienceWith(taint v1.Taint, tolerations []v1.Toleration) (patience time.Du
 	return 0, true
 }
 
-// enforceTaints evicts the pods whose time under a NoExecute taint is up.
+// unwelcome refuses a pod that would be evicted at once. Only a newcomer gets its tolerationSeconds afresh: one that
+// did so on each return would come and go for ever.
+func unwelcome(s *seat, node *v1.Node, now time.Time) refusal {
+	since := now
+	if s.Returning || s.edited {
+		since = s.Since
+	}
+	if taint, at := expulsion(s.Pod.Spec.Tolerations, since, node.Spec.Taints); taint != nil && !at.After(now) {
+		return refuse(reasonTaint, "The node has the taint %s, which the pod does not tolerate, or no longer.", taint.ToString())
+	}
+	return refusal{}
+}
+
 func (n *Node) enforceTaints() {
-	for _, s := range n.seats {
-		if taint, at := expulsion(s.Pod.Spec.Tolerations, n.object.Spec.Taints); s.Admitted && !s.Bound && taint != nil && !at.After(time.Now()) {
-			s.Tenant.Evict(Eviction{Reason: "Evicted", Message: "The node has the taint " + taint.ToString() + "."})
-		}
+	for s := range n.present.members {
+		n.scheduleExpulsion(s)
+	}
+}
+
+// scheduleExpulsion evicts a pod whose time under a NoExecute taint is up, or looks again when it will be.
+func (n *Node) scheduleExpulsion(s *seat) {
+	s.cancelExpulsion()
+	taint, at := expulsion(s.Pod.Spec.Tolerations, s.Since, n.object.Spec.Taints)
+	switch {
+	case taint == nil || s.Bound || s.Leaving || !n.present.members.Has(s):
+	case at.After(time.Now()):
+		s.expulsion = time.AfterFunc(time.Until(at), func() {
+			n.mu.Lock()
+			defer n.mu.Unlock()
+			n.scheduleExpulsion(s)
+		})
+	default:
+		n.evict(s, Eviction{Reason: "Evicted", Message: "The node has the taint " + taint.ToString() + ", which the pod does not tolerate, or no longer."})
+	}
+}
+
+func (s *seat) cancelExpulsion() {
+	if s.expulsion != nil {
+		s.expulsion.Stop()
 	}
 }

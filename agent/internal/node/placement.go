@@ -1,7 +1,6 @@
 package node
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 
@@ -9,10 +8,11 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"github.com/minilet/minilet/cgroups"
 )
 
-// criticalPriority is that of system-cluster-critical. From there up, a pod is admitted under pressure.
-const criticalPriority = 2_000_000_000
+const reasonTaint = "TaintToleration"
 
 // Matches reports whether a pod with this spec belongs on the node, by its name, labels and taints. The cordon and
 // pressure, which pass, do not count.
@@ -43,7 +43,7 @@ func wrongNode(spec *v1.PodSpec, node *v1.Node) refusal {
 func untolerated(spec *v1.PodSpec, node *v1.Node, effects ...v1.TaintEffect) refusal {
 	for _, taint := range node.Spec.Taints {
 		if slices.Contains(effects, taint.Effect) && !derived(taint) && !tolerates(taint, spec.Tolerations...) {
-			return refuse("TaintToleration", "The node has the taint %s, which the pod does not tolerate.", taint.ToString())
+			return refuse(reasonTaint, "The node has the taint %s, which the pod does not tolerate.", taint.ToString())
 		}
 	}
 	return refusal{}
@@ -54,6 +54,27 @@ func tolerates(taint v1.Taint, tolerations ...v1.Toleration) bool {
 	return corev1.TolerationsTolerateTaint(logr.Discard(), tolerations, &taint, withLtAndGt)
 }
 
-func refuse(reason, format string, figures ...any) refusal {
-	return refusal{reason, fmt.Sprintf(format, figures...)}
+func cordoned(spec *v1.PodSpec, node *v1.Node) refusal {
+	if node.Spec.Unschedulable && !tolerates(noSchedule(v1.TaintNodeUnschedulable), spec.Tolerations...) {
+		return refuse("NodeUnschedulable", "The node is cordoned; `minilet uncordon` lets new pods start.")
+	}
+	return refusal{}
+}
+
+// pressed has the kubelet's rules, except that an evicted pod never returns to the pressure that it may have caused.
+func pressed(s *seat, node *v1.Node) refusal {
+	for _, p := range pressures {
+		if conditionOf(node.Status.Conditions, p.condition).Status != v1.ConditionTrue {
+			continue
+		}
+		if s.Returning {
+			return refuse(string(p.condition), "The node is low on %s. An evicted pod returns when that has cleared.", p.resource)
+		}
+		bearable := p.condition == v1.NodeMemoryPressure &&
+			(cgroups.QOSClass(s.Pod) != v1.PodQOSBestEffort || tolerates(noSchedule(p.taint), s.Pod.Spec.Tolerations...))
+		if !bearable && s.priority() < criticalPriority {
+			return refuse(string(p.condition), "The node is low on %s, and takes no new pod of this kind until that has cleared.", p.resource)
+		}
+	}
+	return refusal{}
 }

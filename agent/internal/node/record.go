@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	// RecordFile, in the state directory, has the node's identity, cordon, labels and taints.
-	RecordFile = "node.json"
+	// recordFile, in the state directory, has the node's identity, cordon, labels and taints.
+	recordFile = "node.json"
 	// recordVersion numbers the stored format. A change that older code would misread needs the next number.
 	recordVersion = 1
 )
@@ -63,7 +63,7 @@ func (n *Node) recoverRecord() (record, error) {
 }
 
 func (n *Node) load() (record, error) {
-	path := filepath.Join(n.config.StateDir, RecordFile)
+	path := filepath.Join(n.config.StateDir, recordFile)
 	content, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return record{}, nil
@@ -92,11 +92,14 @@ func (n *Node) save(r record) error {
 		return err
 	}
 	defer dir.Close()
-	if err := renameio.WriteFile(filepath.Join(dir.Name(), RecordFile), content, 0o600, renameio.WithTempDir(dir.Name())); err != nil {
+	if err := renameio.WriteFile(filepath.Join(dir.Name(), recordFile), content, 0o600, renameio.WithTempDir(dir.Name())); err != nil {
 		return err
 	}
 	return dir.Sync()
 }
+
+// Purge forgets the node's identity, cordon, labels and taints.
+func (n *Node) Purge() error { return os.RemoveAll(filepath.Join(n.config.StateDir, recordFile)) }
 
 // reconfigured applies what has changed in the configuration, and leaves all else as it was last edited.
 func (r record) reconfigured(configured marks, now time.Time) record {

@@ -1,0 +1,128 @@
+package node
+
+import (
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+)
+
+const reasonPodAffinity = "PodAffinity"
+
+// site is all that the rules between pods need to know, beside the pods.
+type site struct {
+	node            *v1.Node
+	namespaceLabels func(name string) labels.Set
+}
+
+func (n *Node) namespaceLabels(name string) labels.Set {
+	implied := labels.Set{v1.LabelMetadataName: name}
+	if namespace, ok := n.config.Store.Namespaces.Get("", name); ok {
+		return labels.Merge(namespace.Labels, implied)
+	}
+	return implied
+}
+
+// podTerm is a required term of pod affinity or anti-affinity, compiled.
+type podTerm struct {
+	pods              labels.Selector
+	namespaces        []string
+	namespaceSelector labels.Selector // may be nil
+	topologyKey       string
+}
+
+func requiredPodTerms(pod *v1.Pod) (attracts, repels []podTerm) {
+	compile := func(terms []v1.PodAffinityTerm) (compiled []podTerm) {
+		for _, term := range terms {
+			compiled = append(compiled, compileTerm(term, pod))
+		}
+		return compiled
+	}
+	if a := pod.Spec.Affinity; a != nil && a.PodAffinity != nil {
+		attracts = compile(a.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
+	}
+	if a := pod.Spec.Affinity; a != nil && a.PodAntiAffinity != nil {
+		repels = compile(a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
+	}
+	return attracts, repels
+}
+
+func compileTerm(term v1.PodAffinityTerm, owner *v1.Pod) podTerm {
+	compiled := podTerm{pods: selectorOf(term.LabelSelector), namespaces: term.Namespaces, topologyKey: term.TopologyKey}
+	for operator, keys := range map[selection.Operator][]string{selection.In: term.MatchLabelKeys, selection.NotIn: term.MismatchLabelKeys} {
+		for _, key := range keys {
+			value, has := owner.Labels[key]
+			if requirement, err := labels.NewRequirement(key, operator, []string{value}); has && err == nil {
+				compiled.pods = compiled.pods.Add(*requirement)
+			}
+		}
+	}
+	if term.NamespaceSelector != nil {
+		compiled.namespaceSelector = selectorOf(term.NamespaceSelector)
+	} else if len(term.Namespaces) == 0 {
+		compiled.namespaces = []string{owner.Namespace}
+	}
+	return compiled
+}
+
+func selectorOf(selector *metav1.LabelSelector) labels.Selector {
+	compiled, err := metav1.LabelSelectorAsSelector(selector)
+	if err != nil { // validation lets none through
+		return labels.Nothing()
+	}
+	return compiled
+}
+
+// selects reports whether a term finds a pod of this node. A node without the topology key is in no domain.
+func (at site) selects(term podTerm, pod *v1.Pod) bool {
+	if _, inDomain := at.node.Labels[term.topologyKey]; !inDomain || !term.pods.Matches(labels.Set(pod.Labels)) {
+		return false
+	}
+	return slices.Contains(term.namespaces, pod.Namespace) ||
+		term.namespaceSelector != nil && term.namespaceSelector.Matches(at.namespaceLabels(pod.Namespace))
+}
+
+func (at site) selectsAll(terms []podTerm, pod *v1.Pod) bool {
+	return !slices.ContainsFunc(terms, func(term podTerm) bool { return !at.selects(term, pod) })
+}
+
+func (at site) selectsAny(terms []podTerm, pod *v1.Pod) bool {
+	return slices.ContainsFunc(terms, func(term podTerm) bool { return at.selects(term, pod) })
+}
+
+// needsCompany is false for a pod that answers its own affinity, so that the first of a group can start.
+func (at site) needsCompany(s *seat) bool { return !at.selectsAll(s.attracts, s.Pod) }
+
+// lacksCompany looks, as Kubernetes' scheduler does, for one pod that meets all the terms of the affinity.
+func (at site) lacksCompany(s *seat, c *crowd) refusal {
+	if !at.needsCompany(s) {
+		return refusal{}
+	}
+	for _, term := range s.attracts {
+		if _, has := at.node.Labels[term.topologyKey]; !has {
+			return refuse(reasonPodAffinity, "The pod's required pod affinity has the topologyKey %s, and the node has no such label.", term.topologyKey)
+		}
+	}
+	for member := range c.members {
+		if !member.Leaving && at.selectsAll(s.attracts, member.Pod) {
+			return refusal{}
+		}
+	}
+	return refuse(reasonPodAffinity, "No pod on the node matches the pod's required pod affinity.")
+}
+
+// foes are the members that a pod's anti-affinity selects, and those whose anti-affinity selects it.
+func (at site) foes(s *seat, c *crowd) (foes []*seat) {
+	suspects := c.repelling
+	if len(s.repels) > 0 {
+		suspects = c.members
+	}
+	for member := range suspects {
+		if at.selectsAny(s.repels, member.Pod) || at.selectsAny(member.repels, s.Pod) {
+			foes = append(foes, member)
+		}
+	}
+	return foes
+}

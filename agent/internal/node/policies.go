@@ -1,0 +1,90 @@
+package node
+
+import (
+	"cmp"
+	"errors"
+
+	v1 "k8s.io/api/core/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
+	"k8s.io/utils/ptr"
+)
+
+// criticalPriority is that of system-cluster-critical. From there up, a new pod is admitted under pressure.
+const criticalPriority = 2_000_000_000
+
+var systemClasses = map[string]*schedulingv1.PriorityClass{
+	"system-cluster-critical": {Value: criticalPriority},
+	"system-node-critical":    {Value: criticalPriority + 1000},
+}
+
+// Policies are a set of PriorityClasses, LimitRanges and ResourceQuotas, and what pods have used of the quotas.
+type Policies struct {
+	classes      map[string]*schedulingv1.PriorityClass
+	defaultClass string
+	ranges       map[string][]*v1.LimitRange // by namespace
+	quotas       map[string][]quota
+}
+
+// NewPolicies takes valid, defaulted objects. Of two LimitRanges with a default for one resource, the first decides.
+func NewPolicies(classes []*schedulingv1.PriorityClass, ranges []*v1.LimitRange, quotas []*v1.ResourceQuota) *Policies {
+	p := &Policies{classes: map[string]*schedulingv1.PriorityClass{}, ranges: map[string][]*v1.LimitRange{}, quotas: map[string][]quota{}}
+	for _, class := range classes {
+		p.classes[class.Name] = class
+		if other := p.classes[p.defaultClass]; class.GlobalDefault && (other == nil || class.Value < other.Value) {
+			p.defaultClass = class.Name
+		}
+	}
+	for _, limits := range ranges {
+		p.ranges[limits.Namespace] = append(p.ranges[limits.Namespace], limits)
+	}
+	for _, q := range quotas {
+		p.quotas[q.Namespace] = append(p.quotas[q.Namespace], quota{q, v1.ResourceList{}})
+	}
+	return p
+}
+
+// Rehearse returns a pod as it would run, or why it would have to wait on any node. A pod that passes is counted
+// against its quotas. A PriorityClass that is not among the policies is taken to exist elsewhere.
+func (p *Policies) Rehearse(declared *v1.Pod) (*v1.Pod, error) {
+	pod, why := p.complete(declared)
+	if why.reason == reasonNoSuchClass {
+		why = refusal{}
+	}
+	for _, q := range p.quotas[pod.Namespace] {
+		why = cmp.Or(why, q.refuses(pod, q.used))
+	}
+	if why != (refusal{}) {
+		return pod, errors.New(why.message)
+	}
+	for _, q := range p.quotas[pod.Namespace] {
+		add(q.used, q.charge(pod))
+	}
+	return pod, nil
+}
+
+// complete returns a copy of a pod with its defaults and its priority, and what the policies have against it.
+func (p *Policies) complete(declared *v1.Pod) (*v1.Pod, refusal) {
+	pod := &v1.Pod{ObjectMeta: declared.ObjectMeta, Spec: declared.Spec}
+	return pod, cmp.Or(applyLimitRanges(pod, p.ranges[pod.Namespace]), p.resolvePriority(&pod.Spec))
+}
+
+const reasonNoSuchClass = "PriorityClassNotFound"
+
+// resolvePriority leaves a spec with a priority. One that states a number and no class keeps it, as a static pod does.
+func (p *Policies) resolvePriority(spec *v1.PodSpec) (why refusal) {
+	if spec.PriorityClassName == "" && spec.Priority == nil {
+		spec.PriorityClassName = p.defaultClass
+	}
+	name := spec.PriorityClassName
+	switch class := cmp.Or(systemClasses[name], p.classes[name]); {
+	case name == "":
+	case class == nil:
+		why = refuse(reasonNoSuchClass, "There is no PriorityClass %s.", name)
+	case ptr.Deref(spec.Priority, class.Value) != class.Value:
+		why = refuse("PriorityMismatch", "The pod's priority is %d, but that of PriorityClass %s is %d.", *spec.Priority, name, class.Value)
+	default:
+		spec.Priority, spec.PreemptionPolicy = new(class.Value), cmp.Or(spec.PreemptionPolicy, class.PreemptionPolicy)
+	}
+	spec.Priority = cmp.Or(spec.Priority, new(int32(0)))
+	return why
+}

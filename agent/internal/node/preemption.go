@@ -1,0 +1,65 @@
+package node
+
+import (
+	"maps"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
+)
+
+// victims are the fewest pods of lower priority without which s could join the crowd, or nil if there are none such.
+// Among as few, the lowest priorities go, and then the youngest.
+func (at site) victims(s *seat, c *crowd) []*seat {
+	if ptr.Deref(s.Pod.Spec.PreemptionPolicy, "") == v1.PreemptNever || !c.hasBelow(s.priority()) {
+		return nil
+	}
+	dispensable, needsCompany := sets.New[*seat](), at.needsCompany(s)
+	for member := range c.members {
+		if member.Admitted && member.priority() < s.priority() && (!needsCompany || !at.selectsAll(s.attracts, member.Pod)) {
+			dispensable.Insert(member)
+		}
+	}
+	inTheWay := sets.New(at.foes(s, c)...)
+	for _, port := range s.ports {
+		inTheWay.Insert(portOwners(port, c)...)
+	}
+	if !dispensable.IsSuperset(inTheWay) {
+		return nil
+	}
+	requested := maps.Clone(c.requested)
+	for member := range inTheWay {
+		deduct(requested, member.requests)
+	}
+	candidates := inPrecedence(dispensable.Difference(inTheWay))
+	slices.Reverse(candidates)
+	chosen, enough := fewestCovering(shortfall(s.requests, requested, at.node.Status.Allocatable, candidates))
+	if !enough {
+		return nil
+	}
+	for _, i := range chosen {
+		inTheWay.Insert(candidates[i])
+	}
+	return inPrecedence(inTheWay)
+}
+
+// shortfall gives what is lacking of each resource that is short, and what each candidate would free of those.
+func shortfall(wanted, requested, allocatable v1.ResourceList, candidates []*seat) (need vector, offers []vector) {
+	offers = make([]vector, len(candidates))
+	for _, name := range namesOf(wanted) {
+		lacking, short := excess(wanted[name], requested[name], allocatable[name])
+		if !short {
+			continue
+		}
+		if lacking.Cmp(requested[name]) > 0 { // too much for an empty node, and perhaps for an int64
+			return vector{1}, nil
+		}
+		need = append(need, lacking.MilliValue())
+		for i, candidate := range candidates {
+			freed := candidate.requests[name]
+			offers[i] = append(offers[i], freed.MilliValue())
+		}
+	}
+	return need, offers
+}

@@ -1,0 +1,169 @@
+package node
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	resourcehelper "k8s.io/component-helpers/resource"
+
+	"github.com/minilet/minilet/cgroups"
+)
+
+const reasonQuota = "ExceededQuota"
+
+// quota is a ResourceQuota, with what the admitted pods use of it.
+type quota struct {
+	*v1.ResourceQuota
+	used v1.ResourceList
+}
+
+// meaning says what a quota's entry counts: a resource's requests or, if ofLimits, its limits. It is "" for an entry
+// that is not about pods.
+func meaning(entry v1.ResourceName) (name v1.ResourceName, ofLimits bool) {
+	if entry == v1.ResourcePods || entry == "count/pods" {
+		return v1.ResourcePods, false
+	}
+	if limited, ok := strings.CutPrefix(string(entry), "limits."); ok {
+		return v1.ResourceName(limited), true
+	}
+	if requested, ok := strings.CutPrefix(string(entry), v1.DefaultResourceRequestsPrefix); ok && entry != v1.ResourceRequestsStorage {
+		return v1.ResourceName(requested), false
+	}
+	if entry == v1.ResourceCPU || entry == v1.ResourceMemory || entry == v1.ResourceEphemeralStorage ||
+		strings.HasPrefix(string(entry), v1.ResourceHugePagesPrefix) {
+		return entry, false
+	}
+	return "", false
+}
+
+// charge is what a pod uses of each of the quota's entries: nothing, if it is out of scope.
+func (q quota) charge(pod *v1.Pod) v1.ResourceList {
+	if !q.covers(pod) {
+		return nil
+	}
+	requests, limits, charge := requestsOf(pod), limitsOf(pod), v1.ResourceList{}
+	requests[v1.ResourcePods] = count(1)
+	for entry := range q.Spec.Hard {
+		if name, ofLimits := meaning(entry); ofLimits {
+			charge[entry] = limits[name]
+		} else if name != "" {
+			charge[entry] = requests[name]
+		}
+	}
+	return charge
+}
+
+func (q quota) covers(pod *v1.Pod) bool {
+	for _, scope := range q.Spec.Scopes {
+		if !inScope(pod, v1.ScopedResourceSelectorRequirement{ScopeName: scope, Operator: v1.ScopeSelectorOpExists}) {
+			return false
+		}
+	}
+	return q.Spec.ScopeSelector == nil ||
+		!slices.ContainsFunc(q.Spec.ScopeSelector.MatchExpressions, func(r v1.ScopedResourceSelectorRequirement) bool { return !inScope(pod, r) })
+}
+
+func inScope(pod *v1.Pod, r v1.ScopedResourceSelectorRequirement) bool {
+	switch r.ScopeName {
+	case v1.ResourceQuotaScopeTerminating, v1.ResourceQuotaScopeNotTerminating:
+		return (pod.Spec.ActiveDeadlineSeconds != nil) == (r.ScopeName == v1.ResourceQuotaScopeTerminating)
+	case v1.ResourceQuotaScopeBestEffort, v1.ResourceQuotaScopeNotBestEffort:
+		return (cgroups.QOSClass(pod) == v1.PodQOSBestEffort) == (r.ScopeName == v1.ResourceQuotaScopeBestEffort)
+	case v1.ResourceQuotaScopePriorityClass:
+		class := pod.Spec.PriorityClassName
+		if r.Operator == v1.ScopeSelectorOpIn || r.Operator == v1.ScopeSelectorOpNotIn {
+			return slices.Contains(r.Values, class) == (r.Operator == v1.ScopeSelectorOpIn)
+		}
+		return (class != "") == (r.Operator == v1.ScopeSelectorOpExists)
+	default: // validation refuses the other scopes
+		return false
+	}
+}
+
+func (q quota) refuses(pod *v1.Pod, used v1.ResourceList) refusal {
+	charge := q.charge(pod)
+	for _, entry := range namesOf(charge) {
+		if container := silentOn(entry, pod); container != "" {
+			return refuse(reasonQuota, "ResourceQuota %s caps %s, so container %s must state it, or get it from a LimitRange.", q.Name, entry, container)
+		}
+		wanted, had, hard := charge[entry], used[entry], q.Spec.Hard[entry]
+		if _, over := excess(wanted, had, hard); over {
+			return refuse(reasonQuota, "ResourceQuota %s allows %s of %s: the pod needs %s, and other pods have %s.", q.Name, &hard, entry, &wanted, &had)
+		}
+	}
+	return refusal{}
+}
+
+// silentOn names a container that would escape a quota on CPU or memory by stating no amount.
+func silentOn(entry v1.ResourceName, pod *v1.Pod) string {
+	name, ofLimits := meaning(entry)
+	if name != v1.ResourceCPU && name != v1.ResourceMemory || resourcehelper.IsPodLevelResourcesSet(pod) {
+		return ""
+	}
+	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		stated := c.Resources.Requests
+		if ofLimits {
+			stated = c.Resources.Limits
+		}
+		if _, ok := stated[name]; !ok {
+			return c.Name
+		}
+	}
+	return ""
+}
+
+// quotasOf is empty for a cluster's pod, whose quotas are its control plane's.
+func (n *Node) quotasOf(s *seat) []quota {
+	if n.policies == nil || s.Bound {
+		return nil
+	}
+	return n.policies.quotas[s.Pod.Namespace]
+}
+
+// overQuota counts the pods for which room is held too, so that they do not preempt in vain.
+func (n *Node) overQuota(s *seat) refusal {
+	for _, q := range n.quotasOf(s) {
+		used := maps.Clone(q.used)
+		for holder := range n.holders {
+			if holder.Pod.Namespace == q.Namespace {
+				add(used, q.charge(holder.Pod))
+			}
+		}
+		if why := q.refuses(s.Pod, used); why != (refusal{}) {
+			return why
+		}
+	}
+	return refusal{}
+}
+
+func (n *Node) chargeQuotas(s *seat, book func(total, amounts v1.ResourceList)) {
+	for _, q := range n.quotasOf(s) {
+		book(q.used, q.charge(s.Pod))
+		n.publishQuota(q)
+	}
+}
+
+func (n *Node) recountQuotas() {
+	for s := range n.present.members {
+		for _, q := range n.quotasOf(s) {
+			add(q.used, q.charge(s.Pod))
+		}
+	}
+	for _, quotas := range n.policies.quotas {
+		for _, q := range quotas {
+			n.publishQuota(q)
+		}
+	}
+}
+
+func (n *Node) publishQuota(q quota) {
+	status := v1.ResourceQuotaStatus{Hard: q.Spec.Hard, Used: v1.ResourceList{}}
+	for entry := range q.Spec.Hard {
+		if name, _ := meaning(entry); name != "" {
+			status.Used[entry] = q.used[entry]
+		}
+	}
+	n.config.Store.ResourceQuotas.Amend(q.Namespace, q.Name, func(stored *v1.ResourceQuota) { stored.Status = status })
+}
