@@ -24,6 +24,7 @@ func Check(out io.Writer, config Config, paths []string, explain bool) (valid bo
 	if err != nil {
 		return false, err
 	}
+	applyPolicies(files)
 	w := bufio.NewWriter(out)
 	var objects, faults, warnings int
 	for _, file := range files {

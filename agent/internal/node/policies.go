@@ -43,21 +43,26 @@ func NewPolicies(classes []*schedulingv1.PriorityClass, ranges []*v1.LimitRange,
 	return p
 }
 
-// Rehearse returns a pod as it would run, or why it would have to wait on any node. A pod that passes is counted
-// against its quotas. A PriorityClass that is not among the policies is taken to exist elsewhere.
-func (p *Policies) Rehearse(declared *v1.Pod) (*v1.Pod, error) {
+// Rehearse returns a pod as it would run, and why one of so many replicas would have to wait on any node. Those that
+// pass count against the quotas; with no replicas the pod is only tried. A PriorityClass that is not among the
+// policies is taken to exist elsewhere.
+func (p *Policies) Rehearse(declared *v1.Pod, replicas int32) (*v1.Pod, error) {
 	pod, why := p.complete(declared)
 	if why.reason == reasonNoSuchClass {
 		why = refusal{}
 	}
-	for _, q := range p.quotas[pod.Namespace] {
-		why = cmp.Or(why, q.refuses(pod, q.used))
-	}
-	if why != (refusal{}) {
-		return pod, errors.New(why.message)
-	}
-	for _, q := range p.quotas[pod.Namespace] {
-		add(q.used, q.charge(pod))
+	for replica := range max(replicas, 1) {
+		for _, q := range p.quotas[pod.Namespace] {
+			why = cmp.Or(why, q.refuses(pod, q.used))
+		}
+		if why != (refusal{}) {
+			return pod, errors.New(why.message)
+		}
+		for _, q := range p.quotas[pod.Namespace] {
+			if replica < replicas {
+				add(q.used, q.charge(pod))
+			}
+		}
 	}
 	return pod, nil
 }

@@ -3,10 +3,13 @@ package node
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 )
 
 // figuresEvery is the most often that waiting pods hear new figures for an old reason. Without it, each pod that came
@@ -146,7 +149,13 @@ func (n *Node) makeRoom(s *seat) refusal {
 }
 
 func (n *Node) decideBound(s *seat) {
-	why := cmp.Or(pressed(s, n.object), lackOfRoom(s.requests, n.present.requested, n.status.Allocatable), portConflict(s, n.present))
+	// An extended resource may be known only to the control plane, which then counts it.
+	requests := maps.Clone(s.requests)
+	maps.DeleteFunc(requests, func(name v1.ResourceName, _ resource.Quantity) bool {
+		_, listed := n.status.Allocatable[name]
+		return !listed && strings.Contains(string(name), "/")
+	})
+	why := cmp.Or(pressed(s, n.object), lackOfRoom(requests, n.present.requested, n.status.Allocatable), portConflict(s, n.present))
 	if why == (refusal{}) {
 		n.admit(s)
 		return

@@ -1,0 +1,87 @@
+package agent
+
+import (
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	v1 "k8s.io/api/core/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/minilet/minilet/agent/internal/manifest"
+	"github.com/minilet/minilet/agent/internal/node"
+	"github.com/minilet/minilet/agent/internal/store"
+)
+
+// mostRehearsed is more replicas than a node can run.
+const mostRehearsed = 1000
+
+// applyPolicies holds the pods of all the files to the policies of all the files. Each pod is replaced with the one
+// that would run, and an object whose pods would have to wait becomes an error.
+func applyPolicies(files []manifest.File) {
+	policies := node.NewPolicies(allOf[*schedulingv1.PriorityClass](files), allOf[*v1.LimitRange](files), allOf[*v1.ResourceQuota](files))
+	// The pods of Jobs end, and so can take turns: each has only to fit by itself.
+	for _, lasting := range []bool{false, true} {
+		for i := range files {
+			file := &files[i]
+			var passed []manifest.Declaration
+			for _, declared := range file.Objects {
+				if err := rehearse(policies, &declared, lasting); err != nil {
+					file.Errors = append(file.Errors, manifest.Problem{File: file.Name, Line: declared.Line, Cause: declared.Key.Kind + " " + declared.Key.Name + ": " + err.Error()})
+				} else {
+					passed = append(passed, declared)
+				}
+			}
+			file.Objects = passed
+		}
+	}
+}
+
+func rehearse(policies *node.Policies, declared *manifest.Declaration, lasting bool) error {
+	spec, replicas := podsOf(declared.Object)
+	if spec == nil || (replicas > 0) != lasting {
+		return nil
+	}
+	pod, err := policies.Rehearse(&v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: declared.Key.Namespace}, Spec: *spec}, min(replicas, mostRehearsed))
+	*spec = pod.Spec
+	return err
+}
+
+// podsOf finds the spec of an object's pods, if it has any, and how many of them run for good.
+func podsOf(object store.Object) (spec *v1.PodSpec, replicas int32) {
+	switch o := object.(type) {
+	case *v1.Pod:
+		return &o.Spec, 1
+	case *appsv1.DaemonSet:
+		return &o.Spec.Template.Spec, 1
+	case *appsv1.Deployment:
+		return &o.Spec.Template.Spec, ptr.Deref(o.Spec.Replicas, 1)
+	case *appsv1.ReplicaSet:
+		return &o.Spec.Template.Spec, ptr.Deref(o.Spec.Replicas, 1)
+	case *appsv1.StatefulSet:
+		return &o.Spec.Template.Spec, ptr.Deref(o.Spec.Replicas, 1)
+	case *v1.ReplicationController:
+		return &o.Spec.Template.Spec, ptr.Deref(o.Spec.Replicas, 1)
+	case *batchv1.Job:
+		return &o.Spec.Template.Spec, 0
+	case *batchv1.CronJob:
+		return &o.Spec.JobTemplate.Spec.Template.Spec, 0
+	}
+	return nil, 0
+}
+
+// allOf is sorted by name, as the agent's store would list them.
+func allOf[T store.Object](files []manifest.File) (objects []T) {
+	for _, file := range files {
+		for _, declared := range file.Objects {
+			if object, ok := declared.Object.(T); ok {
+				objects = append(objects, object)
+			}
+		}
+	}
+	slices.SortStableFunc(objects, func(a, b T) int { return strings.Compare(a.GetName(), b.GetName()) })
+	return objects
+}
