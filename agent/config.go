@@ -69,6 +69,7 @@ type Config struct {
 	AllowedUnsafeSysctls []string
 	SeccompDir           string
 
+	Node          NodeConfig
 	Report        ReportConfig
 	MetricsListen string
 
@@ -86,6 +87,7 @@ func (c Config) Validate() error {
 			faults = append(faults, fmt.Errorf("%s: %s", flag, rule))
 		}
 	}
+	faults = append(faults, c.Node.validate())
 	faults = append(faults, c.Report.validate())
 	nameFaults := validation.IsDNS1123Subdomain(c.NodeName)
 	require(len(nameFaults) == 0, "node-name", strings.Join(nameFaults, "; "))

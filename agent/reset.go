@@ -37,7 +37,7 @@ func (p *parts) purge(ctx context.Context, claims bool) error {
 		return err
 	}
 	// With the containers gone, nothing stands in the way of the rest.
-	faults := []error{p.cgroups.Purge(ctx), p.volumes.Purge(claims), p.pods.Purge(), manifest.Purge(p.config.StateDir), report.Purge(p.config.StateDir)}
+	faults := []error{p.cgroups.Purge(ctx), p.volumes.Purge(claims), p.pods.Purge(), p.node.Purge(), manifest.Purge(p.config.StateDir), report.Purge(p.config.StateDir)}
 	if p.private != nil {
 		faults = append(faults, p.private.Purge(ctx))
 	}

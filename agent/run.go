@@ -42,7 +42,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	p.runtime.WatchArchives(config.ImageDir, p.reportImport)
 	source := newDirectorySource(p)
 
-	p.always(func(ctx context.Context) { p.node.Run(ctx, p.pods.Refresh) })
+	p.followNode()
 	p.always(func(ctx context.Context) { p.reportStatus(ctx, source.read) })
 	p.always(func(ctx context.Context) { systemd.Watchdog(ctx, p.pods.Responsive) })
 	p.always(func(ctx context.Context) { p.reloadOn(ctx, hangups, directory) })

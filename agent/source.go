@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/minilet/minilet/agent/internal/manifest"
-	"github.com/minilet/minilet/agent/internal/node"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -29,14 +28,19 @@ func newDirectorySource(p *parts) *directorySource {
 func (s *directorySource) apply(update manifest.Update) {
 	// Pods come last, to find what they name.
 	var pods []*v1.Pod
+	policiesChanged := !s.complete.Load()
 	for _, change := range update.Changes {
+		policiesChanged = policiesChanged || slices.Contains([]string{"PriorityClass", "LimitRange", "ResourceQuota", "Namespace"}, change.Key.Kind)
 		if declared, ok := change.Object.(*v1.Pod); ok {
 			pods = append(pods, declared)
 		} else {
 			s.applyChange(change)
 		}
 	}
-	slices.SortFunc(pods, node.ByPrecedence)
+	if policiesChanged {
+		s.node.PoliciesChanged()
+	}
+	s.node.SortByPrecedence(pods)
 	for _, declared := range pods {
 		s.pods.Declare(declared)
 	}

@@ -35,6 +35,7 @@ func settings(c *agent.Config) *pflag.FlagSet {
 	runtimeSettings(flags, c)
 	networkSettings(flags, c)
 	nodeSettings(flags, c)
+	placementSettings(flags, &c.Node)
 	podSettings(flags, c)
 	reportSettings(flags, c)
 	flags.TextVar(&c.LogLevel, "log-level", slog.LevelInfo, "least `level` that the agent logs: debug, info, warn or error")

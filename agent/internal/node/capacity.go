@@ -5,9 +5,12 @@ import (
 	"fmt"
 	"maps"
 	goruntime "runtime"
+	"strings"
 
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/minilet/minilet/hugepages"
 )
@@ -55,4 +58,19 @@ func (n *Node) capacity(pools []hugepages.Pool) (v1.ResourceList, error) {
 	capacity[v1.ResourcePods] = count(n.config.MaxPods)
 	capacity[resourcePID] = count(host.PidLimit)
 	return capacity, nil
+}
+
+// ValidateExtendedResources finds the faults in the resources that a node is said to have.
+func ValidateExtendedResources(resources v1.ResourceList, path *field.Path) (faults field.ErrorList) {
+	const most = 1_000_000_000_000_000 // sums are taken in thousandths
+	for _, name := range namesOf(resources) {
+		domain, _, hasDomain := strings.Cut(string(name), "/")
+		if !hasDomain || strings.HasSuffix(domain, "kubernetes.io") || len(validation.IsQualifiedName(string(name))) > 0 {
+			faults = append(faults, field.Invalid(path, name, "must be a name in a domain of your own, such as example.com/camera"))
+		}
+		if amount := resources[name]; amount.Sign() < 0 || amount.CmpInt64(most) > 0 || amount.MilliValue()%1000 != 0 {
+			faults = append(faults, field.Invalid(path.Key(string(name)), amount.String(), "must be a whole number, up to 1P"))
+		}
+	}
+	return faults
 }

@@ -16,8 +16,8 @@ import (
 // or went would rewrite the status of every pod that waits.
 const figuresEvery = time.Second
 
-// PoliciesChanged follows a change to the store's PriorityClasses, LimitRanges or ResourceQuotas. Until it is first
-// called no new pod is admitted, since its defaults and priority are unknown.
+// PoliciesChanged follows a change to the store's PriorityClasses, LimitRanges, ResourceQuotas or Namespaces. Until it
+// is first called no new pod is admitted, since its defaults and priority are unknown.
 func (n *Node) PoliciesChanged() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -30,13 +30,6 @@ func (n *Node) PoliciesChanged() {
 	for s := range n.waiting {
 		s.complete(n.policies)
 	}
-	n.admitWaiting()
-}
-
-// NamespacesChanged follows a change to the labels of the store's Namespaces, which pod affinity can select.
-func (n *Node) NamespacesChanged() {
-	n.mu.Lock()
-	defer n.mu.Unlock()
 	n.admitWaiting()
 }
 

@@ -142,6 +142,7 @@ func (m *Manager) deliver(name types.NamespacedName, message func(*worker)) {
 
 // Withdraw stops a declared pod gracefully, and removes it.
 func (m *Manager) Withdraw(name types.NamespacedName) {
+	m.Node.Withdraw(name)
 	m.tell(name, func(w *worker) { w.declare(nil) })
 }
 

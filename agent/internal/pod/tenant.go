@@ -12,10 +12,11 @@ import (
 func (w *worker) enterNode() {
 	s := w.state
 	w.seated = true
-	w.Node.Request(node.Request{
-		Pod: s.view(nil), Admitted: s.Admission != nil, Returning: s.Evictions > 0, Bound: s.fromCluster(),
-		Tenant: tenant{w, s},
-	})
+	request := node.Request{Pod: s.view(nil), Returning: s.Evictions > 0, Bound: s.fromCluster(), Tenant: tenant{w, s}}
+	if s.Admission != nil {
+		request.Admitted, request.Since, request.Leaving = true, s.Admission.At, s.Ending != nil && s.Ending.Cause == evicted
+	}
+	w.Node.Request(request)
 }
 
 func (w *worker) leaveNode() {
