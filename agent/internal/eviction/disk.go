@@ -1,0 +1,135 @@
+package eviction
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/agent/internal/volume"
+	"github.com/minilet/minilet/runtime"
+)
+
+// How long containerd gets to answer a question, and to walk or delete files.
+const (
+	askTimeout  = 2 * time.Second
+	workTimeout = 2 * time.Minute
+)
+
+// diskGauge reads the file systems of the state directory and of containerd, which may be one. It is safe for concurrent use.
+type diskGauge struct {
+	stateDir, logDir string
+	runtime          *runtime.Runtime
+	volumes          *volume.Manager
+	imageStore       atomic.Pointer[string]
+}
+
+func (g *diskGauge) imageDir(ctx context.Context) (string, error) {
+	if known := g.imageStore.Load(); known != nil {
+		return *known, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	dir, err := g.runtime.ImageStore(ctx)
+	if err == nil {
+		g.imageStore.Store(&dir)
+	}
+	return dir, err
+}
+
+func (g *diskGauge) sample(ctx context.Context) (sample, error) {
+	s := sample{}
+	var nodeErr error
+	s[nodeSpace], s[nodeInodes], nodeErr = readFileSystem(g.stateDir)
+	dir, err := g.imageDir(ctx)
+	if err == nil {
+		s[imageSpace], s[imageInodes], err = readFileSystem(dir)
+		s[layerSpace], s[layerInodes] = s[imageSpace], s[imageInodes]
+	}
+	return s, errors.Join(nodeErr, err)
+}
+
+// readFileSystem gives inodes no capacity where, as on btrfs, they are made on demand.
+func readFileSystem(dir string) (space, inodes reading, err error) {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(dir, &stat); err != nil {
+		return space, inodes, &fs.PathError{Op: "statfs", Path: dir, Err: err}
+	}
+	block := int64(stat.Frsize) //nolint:unconvert // It has 32 bits on some machines.
+	return reading{int64(stat.Bavail) * block, int64(stat.Blocks) * block}, reading{int64(stat.Ffree), int64(stat.Files)}, nil
+}
+
+// footprint is a pod's ephemeral storage.
+type footprint struct {
+	layers, logs map[string]size // by container
+	scratches    map[string]size // by volume
+}
+
+func (f footprint) bytes() int64 {
+	return sum(f.layers).bytes + sum(f.logs).bytes + sum(f.scratches).bytes
+}
+
+// measure visits every file of a pod. With an error it still returns what it could find.
+func (g *diskGauge) measure(ctx context.Context, pod *v1.Pod) (footprint, error) {
+	ctx, cancel := context.WithTimeout(ctx, workTimeout)
+	defer cancel()
+	logs, err := g.measureLogs(ctx, pod)
+	f, faults := footprint{layers: map[string]size{}, logs: logs, scratches: map[string]size{}}, []error{err}
+	for _, scratch := range g.volumes.Scratches(pod) {
+		f.scratches[scratch.Name], err = measureTree(ctx, scratch.Dir)
+		faults = append(faults, err)
+	}
+	layers, err := g.runtime.WritableLayers(ctx, pod.UID)
+	for _, layer := range layers {
+		f.layers[layer.Container] = f.layers[layer.Container].plus(size{layer.Bytes, layer.Inodes})
+	}
+	return f, errors.Join(append(faults, err)...)
+}
+
+func (g *diskGauge) measureLogs(ctx context.Context, pod *v1.Pod) (logs map[string]size, faults error) {
+	logs = map[string]size{}
+	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		found, err := measureTree(ctx, g.runtime.LogFolder(pod, &container))
+		logs[container.Name], faults = found, errors.Join(faults, err)
+	}
+	return logs, faults
+}
+
+func (g *diskGauge) weigh(ctx context.Context, pod *v1.Pod) (holdings, error) {
+	f, err := g.measure(ctx, pod)
+	imageDir, _ := g.imageDir(ctx) // sample reports this
+	on := func(dir string) (total size) {
+		if sameFileSystem(dir, g.stateDir) {
+			total = total.plus(sum(f.scratches))
+		}
+		if sameFileSystem(dir, imageDir) {
+			total = total.plus(sum(f.layers))
+		}
+		if logs := sum(f.logs); sameFileSystem(dir, g.logDir) && logs.bytes >= smallLogs {
+			total = total.plus(logs)
+		}
+		return total
+	}
+	node, image := on(g.stateDir), on(imageDir)
+	return holdings{
+		allDisks:  f.bytes(),
+		nodeSpace: node.bytes, nodeInodes: node.inodes,
+		imageSpace: image.bytes, imageInodes: image.inodes, layerSpace: image.bytes, layerInodes: image.inodes,
+	}, err
+}
+
+func sameFileSystem(a, b string) bool {
+	var statA, statB unix.Stat_t
+	return unix.Stat(a, &statA) == nil && unix.Stat(b, &statB) == nil && statA.Dev == statB.Dev
+}
+
+// holdsLogs says whether the logs are on a file system that is watched.
+func (g *diskGauge) holdsLogs(ctx context.Context) bool {
+	imageDir, _ := g.imageDir(ctx) // sample reports this
+	return sameFileSystem(g.logDir, g.stateDir) || sameFileSystem(g.logDir, imageDir)
+}

@@ -1,0 +1,204 @@
+// Package eviction keeps the node from running out of memory, disk or PIDs, and pods within their disk limits.
+//
+// Each resource has a monitor that observes, decides and acts on one sample; rank.go decides, and is pure. A monitor
+// samples again before its headroom could be gone, so an idle node costs next to nothing, and looks at pods only when a
+// threshold is due. Nothing is kept on disk: the pods' workers record an eviction, and bring the pod back.
+package eviction
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/minilet/minilet/agent/internal/node"
+	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/agent/internal/volume"
+	"github.com/minilet/minilet/cgroups"
+	"github.com/minilet/minilet/runtime"
+)
+
+const (
+	// patience is how long a killed pod is trusted to free what it holds.
+	patience = 30 * time.Second
+	// housekeepingPeriod spaces the looks at the image marks and the storage limits.
+	housekeepingPeriod = 5 * time.Second
+)
+
+// Config is what eviction works with.
+type Config struct {
+	Policy           Policy
+	StateDir, LogDir string
+	// Declared returns the pods that are to run, even those that Store does not show yet. Until all are known, no image is deleted.
+	Declared func() (pods []*v1.Pod, known bool)
+	// Evicted is told the cause of each eviction: a signal, or a kind of limit.
+	Evicted func(signal string)
+
+	Node    *node.Node
+	Store   *store.Store
+	Cgroups *cgroups.Tree
+	Runtime *runtime.Runtime
+	Volumes *volume.Manager
+	Log     *slog.Logger
+}
+
+// Manager is safe for concurrent use.
+type Manager struct {
+	Config
+	disks              *diskGauge
+	memory, disk, pids *monitor
+
+	mu       sync.Mutex
+	killedAt map[types.UID]time.Time // zero for a pod that was given a grace period
+}
+
+// New returns a manager that does nothing until Run.
+func New(config Config) *Manager {
+	m := &Manager{Config: config, killedAt: map[types.UID]time.Time{}}
+	m.disks = &diskGauge{stateDir: config.StateDir, logDir: config.LogDir, runtime: config.Runtime, volumes: config.Volumes}
+
+	memory := memoryGauge{cgroups: config.Cgroups}
+	m.memory = &monitor{
+		Manager: m, rule: memoryRule, condition: v1.NodeMemoryPressure, alarms: m.alarms(memorySignals), hints: make(chan struct{}, 1),
+		pace: pace{rate: 1 << 30, shortestWait: 10 * time.Millisecond, longestRest: 100 * time.Millisecond},
+	}
+	if len(m.alarms([]signal{memoryStall})) > 0 {
+		memory.stall = &stallMeter{}
+		m.memory.afterEviction = memory.stall.reset
+	}
+	m.memory.gauge = memory
+	m.disk = &monitor{
+		Manager: m, rule: diskRule, condition: v1.NodeDiskPressure, alarms: m.alarms(diskSignals), gauge: m.disks,
+		pace:    pace{rate: 1 << 30, shortestWait: time.Second, longestRest: time.Minute},
+		reclaim: m.reclaimDisk, freesLate: true,
+	}
+	m.pids = &monitor{
+		Manager: m, rule: pidRule, condition: v1.NodePIDPressure, alarms: m.alarms(pidSignals), gauge: pidGauge{config.Cgroups},
+		pace: pace{rate: 10_000, shortestWait: 250 * time.Millisecond, longestRest: 5 * time.Second},
+	}
+	return m
+}
+
+func (m *Manager) alarms(signals []signal) (alarms []*alarm) {
+	for _, t := range m.Policy.thresholds {
+		if slices.Contains(signals, t.signal) {
+			alarms = append(alarms, &alarm{threshold: t})
+		}
+	}
+	return alarms
+}
+
+// Run protects the node until ctx ends.
+func (m *Manager) Run(ctx context.Context) {
+	var watchers sync.WaitGroup
+	for _, watch := range []func(context.Context){m.memory.run, m.disk.run, m.pids.run, m.relayHints, m.keepHouse} {
+		watchers.Go(func() { watch(ctx) })
+	}
+	watchers.Wait()
+}
+
+// relayHints has memory sampled ahead of time when the kernel sees a reason.
+func (m *Manager) relayHints(ctx context.Context) {
+	pods, err := m.Cgroups.RootMemory()
+	if margin := m.Policy.hardLevel(podsMemory, pods.Limit); err == nil && margin > 0 {
+		err = m.Cgroups.WatchRootMemory(ctx, margin, func() {
+			select {
+			case m.memory.hints <- struct{}{}:
+			default:
+			}
+		})
+	}
+	if err != nil {
+		m.Log.Info("Watching memory by sampling alone", "error", err)
+	}
+}
+
+func (m *Manager) keepHouse(ctx context.Context) {
+	limits, images := limitEnforcer{Manager: m}, imageCollector{Manager: m}
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(housekeepingPeriod):
+		}
+		s, _ := m.disks.sample(ctx) // Both do without a reading that is missing.
+		limits.check(ctx, s)
+		images.check(ctx, s)
+	}
+}
+
+// evict tells a pod to leave. If it has to go at once, its processes are killed here, so that nothing waits for its
+// worker or for containerd. The worker hears first, and so does not take their exits for crashes.
+func (m *Manager) evict(pod *v1.Pod, cause signal, message string, abrupt bool) {
+	eviction := node.Eviction{Reason: "Evicted", Message: message, Abrupt: abrupt}
+	if seconds := m.Policy.settings.MaxPodGrace; seconds >= 0 {
+		eviction.MaxGrace = new(time.Duration(seconds) * time.Second)
+	}
+	if !m.Node.Evict(pod.UID, eviction) {
+		return
+	}
+	var killedAt time.Time
+	if abrupt {
+		killedAt = time.Now()
+		if err := m.Cgroups.KillPod(pod); err != nil {
+			m.Log.Warn("Cannot kill an evicted pod at once", "pod", pod.Namespace+"/"+pod.Name, "error", err)
+		}
+	}
+	if first := m.remember(pod.UID, killedAt); first {
+		m.Evicted(string(cause))
+	}
+}
+
+func (m *Manager) remember(victim types.UID, killedAt time.Time) (first bool) {
+	resident := map[types.UID]bool{}
+	for _, pod := range m.Node.Residents() {
+		resident[pod.UID] = true
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	maps.DeleteFunc(m.killedAt, func(uid types.UID, at time.Time) bool { return !resident[uid] && time.Since(at) > patience })
+	earlier, known := m.killedAt[victim]
+	if earlier.IsZero() {
+		m.killedAt[victim] = killedAt
+	}
+	return !known
+}
+
+func (m *Manager) stage(pod *v1.Pod) stage {
+	m.mu.Lock()
+	killedAt, evicted := m.killedAt[pod.UID]
+	m.mu.Unlock()
+	if !killedAt.IsZero() {
+		if time.Since(killedAt) > patience {
+			return stuck
+		}
+		return killed
+	}
+	shown, ok := m.Store.Pods.Get(pod.Namespace, pod.Name)
+	if evicted || ok && shown.UID == pod.UID && isEnding(shown) {
+		return stopping
+	}
+	return staying
+}
+
+func isEnding(pod *v1.Pod) bool {
+	return pod.DeletionTimestamp != nil || pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed ||
+		slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool {
+			return c.Type == v1.DisruptionTarget && c.Status == v1.ConditionTrue
+		})
+}
+
+// A complaint logs a failure when it begins, and not at each of the many attempts that follow.
+type complaint struct{ made bool }
+
+func (c *complaint) report(ctx context.Context, log *slog.Logger, message string, err error) {
+	if err != nil && !c.made && ctx.Err() == nil {
+		log.Warn(message, "error", err)
+	}
+	c.made = err != nil
+}

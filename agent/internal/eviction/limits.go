@@ -1,0 +1,129 @@
+package eviction
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	resourcehelper "k8s.io/component-helpers/resource"
+	"k8s.io/component-helpers/scheduling/corev1"
+
+	"github.com/minilet/minilet/agent/internal/volume"
+)
+
+// remeasureAfter is the safety net for a pod that writes exactly as fast as something else deletes.
+const remeasureAfter = 10 * time.Minute
+
+// A storageLimit is one bound on a pod's use of disk.
+type storageLimit struct {
+	kind    signal // as the kubelet's metrics name it
+	subject string // starts a sentence
+	setting string
+	bytes   int64
+	used    func(footprint) int64
+}
+
+func storageLimits(pod *v1.Pod, scratches []volume.Scratch) []storageLimit {
+	var limits []storageLimit
+	for _, scratch := range scratches {
+		limits = append(limits, storageLimit{
+			"emptydirfs.limit", fmt.Sprintf("The emptyDir volume %q", scratch.Name), "sizeLimit", scratch.Limit,
+			func(f footprint) int64 { return f.scratches[scratch.Name].bytes },
+		})
+	}
+	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		name := container.Name
+		limits = append(limits, storageLimit{
+			"ephemeralcontainerfs.limit", fmt.Sprintf("The container %q", name), "ephemeral-storage limit", container.Resources.Limits.StorageEphemeral().Value(),
+			func(f footprint) int64 { return f.layers[name].bytes + f.logs[name].bytes },
+		})
+	}
+	total := resourcehelper.PodLimits(pod, resourcehelper.PodResourcesOptions{})
+	limits = append(limits, storageLimit{
+		"ephemeralpodfs.limit", "The pod", "containers' total ephemeral-storage limit", total.StorageEphemeral().Value(), footprint.bytes,
+	})
+	return slices.DeleteFunc(limits, func(limit storageLimit) bool { return limit.bytes <= 0 })
+}
+
+// judge returns the first limit that is broken, or else how much can be written before one might be.
+func judge(limits []storageLimit, f footprint) (broken *storageLimit, slack int64) {
+	slack = math.MaxInt64
+	for _, limit := range limits {
+		used := limit.used(f)
+		if used > limit.bytes {
+			return &limit, 0
+		}
+		slack = min(slack, limit.bytes-used)
+	}
+	return nil, slack
+}
+
+func (l storageLimit) explain(f footprint) string {
+	return fmt.Sprintf("%s used %s of disk, more than its %s of %s.", l.subject, formatBytes(l.used(f)), l.setting, formatBytes(l.bytes))
+}
+
+// limitEnforcer evicts pods that use more disk than they may. Counting a pod's files is costly, so it does that only
+// when the disks' free space has moved by as much as the pod had left.
+type limitEnforcer struct {
+	*Manager
+	free     [3]int64 // for state, images and logs
+	accounts map[types.UID]*account
+	trouble  complaint
+}
+
+type account struct {
+	limits     []storageLimit
+	slack      int64
+	measuredAt time.Time
+	restUntil  time.Time
+}
+
+func (e *limitEnforcer) check(ctx context.Context, s sample) {
+	moved := e.movement(s)
+	before := e.accounts
+	e.accounts = make(map[types.UID]*account, len(before))
+	for _, pod := range e.Node.Residents() {
+		a := before[pod.UID]
+		if a == nil {
+			a = &account{limits: storageLimits(pod, e.Volumes.Scratches(pod))}
+		}
+		e.accounts[pod.UID] = a
+		a.slack -= moved
+		if len(a.limits) > 0 && a.due(time.Now()) && corev1.PodPriority(pod) < criticalPriority && e.stage(pod) == staying {
+			e.audit(ctx, pod, a)
+		}
+	}
+}
+
+func (e *limitEnforcer) movement(s sample) (moved int64) {
+	logs, _, _ := readFileSystem(e.LogDir) // It is made with the first log.
+	before := e.free
+	e.free = [...]int64{s[nodeSpace].available, s[imageSpace].available, logs.available}
+	for i, now := range e.free {
+		moved += max(now-before[i], before[i]-now)
+	}
+	return moved
+}
+
+func (a *account) due(now time.Time) bool {
+	return (a.slack < 0 || now.Sub(a.measuredAt) >= remeasureAfter) && !now.Before(a.restUntil)
+}
+
+func (e *limitEnforcer) audit(ctx context.Context, pod *v1.Pod, a *account) {
+	const restRatio, longestRest = 100, time.Minute // for a pod with very many files that stays close to its limit
+	start := time.Now()
+	f, err := e.disks.measure(ctx, pod)
+	e.trouble.report(ctx, e.Log, "Cannot measure all the disk that a pod uses", err)
+	broken, slack := judge(a.limits, f)
+	if broken != nil {
+		e.evict(pod, broken.kind, broken.explain(f), true)
+	}
+	if err != nil {
+		slack = -1
+	}
+	a.slack, a.measuredAt, a.restUntil = slack, start, start.Add(min(restRatio*time.Since(start), longestRest))
+}

@@ -1,0 +1,208 @@
+package eviction
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	resourcehelper "k8s.io/component-helpers/resource"
+	"k8s.io/component-helpers/scheduling/corev1"
+
+	"github.com/minilet/minilet/cgroups"
+)
+
+const (
+	longestWait = 10 * time.Second
+	// A look at the pods that helped nothing is followed by a rest this many times as long, up to the pace's limit.
+	restRatio = 1000
+)
+
+// holdings are what one pod's end would free of each signal.
+type holdings map[signal]int64
+
+// A gauge reads one resource.
+type gauge interface {
+	// sample is cheap. With an error it still returns what it could read.
+	sample(ctx context.Context) (sample, error)
+	// weigh returns nil for a pod that has nothing to measure yet, or no longer.
+	weigh(ctx context.Context, pod *v1.Pod) (holdings, error)
+}
+
+// A pace says how closely a resource is watched.
+type pace struct {
+	rate         int64 // the fastest that it is assumed to be used up, per second
+	shortestWait time.Duration
+	longestRest  time.Duration
+}
+
+// A monitor keeps one resource from running out. Its state belongs to the goroutine of run.
+type monitor struct {
+	*Manager
+	rule
+	pace
+	gauge     gauge
+	condition v1.NodeConditionType
+	hints     chan struct{}
+	// reclaim, if set, frees what it can without evicting, until satisfied says that it is enough.
+	reclaim func(ctx context.Context, satisfied func() bool) error
+	// afterEviction may be nil.
+	afterEviction func()
+	// freesLate says that a leaving pod's holdings drop out of sight before they are free.
+	freesLate bool
+
+	alarms    []*alarm
+	sampledAt time.Time
+	pressed   bool
+	restUntil time.Time
+	weighed   map[types.UID]holdings // at the last look
+
+	sampleTrouble, reclaimTrouble complaint
+}
+
+func (m *monitor) run(ctx context.Context) {
+	if len(m.alarms) == 0 {
+		return
+	}
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-m.hints:
+		case <-timer.C:
+		}
+		timer.Reset(max(m.round(ctx), m.shortestWait))
+	}
+}
+
+// round returns how long the next one can wait.
+func (m *monitor) round(ctx context.Context) time.Duration {
+	wait := longestWait
+	if m.observe(ctx) {
+		if start := time.Now(); !start.Before(m.restUntil) {
+			if m.relieve(ctx) {
+				return 0
+			}
+			m.restUntil = time.Now().Add(min(restRatio*time.Since(start), m.longestRest))
+		}
+		wait = time.Until(m.restUntil)
+	} else {
+		m.weighed = nil
+	}
+	now := time.Now()
+	for _, a := range m.alarms {
+		wait = min(wait, a.safeFor(now, m.rate, m.Policy.settings.TransitionPeriod))
+	}
+	return wait
+}
+
+// observe takes a sample, brings the node's condition up to date, and says whether any threshold is due.
+func (m *monitor) observe(ctx context.Context) (due bool) {
+	s, err := m.gauge.sample(ctx)
+	m.sampleTrouble.report(ctx, m.Log, "Cannot read an eviction signal", err)
+	now := time.Now()
+	var pressing *alarm
+	for _, a := range m.alarms {
+		wasDue := a.due(m.sampledAt)
+		a.observe(s, now)
+		if a.due(now) && !wasDue {
+			m.restUntil = time.Time{}
+		}
+		due = due || a.due(now)
+		if pressing == nil && a.presses(now, m.Policy.settings.TransitionPeriod) {
+			pressing = a
+		}
+	}
+	switch {
+	case pressing != nil && !m.pressed:
+		m.Node.SetPressure(m.condition, true, fmt.Sprintf("The node is low on %s: %s.", m.resource, pressing.readings()))
+	case pressing == nil && m.pressed:
+		m.Node.SetPressure(m.condition, false, "")
+	}
+	m.pressed, m.sampledAt = pressing != nil, now
+	return due
+}
+
+// relieve evicts for the first due threshold that needs it, and says whether relief is on its way.
+func (m *monitor) relieve(ctx context.Context) (hopeful bool) {
+	// The order matters. What a pod frees meanwhile is counted twice, which costs a round; were it not counted at all,
+	// that would cost another pod.
+	pods := m.Node.Residents()
+	if m.reclaim != nil {
+		err := m.reclaim(ctx, func() bool { return !m.observe(ctx) })
+		m.reclaimTrouble.report(ctx, m.Log, "Cannot free all that no pod needs", err)
+	}
+	m.weighAll(ctx, pods)
+	if !m.observe(ctx) || ctx.Err() != nil {
+		return true
+	}
+	for _, a := range m.alarms {
+		if !a.due(time.Now()) {
+			continue
+		}
+		victims, enough := m.decide(a, m.candidates(pods, m.weighed, a.signal))
+		for _, victim := range victims {
+			m.evict(victim.pod, a.signal, m.explain(a, victim), a.hard)
+		}
+		if len(victims) > 0 {
+			if m.afterEviction != nil {
+				m.afterEviction()
+			}
+			return true
+		}
+		// A grace period is too long to spend at full alert.
+		hopeful = hopeful || enough && a.hard
+	}
+	return hopeful
+}
+
+// weighAll goes on crediting a leaving pod with what can no longer be seen but is not yet free, such as its volumes in
+// memory once its cgroup has gone.
+func (m *monitor) weighAll(ctx context.Context, pods []*v1.Pod) {
+	before := m.weighed
+	m.weighed = m.weigh(ctx, pods)
+	for _, pod := range pods {
+		if last := before[pod.UID]; last != nil && (m.weighed[pod.UID] == nil || m.freesLate) && m.stage(pod) != staying {
+			m.weighed[pod.UID] = last
+		}
+	}
+}
+
+func (m *monitor) weigh(ctx context.Context, pods []*v1.Pod) map[types.UID]holdings {
+	weighed := make(map[types.UID]holdings, len(pods))
+	for _, pod := range pods {
+		held, err := m.gauge.weigh(ctx, pod)
+		if err != nil && ctx.Err() == nil {
+			m.Log.Warn("Cannot measure all that a pod uses", "pod", pod.Namespace+"/"+pod.Name, "resource", m.resource, "error", err)
+		}
+		weighed[pod.UID] = held
+	}
+	return weighed
+}
+
+func (m *monitor) candidates(pods []*v1.Pod, weighed map[types.UID]holdings, s signal) []candidate {
+	candidates := make([]candidate, len(pods))
+	for i, pod := range pods {
+		candidates[i] = candidate{
+			pod: pod, class: cgroups.QOSClass(pod), priority: corev1.PodPriority(pod), stage: m.stage(pod),
+			usage: weighed[pod.UID][s], request: request(pod, s),
+		}
+	}
+	return candidates
+}
+
+func request(pod *v1.Pod, s signal) int64 {
+	requests := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
+	switch {
+	case slices.Contains(memorySignals, s):
+		return requests.Memory().Value()
+	case s == nodeSpace, s == imageSpace, s == layerSpace, s == allDisks:
+		return requests.StorageEphemeral().Value()
+	default:
+		return 0
+	}
+}

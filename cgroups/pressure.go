@@ -1,0 +1,108 @@
+package cgroups
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+	v1 "k8s.io/api/core/v1"
+)
+
+// eventPause bounds what a node that is full of page cache, and so always at its limit, pays for events.
+const eventPause = 250 * time.Millisecond
+
+// WatchRootMemory calls hint, until ctx ends, when the kernel has a sign that all pods together are short of memory: on
+// v1 when their usage passes within margin of their limit, on v2 when it reaches the limit. Page cache can hide a
+// shortage from both and feign one, so a hint is a reason to sample and no substitute for it.
+func (t *Tree) WatchRootMemory(ctx context.Context, margin int64, hint func()) error {
+	path := t.driver.path(t.root)
+	events, err := t.memoryEvents(path, margin)
+	if err != nil {
+		return fmt.Errorf("subscribe to the memory events of cgroup %s: %w", path, err)
+	}
+	defer events.Close()
+	defer context.AfterFunc(ctx, func() { _ = events.Close() })()
+	for buffer := make([]byte, 256); ctx.Err() == nil; {
+		if _, err := events.Read(buffer); err != nil && ctx.Err() == nil {
+			return fmt.Errorf("read the memory events of cgroup %s: %w", path, err)
+		}
+		hint()
+		select {
+		case <-ctx.Done():
+		case <-time.After(eventPause):
+		}
+	}
+	return nil
+}
+
+func (h *host) memoryEvents(path string, margin int64) (*os.File, error) {
+	if h.unified {
+		return watchChanges(filepath.Join(h.dir("memory", path), "memory.events.local"))
+	}
+	memory, err := h.memory(path)
+	if err != nil {
+		return nil, err
+	}
+	return watchUsage(h.dir("memory", path), max(memory.Limit-margin, 0))
+}
+
+func watchChanges(file string) (*os.File, error) {
+	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := unix.InotifyAddWatch(fd, file, unix.IN_MODIFY); err != nil {
+		return nil, errors.Join(err, unix.Close(fd))
+	}
+	return os.NewFile(uintptr(fd), file), nil
+}
+
+func watchUsage(dir string, threshold int64) (*os.File, error) {
+	usage, err := os.Open(filepath.Join(dir, memoryV1.usage))
+	if err != nil {
+		return nil, err
+	}
+	defer usage.Close()
+	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
+		return nil, err
+	}
+	if err := writeFile(dir, "cgroup.event_control", fmt.Sprintf("%d %d %d", fd, usage.Fd(), threshold)); err != nil {
+		return nil, errors.Join(err, unix.Close(fd))
+	}
+	return os.NewFile(uintptr(fd), usage.Name()), nil
+}
+
+// HostMemoryStall is the time so far in which all work on the host stood waiting for memory. It needs a kernel with PSI.
+func (t *Tree) HostMemoryStall() (time.Duration, error) {
+	text, err := readFile(t.proc, "pressure/memory")
+	if err != nil {
+		return 0, fmt.Errorf("read the memory stall time (is the kernel booted with psi=1?): %w", err)
+	}
+	_, full, _ := bytes.Cut(text, []byte("full "))
+	_, total, _ := bytes.Cut(full, []byte("total="))
+	microseconds, err := strconv.ParseInt(string(bytes.TrimSpace(total)), 10, 64)
+	return time.Duration(microseconds) * time.Microsecond, err
+}
+
+// PodMemory is the cheap part of PodUsage, for when there is no time to lose.
+func (t *Tree) PodMemory(pod *v1.Pod) (Memory, error) { return t.memory(t.podPath(pod)) }
+
+// KillPod sends SIGKILL to every process of a pod, with no help from a container runtime. The pod's cgroup is then fit
+// only for RemovePod.
+func (t *Tree) KillPod(pod *v1.Pod) error {
+	if err := checkUID(pod.UID); err != nil {
+		return err
+	}
+	path := t.podPath(pod)
+	if err := t.kill(t.dir("pids", ""), path); err != nil {
+		return fmt.Errorf("empty cgroup %s: %w", path, err)
+	}
+	return nil
+}
