@@ -73,6 +73,8 @@ type Config struct {
 	Report        ReportConfig
 	MetricsListen string
 
+	Eviction EvictionConfig
+
 	LogLevel slog.Level
 }
 
@@ -88,7 +90,7 @@ func (c Config) Validate() error {
 		}
 	}
 	faults = append(faults, c.Node.validate())
-	faults = append(faults, c.Report.validate())
+	faults = append(faults, c.Eviction.validate(), c.Report.validate())
 	nameFaults := validation.IsDNS1123Subdomain(c.NodeName)
 	require(len(nameFaults) == 0, "node-name", strings.Join(nameFaults, "; "))
 	require(c.Containerd == PrivateContainerd || filepath.IsAbs(c.Containerd), "containerd", `must be the absolute path of a socket, or "private"`)

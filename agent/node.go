@@ -35,7 +35,7 @@ func (p *parts) openNode(ctx context.Context) (err error) {
 	p.closers = append(p.closers, p.cgroups.Close)
 	p.node, err = node.New(ctx, node.Config{
 		Name: c.NodeName, Version: Version(), IP: c.NodeIP, Labels: c.Node.Labels, Taints: c.Node.Taints,
-		MaxPods: c.MaxPods, Extended: c.Node.ExtendedResources, Reserved: c.SystemReserved, StateDir: c.StateDir,
+		MaxPods: c.MaxPods, Extended: c.Node.ExtendedResources, Reserved: c.SystemReserved, Withheld: c.Eviction.policy().Withheld, StateDir: c.StateDir,
 		Store: p.store, Cgroups: p.cgroups, Log: p.log,
 	})
 	return err

@@ -41,6 +41,8 @@ type parts struct {
 	usage   *usage.Collector
 	metrics *metrics.Metrics
 
+	declared declaredPods
+
 	routes  *http.ServeMux                // served on the socket
 	tasks   []func(context.Context) error // run until the agent has seen its pods off; a failure ends the agent
 	closers []func() error

@@ -57,6 +57,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	if err := errors.Join(p.addMetrics(ctx, source.read), p.addReport(source.read)); err != nil {
 		return err
 	}
+	p.addEviction(source)
 	if err := p.addAPI(source); err != nil {
 		return err
 	}
@@ -75,7 +76,7 @@ func (p *parts) serve(ctx context.Context, directory *manifest.Directory, source
 		defer end()
 		watching, stopWatching := context.WithCancel(life)
 		defer context.AfterFunc(ctx, stopWatching)()
-		if err := directory.Watch(watching, source.apply); watching.Err() == nil {
+		if err := directory.Watch(watching, p.declared.tracking(source.apply)); watching.Err() == nil {
 			return fmt.Errorf("watch %s: %w", p.config.Manifests, err)
 		}
 		return p.leave(life)

@@ -24,6 +24,7 @@ image-dir: $home/images
 cgroup-root: minilet_demo
 stop-pods-on-exit: true
 log-level: warn
+eviction-hard: memory.available<100Mi # The examples write next to nothing, so let them run on a full disk.
 CONFIG
 forwarding=$(cat /proc/sys/net/ipv4/ip_forward) # The bridge turns it on.
 

@@ -10,7 +10,6 @@ import (
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/images"
-	"github.com/containerd/containerd/v2/core/leases"
 	"github.com/containerd/errdefs"
 	"github.com/containerd/log"
 	"github.com/distribution/reference"
@@ -206,7 +205,6 @@ func (r *Runtime) purgeImages(ctx context.Context) error {
 	return forgetImports(r.cfg.StateDir)
 }
 
-// dropLeases ends with a collection, which containerd offers only as part of a deletion.
 func (r *Runtime) dropLeases(ctx context.Context) error {
 	service := r.client.LeasesService()
 	held, err := service.List(ctx)
@@ -218,9 +216,5 @@ func (r *Runtime) dropLeases(ctx context.Context) error {
 			return err
 		}
 	}
-	last, err := service.Create(ctx, leases.WithRandomID())
-	if err != nil {
-		return err
-	}
-	return service.Delete(ctx, last, leases.SynchronousDelete)
+	return r.CollectGarbage(ctx)
 }

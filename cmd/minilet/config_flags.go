@@ -37,6 +37,7 @@ func settings(c *agent.Config) *pflag.FlagSet {
 	nodeSettings(flags, c)
 	placementSettings(flags, &c.Node)
 	podSettings(flags, c)
+	evictionSettings(flags, &c.Eviction)
 	reportSettings(flags, c)
 	flags.TextVar(&c.LogLevel, "log-level", slog.LevelInfo, "least `level` that the agent logs: debug, info, warn or error")
 	return flags

@@ -101,6 +101,8 @@ func (n *Node) AgentFlags() []string {
 		"--manifests=" + n.Manifests, "--state-dir=" + n.StateDir, "--run-dir=" + n.RunDir,
 		"--log-dir=" + n.LogDir, "--image-dir=" + n.ImageDir, "--containerd=" + containerd,
 		"--node-name=" + Name, "--restart-backoff=200ms", "--restart-backoff-max=1s",
+		// However full the machine's disk is, that is no pressure. A test may add thresholds for a mount of its own.
+		"--eviction-hard=memory.available<100Mi", "--image-gc-high-threshold=100",
 	}, n.Flags...)
 }
 
