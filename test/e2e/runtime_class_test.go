@@ -1,0 +1,76 @@
+//go:build privileged
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path"
+	"strings"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/test/internal/node"
+)
+
+func TestRuntimeClassRunsAPodUnderCrun(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		pod := n.ApplyPod("web", `
+			runtimeClassName: fast
+			shareProcessNamespace: true
+			initContainers: [{name: setup}]
+			containers:
+			- name: main
+			  args: [wait]
+			  resources: {limits: {cpu: "1", memory: 64Mi}}
+			  readinessProbe: {exec: {command: ["true"]}, timeoutSeconds: 30}`)
+		_, id, _ := strings.Cut(node.Status(pod.Await(node.Ready), "main").ContainerID, "://")
+		// The shim keeps the state of either runtime here, and only crun calls its file "status".
+		if _, err := os.Stat("/run/containerd/runc/minilet/" + id + "/status"); err != nil {
+			t.Errorf("crun does not know the container: %v", err)
+		}
+		pod.AwaitMarks("main start")
+		pod.Remove()
+		pod.AwaitOrder("setup exit", "main start", "main SIGTERM")
+
+		n.ApplyPod("unknown", `{runtimeClassName: slow, containers: [{name: main}]}`)
+		n.AwaitEvent("unknown.yaml", "InvalidManifest", "runtime-classes")
+	}, node.Flags("--runtime-classes=fast=crun"))
+}
+
+func TestPodLevelResourcesAndOverheadSizeThePod(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		pod := n.ApplyPod("web", `
+			restartPolicy: Never
+			resources: {limits: {cpu: 500m, memory: 64Mi}}
+			overhead: {memory: 16Mi}
+			containers:
+			- name: main
+			  args: [await=grow, grow=128, wait]
+			  env: [{name: LIMIT, valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: 1Mi}}}]`)
+		if class := pod.Await(node.Ready).Status.QOSClass; class != v1.PodQOSGuaranteed {
+			t.Errorf("the pod is %s", class)
+		}
+		expectInside(t, pod, "main", answers{"echo $LIMIT": "64"})
+		dir, file := memoryLimitFile(n, pod.PID("main"))
+		for dir, mebibytes := range map[string]int{dir: 64, path.Dir(dir): 80} {
+			if got := n.ReadFile(dir + file); got != fmt.Sprintln(mebibytes<<20) {
+				t.Errorf("%s holds %s, want %d MiB", dir+file, got, mebibytes)
+			}
+		}
+		pod.Switch("grow", true)
+		if exit := node.LastExit(pod.Await(node.Failed), "main"); exit.Reason != "OOMKilled" {
+			t.Errorf("past the pod's limit, the container has ended as %s", exit.Reason)
+		}
+	})
+}
+
+// memoryLimitFile returns the folder of a process's memory cgroup, and the name of the limit in it.
+func memoryLimitFile(n *node.Node, pid int) (dir, file string) {
+	cgroups := n.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
+	if _, rest, isV1 := strings.Cut(cgroups, ":memory:"); isV1 {
+		return "/sys/fs/cgroup/memory" + strings.Fields(rest)[0], "/memory.limit_in_bytes"
+	}
+	return "/sys/fs/cgroup" + strings.TrimSpace(strings.TrimPrefix(cgroups, "0::")), "/memory.max"
+}
