@@ -61,14 +61,13 @@ func (p *specPlan) setMounts(spec *specs.Spec) error {
 }
 
 func (p *specPlan) kernelMounts() []specs.Mount {
-	kernel := access(!p.privileged())
 	return []specs.Mount{
 		procMount,
 		devMount,
 		kernelMount("devpts", "/dev/pts", "noexec", "newinstance", "ptmxmode=0666", "mode=0620", "gid=5"),
 		kernelMount("mqueue", "/dev/mqueue", "noexec", "nodev"),
-		kernelMount("sysfs", "/sys", "noexec", "nodev", kernel),
-		kernelMount("cgroup", "/sys/fs/cgroup", "noexec", "nodev", "relatime", kernel),
+		kernelMount("sysfs", "/sys", "noexec", "nodev", access(!p.podIsPrivileged())),
+		kernelMount("cgroup", "/sys/fs/cgroup", "noexec", "nodev", "relatime", access(!p.privileged())),
 	}
 }
 

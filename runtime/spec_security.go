@@ -34,6 +34,14 @@ func (p *specPlan) podSecurity() v1.PodSecurityContext { return valueOf(p.pod.Sp
 
 func (p *specPlan) privileged() bool { return valueOf(p.security().Privileged) }
 
+// podIsPrivileged says that some container of the pod needs a writable /sys. The pod's network namespace has one sysfs,
+// which stays read-only for all if its first mount is. So each container mounts it writable, and the others cover it up.
+func (p *specPlan) podIsPrivileged() bool {
+	return p.privileged() || slices.ContainsFunc(slices.Concat(p.pod.Spec.InitContainers, p.pod.Spec.Containers), func(c v1.Container) bool {
+		return valueOf(valueOf(c.SecurityContext).Privileged)
+	})
+}
+
 // setCapabilities applies ALL first and single names after it; of two that conflict, the drop wins.
 func (p *specPlan) setCapabilities(spec *specs.Spec) error {
 	asked := valueOf(p.security().Capabilities)
@@ -86,6 +94,10 @@ func (p *specPlan) setConfinement(spec *specs.Spec) error {
 		spec.Linux.Resources.Devices = []specs.LinuxDeviceCgroup{{Allow: true, Access: "rwm"}}
 	case valueOf(security.ProcMount) != v1.UnmaskedProcMount:
 		spec.Linux.MaskedPaths, spec.Linux.ReadonlyPaths = maskedPaths, readOnlyPaths
+	}
+	ownSys := slices.ContainsFunc(p.launch.Mounts, func(m Mount) bool { return filepath.Join("/", m.Destination) == "/sys" })
+	if p.podIsPrivileged() && !p.privileged() && !ownSys {
+		spec.Linux.ReadonlyPaths = slices.Concat(spec.Linux.ReadonlyPaths, []string{"/sys"})
 	}
 	return nil
 }
