@@ -50,7 +50,7 @@ func (r *Runtime) Exec(ctx context.Context, run Run, p Process) (exitCode int, e
 	}
 	done := make(chan result, 1)
 	go func() {
-		e := &execution{runtime: r, tasks: r.client.TaskService(), container: run.ID(), id: "exec-" + rand.Text()}
+		e := &execution{runtime: r, tasks: r.client.TaskService(), container: run.ID(), id: execPrefix + rand.Text()}
 		code, err := e.run(ctx, cancel, r.runDir(run).path(e.id), p)
 		done <- result{code, err}
 	}()

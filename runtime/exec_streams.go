@@ -2,8 +2,10 @@ package runtime
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"sync"
@@ -17,6 +19,9 @@ import (
 // outputLinger is how long a stream may stay open and silent after its process has ended. A child
 // left in the background holds it open for as long as it lives.
 const outputLinger = 500 * time.Millisecond
+
+// execPrefix begins the ID of an exec process, which also names the folder of its FIFOs.
+const execPrefix = "exec-"
 
 // execStreams are the FIFOs between the shim and the caller of Exec.
 type execStreams struct {
@@ -138,4 +143,23 @@ func (s *execStreams) close() {
 		output.from.Close()
 	}
 	_ = os.RemoveAll(s.dir) // what stays goes with the run's folder
+}
+
+// dropAbandonedStreams removes the FIFOs of an earlier agent's execs. If that one ended as a process was starting, the
+// shim waits 30 s for a reader, and starts nothing else meanwhile: every exec probe would time out. A moment's reader frees it.
+func (r *Runtime) dropAbandonedStreams() error {
+	dirs, err := fs.Glob(os.DirFS(r.sandboxRoot()), "*/runs/*/*/"+execPrefix+"*")
+	for _, dir := range dirs {
+		// Moved first, so that the shim cannot go on to wait at the next FIFO.
+		dir = filepath.Join(r.sandboxRoot(), dir)
+		moved := dir + "~"
+		err = errors.Join(err, os.Rename(dir, moved))
+		for _, name := range []string{"stdout", "stderr"} {
+			if reader, err := os.OpenFile(filepath.Join(moved, name), os.O_RDONLY|unix.O_NONBLOCK, 0); err == nil {
+				reader.Close()
+			}
+		}
+		err = errors.Join(err, os.RemoveAll(moved))
+	}
+	return err
 }

@@ -51,6 +51,36 @@ func TestExecCarriesStreamsAndExitCode(t *testing.T) {
 	}
 }
 
+func TestExecThatAnAgentAbandonedAtItsStartDoesNotHoldUpTheShim(t *testing.T) {
+	n, run := sleepingRun(t)
+	process := Process{Argv: []string{"sleep", "601"}}
+	e := &execution{runtime: n.Runtime, tasks: n.client.TaskService(), container: run.ID(), id: execPrefix + "abandoned"}
+	spec, err := e.processSpec(n.ctx, process)
+	n.must(err)
+	streams, err := openExecStreams(n.runDir(run).path(e.id), process)
+	n.must(err)
+	for _, output := range streams.outputs {
+		n.must(output.from.Close())
+	}
+	outcome := make(chan error, 1)
+	go func() {
+		_, err := e.start(n.ctx, spec, streams)
+		outcome <- err
+	}()
+	n.eventually("the process runs", func() error {
+		if len(processesWith("sleep\x00601")) == 0 {
+			return errors.New("there is none")
+		}
+		return nil
+	})
+
+	n.must(n.prepareFolders()) // as the next agent does
+	if err := <-outcome; err != nil && mentions(err, "deadline exceeded") {
+		t.Errorf("the shim has waited until it gave up: %v", err)
+	}
+	wantText(t, "the next exec", n.shell(run, "echo done"), "done")
+}
+
 func TestExecOutputIsCompleteForASlowReader(t *testing.T) {
 	n, run := sleepingRun(t)
 	total := 0

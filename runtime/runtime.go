@@ -117,7 +117,7 @@ func (r *Runtime) prepareFolders() error {
 	}
 	// An agent that was killed while it looked into an image has left that image mounted.
 	failures, err := mount.CleanupTempMounts(unix.MNT_DETACH)
-	return errors.Join(append(failures, err)...)
+	return errors.Join(append(failures, err, r.dropAbandonedStreams())...)
 }
 
 // Version returns containerd's version, and so tells whether it answers.
