@@ -70,7 +70,12 @@ func TestMountedConfigurationFollowsItsFilesInOneStep(t *testing.T) {
 		awaitInside(pod, "main", "grep -q second /config/secret/password && grep -q second /all/password && test -e /all/extra")
 		expectInside(t, pod, "main", answers{"ls /config": "a b new secret", "echo $A; cat /etc/a": "0 0"})
 
+		n.KillAgent()
+		applySecret(n, "login", `{password: third}`)
 		n.Remove("configmap-extra.yaml")
+		n.StartAgent()
+		awaitInside(pod, "main", "grep -q third /config/secret/password && ! test -L /all/extra")
+
 		n.Remove("configmap-app.yaml")
 		pod.AwaitEvent("FailedMount", `"app"`)
 		expectInside(t, pod, "main", answers{"cat /config/a": "5"})
@@ -98,7 +103,7 @@ func TestPodWaitsForWhatItNamesAndSaysSo(t *testing.T) {
 		applyConfigMap(n, "app", `{A: "1"}`)
 		applySecret(n, "login", `{user: me}`)
 		volume.Await(node.Ready)
-		env.AwaitEvent("Failed", `"password"`)
+		env.AwaitEvent("Failed", "key password")
 		applySecret(n, "login", `{password: open}`)
 		env.Await(node.Ready)
 		expectInside(t, env, "main", answers{"echo $A $PASSWORD": "1 open"})

@@ -196,6 +196,36 @@ func TestProbesLeaveNoSocketsInTimeWait(t *testing.T) {
 	})
 }
 
+func TestExecProbeThatCannotBeRunCountsForNothing(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		pod := n.ApplyPod("web", `
+			containers:
+			- name: main
+			  args: [wait]
+			  livenessProbe: {exec: {command: [/testapp, probe]}, periodSeconds: 1, timeoutSeconds: 10, failureThreshold: 2}
+			- name: missing
+			  args: [wait]
+			  livenessProbe: {exec: {command: [no-such-program]}, periodSeconds: 1, timeoutSeconds: 30, failureThreshold: 1}`)
+		pod.AwaitEvent("ProbeWarning", "no-such-program")
+		pod.AwaitMarks("probe exit")
+		n.Containerd.Kill(t)
+		node.Await(n, "/api/v1/events", "three probes in vain", func(events []*v1.Event) bool {
+			var attempts int32
+			for _, e := range events {
+				if e.Reason == "ProbeWarning" && e.InvolvedObject.FieldPath == "spec.containers{main}" {
+					attempts += e.Count
+				}
+			}
+			return attempts >= 3
+		})
+		n.Containerd.Start(t)
+		pod.AwaitMarks(slices.Repeat([]string{"probe exit"}, pod.Timeline().Count("probe exit")+2)...)
+		if marks := pod.Timeline(); marks.Count("main SIGTERM")+marks.Count("missing SIGTERM") > 0 {
+			t.Error("a container was stopped by a probe that never ran")
+		}
+	})
+}
+
 func TestReadinessIsUnchangedByARestartOfTheAgent(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		// The answers are slow, so that a readiness that started afresh would show for a while.

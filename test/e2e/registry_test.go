@@ -5,6 +5,8 @@ package e2e
 import (
 	"encoding/pem"
 	"fmt"
+	"io"
+	"log"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -69,7 +71,9 @@ func TestHostsFileNamesMirrorsAndCertificates(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		useOwnRegistrySettings(n)
 		registry := testhost.Registry(t, "", "")
-		mirror := httptest.NewTLSServer(httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: registry.Host}))
+		mirror := httptest.NewUnstartedServer(httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: registry.Host}))
+		mirror.Config.ErrorLog = log.New(io.Discard, "", 0) // Some handshakes are meant to fail.
+		mirror.StartTLS()
 		defer mirror.Close()
 		empty := httptest.NewServer(http.NotFoundHandler())
 		defer empty.Close()

@@ -27,7 +27,7 @@ func TestRuntimeClassRunsAPodUnderCrun(t *testing.T) {
 			  readinessProbe: {exec: {command: ["true"]}, timeoutSeconds: 30}`)
 		_, id, _ := strings.Cut(node.Status(pod.Await(node.Ready), "main").ContainerID, "://")
 		// The shim keeps the state of either runtime here, and only crun calls its file "status".
-		if _, err := os.Stat("/run/containerd/runc/minilet/" + id + "/status"); err != nil {
+		if _, err := os.Stat(n.RunDir + "/oci/minilet/" + id + "/status"); err != nil {
 			t.Errorf("crun does not know the container: %v", err)
 		}
 		pod.AwaitMarks("main start")

@@ -71,11 +71,11 @@ func TestEachSecuritySettingReachesTheKernel(t *testing.T) {
 			return strings.Fields(rest)[0]
 		}
 		ownFilters := "echo $(( $(" + statusField("Seccomp_filters") + ") - " + agent("Seccomp_filters") + " ))"
-		const kernelFiles = `awk '$2 == "/sys" || $2 == "/proc/sys" {print $2, substr($4, 1, 2)}' /proc/mounts`
+		const kernelFiles = `awk '$2 == "/sys" || $2 == "/proc/sys" {top[$2] = substr($4, 1, 2)} END {print top["/sys"], top["/proc/sys"]}' /proc/mounts`
 		const masked = "grep -c ' /sys/firmware ' /proc/mounts"
 		expectInside(t, pod, "plain", answers{
 			statusField("CapEff"): "00000000a80425fb", statusField("NoNewPrivs"): agent("NoNewPrivs"), ownFilters: "0",
-			kernelFiles: "/sys ro /proc/sys ro", masked: "1", writable("/file"): "yes",
+			kernelFiles: "ro ro", masked: "1", writable("/file"): "yes",
 			"cat /proc/sys/net/ipv4/tcp_keepalive_time /proc/sys/kernel/msgmax": "123 4567",
 		})
 		expectInside(t, pod, "tight", answers{
@@ -83,9 +83,41 @@ func TestEachSecuritySettingReachesTheKernel(t *testing.T) {
 			writable("/file"): "no", writable("/etc/hosts"): "no", writable("/dev/shm/file"): "yes",
 		})
 		expectInside(t, pod, "filtered", answers{"mkdir /new 2>&1 | grep -o 'not permitted'": "not permitted"})
-		expectInside(t, pod, "privileged", answers{statusField("CapEff"): agent("CapEff"), ownFilters: "0", kernelFiles: "/sys rw", masked: "0"})
+		expectInside(t, pod, "privileged", answers{statusField("CapEff"): agent("CapEff"), ownFilters: "0", kernelFiles: "rw", masked: "0"})
 		if n.ReadFile("/proc/sys/kernel/msgmax") == "4567\n" {
 			t.Error("the pod's sysctl has changed the host")
+		}
+	})
+}
+
+func TestTightContainerCanStillUseItsStreamsAndFiles(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		applyConfigMap(n, "app", `{app.conf: setting}`)
+		pod := n.ApplyPod("web", `
+			securityContext: {runAsUser: 1000, seccompProfile: {type: RuntimeDefault}}
+			containers:
+			- name: main
+			  command: [sh, -ec, "cat /etc/app/app.conf >/dev/stdout; echo ' opened' >/dev/stderr; echo bye >/dev/termination-log; exec /testapp main http=80 wait"]
+			  securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
+			  volumeMounts: [{name: app, mountPath: /etc/app/app.conf, subPath: app.conf}]
+			  readinessProbe: {tcpSocket: {port: 80}, periodSeconds: 1}
+			  lifecycle: {postStart: {exec: {command: [sh, -c, "echo hooked >/proc/1/fd/1"]}}}
+			- {name: terminal, stdin: true, tty: true, command: [sh, -ec, "test -t 0; echo terminal; read never"]}
+			- {name: input, stdin: true, command: [sh, -ec, "echo reading; read never"]}
+			volumes: [{name: app, configMap: {name: app}}]`)
+		pod.Await(node.Ready)
+		for _, text := range []string{"setting", "opened", "hooked"} {
+			pod.AwaitLog("main", text)
+		}
+		pod.AwaitLog("terminal", "terminal")
+		pod.AwaitLog("input", "reading")
+		n.KillAgent()
+		n.StartAgent()
+		expectInside(t, pod, "main", answers{"echo opened >/dev/stdout": "opened"})
+		for _, status := range pod.Get().Status.ContainerStatuses {
+			if status.State.Running == nil || status.RestartCount > 0 {
+				t.Errorf("%s has not kept running: %+v", status.Name, status)
+			}
 		}
 	})
 }
@@ -161,6 +193,10 @@ func TestNamespacesAreSharedOnlyAsAsked(t *testing.T) {
 		expectInside(t, sharing, "b", answers{"cat /dev/shm/file": "shared", "ps -o args | grep -c '^/testapp a'": "1"})
 		awaitInside(sharing, "a", "! ps -o stat | grep -q Z")
 		expectInside(t, n.Pod("plain"), "a", answers{"ls /dev/shm": ""})
+
+		// No end of a PID namespace takes this child along, so the container's end must.
+		n.ApplyPod("parent", `{hostPID: true, restartPolicy: Never, containers: [{name: main, command: [sh, -c, "sleep 1003 &"]}]}`).Await(node.Succeeded)
+		awaitInside(n.Pod("pid"), "a", "! ps | grep -q 'slee[p] 1003'")
 	})
 }
 
