@@ -2,8 +2,8 @@
 // both minilet's CLI and kubectl.
 //
 // It only reads: the manifest directory is the one source of specs, and a write is refused with the file to edit.
-// The exceptions, deleting a pod or a claim, go to the Node. Secrets are not served at all. No client, however slow,
-// holds up the agent.
+// The exceptions go to the Node: deleting a pod or a claim, evicting a pod, and editing the node. Secrets are not
+// served at all. No client, however slow, holds up the agent.
 package api
 
 import (
@@ -15,6 +15,7 @@ import (
 	"net/http"
 
 	v1 "k8s.io/api/core/v1"
+	statsv1alpha1 "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
 	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/runtime"
@@ -35,6 +36,12 @@ type Node interface {
 	Containers
 	// DeletePod starts to stop a pod, which is then made anew with another UID.
 	DeletePod(namespace, name string, graceSeconds *int64) error
+	// EvictPod starts to stop a pod. It is made anew likewise, unless it may not run again: then it stays, finished.
+	EvictPod(ctx context.Context, pod *v1.Pod, graceSeconds *int64) (stays bool, err error)
+	// Edit validates, keeps and publishes what change does to the node's labels, annotations, taints and cordon.
+	Edit(change func(*v1.Node) error) error
+	// Usage measures the node and its pods.
+	Usage(context.Context) (*statsv1alpha1.Summary, error)
 	DeleteClaim(namespace, name string) error
 	// Ready says why the agent is not ready, if it is not.
 	Ready() error

@@ -21,6 +21,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	statsv1alpha1 "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
 	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/runtime"
@@ -60,6 +61,9 @@ type fakeNode struct {
 	dial        func(port int32) (net.Conn, error)
 	deletePod   func(name string, graceSeconds *int64) error
 	deleteClaim func(name string) error
+	evictPod    func(pod *v1.Pod, graceSeconds *int64) (stays bool)
+	edit        func(func(*v1.Node) error) error
+	usage       statsv1alpha1.Summary
 	notReady    error
 }
 
@@ -77,6 +81,14 @@ func (n *fakeNode) Dial(_ context.Context, _, _ string, port int32) (net.Conn, e
 func (n *fakeNode) DeletePod(_, name string, grace *int64) error { return n.deletePod(name, grace) }
 func (n *fakeNode) DeleteClaim(_, name string) error             { return n.deleteClaim(name) }
 func (n *fakeNode) Ready() error                                 { return n.notReady }
+
+func (n *fakeNode) Edit(change func(*v1.Node) error) error { return n.edit(change) }
+
+func (n *fakeNode) EvictPod(_ context.Context, pod *v1.Pod, grace *int64) (bool, error) {
+	return n.evictPod(pod, grace), nil
+}
+
+func (n *fakeNode) Usage(context.Context) (*statsv1alpha1.Summary, error) { return &n.usage, nil }
 
 // testAgent is the real server and store, on a real socket.
 type testAgent struct {

@@ -22,9 +22,10 @@ type kind[T store.Object] struct {
 	namedByPath bool // names may hold slashes
 
 	columns      []column[T]
-	notes        func(T) []metav1.TableRowCondition        // optional: what the CLI prints under an object's row
-	fields       map[string]func(T) string                 // what a field selector may ask for, beside name and namespace
-	delete       func(object T, graceSeconds *int64) error // optional
+	notes        func(T) []metav1.TableRowCondition                // optional: what the CLI prints under an object's row
+	fields       map[string]func(T) string                         // what a field selector may ask for, beside name and namespace
+	delete       func(object T, graceSeconds *int64) error         // optional
+	update       func(http.ResponseWriter, *http.Request, T) error // optional: PUT and PATCH
 	subresources []subresource[T]
 	scalable     bool // `kubectl scale` knows it
 
@@ -33,9 +34,10 @@ type kind[T store.Object] struct {
 
 // subresource is a path below an object's, such as a pod's log.
 type subresource[T store.Object] struct {
-	name, kind string
-	methods    []string
-	serve      func(http.ResponseWriter, *http.Request, T) error
+	name    string
+	kind    schema.GroupVersionKind // with only a Kind if it is in the object's group
+	methods []string
+	serve   func(http.ResponseWriter, *http.Request, T) error
 }
 
 // servedKind is a kind, whatever its Go type.
@@ -65,12 +67,15 @@ func (k *kind[T]) resources() []metav1.APIResource {
 	if k.delete != nil {
 		verbs = slices.Insert(verbs, 0, "delete")
 	}
+	if k.update != nil {
+		verbs = append(verbs, "patch", "update")
+	}
 	resources := []metav1.APIResource{{
 		Name: k.plural, SingularName: strings.ToLower(k.table.Kind().Kind), Kind: k.table.Kind().Kind,
 		Namespaced: k.namespaced, Verbs: verbs, ShortNames: k.shortNames, Categories: k.categories,
 	}}
 	for _, sub := range k.subresources {
-		resource := metav1.APIResource{Name: k.plural + "/" + sub.name, Kind: sub.kind, Namespaced: k.namespaced}
+		resource := metav1.APIResource{Name: k.plural + "/" + sub.name, Group: sub.kind.Group, Version: sub.kind.Version, Kind: sub.kind.Kind, Namespaced: k.namespaced}
 		for _, method := range sub.methods {
 			resource.Verbs = append(resource.Verbs, verbOf[method])
 		}
@@ -124,7 +129,7 @@ func (k *kind[T]) withObject(serve func(http.ResponseWriter, *http.Request, T) e
 		switch {
 		case ok:
 			return serve(w, r, object)
-		case r.Method == http.MethodPatch: // server-side apply creates by patching
+		case r.Method == http.MethodPatch && k.update == nil: // server-side apply creates by patching
 			return k.refuseCreation()
 		default:
 			return apierrors.NewNotFound(k.groupResource(), r.PathValue("name"))
@@ -136,6 +141,8 @@ func (k *kind[T]) serveObject(w http.ResponseWriter, r *http.Request, object T) 
 	switch {
 	case r.Method == http.MethodDelete && k.delete != nil:
 		return k.serveDeletion(w, r, object)
+	case (r.Method == http.MethodPut || r.Method == http.MethodPatch) && k.update != nil:
+		return k.update(w, r, object)
 	case r.Method != http.MethodGet:
 		return k.refuseChange(object)
 	}

@@ -25,7 +25,7 @@ func kinds(cfg Config) catalog {
 		podKind(s.Pods, cfg.Node, cfg.Log),
 		eventKind(s.Events),
 		namespaceKind(s.Namespaces),
-		nodeKind(s.Nodes),
+		nodeKind(s.Nodes, cfg.Node),
 		configMapKind(s.ConfigMaps),
 		claimKind(s.Claims, cfg.Node),
 		replicationControllerKind(s.ReplicationControllers),
@@ -41,6 +41,7 @@ func kinds(cfg Config) catalog {
 		endpointSliceKind(s.EndpointSlices),
 		priorityClassKind(s.PriorityClasses),
 		manifestKind(s.Manifests),
+		resourceMetrics{s, cfg.Node},
 	}
 }
 
@@ -86,10 +87,11 @@ func namespaceKind(table *store.Table[*v1.Namespace]) servedKind {
 	}
 }
 
-func nodeKind(table *store.Table[*v1.Node]) servedKind {
+func nodeKind(table *store.Table[*v1.Node], editor Node) servedKind {
 	type node = *v1.Node
 	return &kind[node]{
 		table: table, plural: "nodes", shortNames: []string{"no"},
+		update: nodeEditor{table, editor}.serve,
 		fields: map[string]func(node) string{
 			"spec.unschedulable": func(n node) string { return strconv.FormatBool(n.Spec.Unschedulable) },
 		},

@@ -5,10 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log"
+	"log/slog"
 	"net"
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -85,10 +88,23 @@ func Serve(ctx context.Context, listener net.Listener, h http.Handler) error {
 		MaxHeaderBytes:    maxHeaderBytes,
 		ReadHeaderTimeout: headerTimeout,
 		IdleTimeout:       idleTimeout,
+		ErrorLog:          log.New(serverLog{}, "", 0),
 	}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 		return fmt.Errorf("serving the API on %s: %w", listener.Addr(), err)
 	}
 	return nil
+}
+
+// serverLog takes net/http's complaints. Anyone can cause a failed handshake, and must not fill the journal with them.
+type serverLog struct{}
+
+func (serverLog) Write(line []byte) (int, error) {
+	if message := strings.TrimSpace(string(line)); strings.HasPrefix(message, "http: TLS handshake error") {
+		slog.Debug(message)
+	} else {
+		slog.Warn(message)
+	}
+	return len(line), nil
 }

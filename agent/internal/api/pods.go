@@ -9,6 +9,7 @@ import (
 	"strconv"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/minilet/minilet/agent/internal/store"
 )
@@ -21,9 +22,10 @@ func podKind(table *store.Table[*v1.Pod], node Node, log *slog.Logger) servedKin
 		table: table, plural: "pods", shortNames: []string{"po"}, categories: inAll, namespaced: true,
 		delete: func(p pod, graceSeconds *int64) error { return node.DeletePod(p.Namespace, p.Name, graceSeconds) },
 		subresources: []subresource[pod]{
-			{"log", "Pod", []string{http.MethodGet}, streams.serveLog},
-			{"exec", "PodExecOptions", upgrade, streams.serveExec},
-			{"portforward", "PodPortForwardOptions", upgrade, streams.servePortForward},
+			{"log", schema.GroupVersionKind{Kind: "Pod"}, []string{http.MethodGet}, streams.serveLog},
+			{"exec", schema.GroupVersionKind{Kind: "PodExecOptions"}, upgrade, streams.serveExec},
+			{"portforward", schema.GroupVersionKind{Kind: "PodPortForwardOptions"}, upgrade, streams.servePortForward},
+			{"eviction", evictionKind, []string{http.MethodPost}, evictor{table, node}.serve},
 		},
 		fields: map[string]func(pod) string{
 			"spec.hostNetwork":         func(p pod) string { return strconv.FormatBool(p.Spec.HostNetwork) },

@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 
 	"github.com/minilet/minilet/agent/internal/store"
@@ -57,11 +58,8 @@ func (k *kind[T]) serveDeletion(w http.ResponseWriter, r *http.Request, object T
 	if err := checkPreconditions(options.Preconditions, object); err != nil {
 		return apierrors.NewConflict(k.groupResource(), object.GetName(), err)
 	}
-	if grace := options.GracePeriodSeconds; grace != nil && *grace < 0 {
-		options.GracePeriodSeconds = new(int64(1)) // as the API server reads it
-	}
 	if len(options.DryRun) == 0 {
-		if err := k.delete(object, options.GracePeriodSeconds); err != nil {
+		if err := k.delete(object, graceSeconds(options)); err != nil {
 			return err
 		}
 	}
@@ -73,26 +71,43 @@ func (k *kind[T]) serveDeletion(w http.ResponseWriter, r *http.Request, object T
 	return nil
 }
 
-// deleteOptions reads the query and then the body, which client-go's typed clients send as protobuf.
+func graceSeconds(options *metav1.DeleteOptions) *int64 {
+	if grace := options.GracePeriodSeconds; grace != nil && *grace < 0 {
+		return new(int64(1)) // as the API server reads it
+	}
+	return options.GracePeriodSeconds
+}
+
+// deleteOptions reads the query and then the body.
 func deleteOptions(r *http.Request) (*metav1.DeleteOptions, error) {
 	options := &metav1.DeleteOptions{}
 	values := r.URL.Query()
 	if err := metav1.Convert_url_Values_To_v1_DeleteOptions(&values, options, nil); err != nil {
 		return nil, badRequest("invalid delete options: %v", err)
 	}
+	body, err := readBody(r)
+	if err != nil || len(body) == 0 {
+		return options, err
+	}
+	if err := decode(body, v1.SchemeGroupVersion.WithKind("DeleteOptions"), options); err != nil {
+		return nil, badRequest("invalid delete options: %v", err)
+	}
+	return options, nil
+}
+
+func readBody(r *http.Request) ([]byte, error) {
 	body, err := io.ReadAll(r.Body)
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return nil, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("limit is %d bytes", tooLarge.Limit))
 	}
-	if err == nil && len(body) > 0 {
-		// With an empty scheme, the decoder fills in whatever it is given.
-		decoder := serializer.NewCodecFactory(runtime.NewScheme()).UniversalDeserializer()
-		_, _, err = decoder.Decode(body, new(v1.SchemeGroupVersion.WithKind("DeleteOptions")), options)
-	}
-	if err != nil {
-		return nil, badRequest("invalid delete options: %v", err)
-	}
-	return options, nil
+	return body, err
+}
+
+// decode reads JSON, or the protobuf that client-go's typed clients send.
+func decode(body []byte, kind schema.GroupVersionKind, into runtime.Object) error {
+	// With an empty scheme, the decoder fills in whatever it is given.
+	_, _, err := serializer.NewCodecFactory(runtime.NewScheme()).UniversalDeserializer().Decode(body, &kind, into)
+	return err
 }
 
 func checkPreconditions(want *metav1.Preconditions, object store.Object) error {

@@ -1,0 +1,146 @@
+package api
+
+import (
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/json"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/google/renameio/v2"
+	"golang.org/x/net/netutil"
+)
+
+const (
+	authorityFile    = "api-authority.json"
+	authorityVersion = 1
+	// serverName is in every serving certificate and every kubeconfig, so that one works through NAT or a tunnel.
+	serverName = "minilet"
+	// maxConnections keeps callers from using up the descriptors that pods need.
+	maxConnections = 512
+)
+
+// Every certificate is valid at all times. A box without a battery boots in 1970, or in any year, and dates from its
+// clock would lock its owner out. The end is RFC 5280's "no well-defined expiration".
+var (
+	validFrom  = time.Unix(0, 0)
+	validUntil = time.Date(9999, time.December, 31, 23, 59, 59, 0, time.UTC)
+)
+
+// Authority is a node's own certificate authority. It vouches for the API to its callers, and for them to the API.
+type Authority struct {
+	nodeName    string
+	certificate *x509.Certificate
+	key         crypto.Signer
+}
+
+// storedAuthority is the file, with both in DER.
+type storedAuthority struct {
+	Version     int    `json:"version"`
+	Certificate []byte `json:"certificate"`
+	Key         []byte `json:"key"`
+}
+
+// OpenAuthority loads the authority that is kept in stateDir, or makes one.
+func OpenAuthority(stateDir, nodeName string) (*Authority, error) {
+	path := filepath.Join(stateDir, authorityFile)
+	encoded, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		if encoded, err = foundAuthority(nodeName); err == nil {
+			err = renameio.WriteFile(path, encoded, 0o600)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("keeping the API's certificate authority: %w", err)
+	}
+	authority := &Authority{nodeName: nodeName}
+	if err := authority.parse(encoded); err != nil {
+		return nil, fmt.Errorf("reading %s: %w; remove it to get a new authority, which ends every kubeconfig", path, err)
+	}
+	return authority, nil
+}
+
+// PurgeAuthority removes the authority that is kept in stateDir, if any.
+func PurgeAuthority(stateDir string) error {
+	return os.RemoveAll(filepath.Join(stateDir, authorityFile))
+}
+
+func foundAuthority(nodeName string) ([]byte, error) {
+	root, err := new(Authority).issue(&x509.Certificate{
+		Subject: pkix.Name{CommonName: "minilet authority", Organization: []string{nodeName}},
+		IsCA:    true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign,
+	})
+	if err != nil {
+		return nil, err
+	}
+	key, err := x509.MarshalPKCS8PrivateKey(root.PrivateKey)
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(storedAuthority{authorityVersion, root.Certificate[0], key})
+}
+
+func (a *Authority) parse(encoded []byte) error {
+	var stored storedAuthority
+	if json.Unmarshal(encoded, &stored) != nil || stored.Version != authorityVersion { // the error could quote the key
+		return fmt.Errorf("it is damaged, or not of version %d", authorityVersion)
+	}
+	pair, err := tls.X509KeyPair(encodePEM("CERTIFICATE", stored.Certificate), encodePEM("PRIVATE KEY", stored.Key))
+	a.certificate = pair.Leaf
+	a.key, _ = pair.PrivateKey.(crypto.Signer)
+	return err
+}
+
+// issue makes a key, and a certificate for it. An authority that has no key yet makes one that signs itself.
+func (a *Authority) issue(template *x509.Certificate) (*tls.Certificate, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	template.NotBefore, template.NotAfter, template.BasicConstraintsValid = validFrom, validUntil, true
+	template.KeyUsage |= x509.KeyUsageDigitalSignature
+	parent, signer := a.certificate, a.key
+	if signer == nil {
+		parent, signer = template, key
+	}
+	certificate, err := x509.CreateCertificate(rand.Reader, template, parent, key.Public(), signer)
+	return &tls.Certificate{Certificate: [][]byte{certificate}, PrivateKey: key}, err
+}
+
+// Guard puts TLS on a TCP listener. A caller without a certificate of this authority's does not get past the
+// handshake, so no route can be left open by mistake.
+func (a *Authority) Guard(listener net.Listener) net.Listener {
+	callers := x509.NewCertPool()
+	callers.AddCert(a.certificate)
+	return tls.NewListener(netutil.LimitListener(listener, maxConnections), &tls.Config{
+		MinVersion: tls.VersionTLS12, ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: callers,
+		GetCertificate: a.servingCertificate,
+	})
+}
+
+// servingCertificate is made for each connection, which costs one more signature and names whichever address was called.
+func (a *Authority) servingCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: serverName}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+		DNSNames: []string{serverName, "localhost", a.nodeName},
+	}
+	if called, ok := hello.Conn.LocalAddr().(*net.TCPAddr); ok {
+		template.IPAddresses = []net.IP{called.IP}
+	}
+	return a.issue(template)
+}
+
+func encodePEM(blockType string, der []byte) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: blockType, Bytes: der})
+}

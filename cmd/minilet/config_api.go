@@ -1,0 +1,11 @@
+package main
+
+import (
+	"github.com/spf13/pflag"
+
+	"github.com/minilet/minilet/agent"
+)
+
+func apiSettings(flags *pflag.FlagSet, c *agent.APIConfig) {
+	flags.StringVar(&c.Listen, "api-listen", "", "`address` on which kubectl is served over TLS, such as 127.0.0.1:6443 or :6443; 'minilet kubeconfig' prints the credentials")
+}
