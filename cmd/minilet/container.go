@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -27,20 +28,47 @@ func (c *containerChoice) addFlags(cmd *cobra.Command) {
 	cmd.ValidArgsFunction = c.completePods
 }
 
-// pod looks up NAME or pod/NAME.
+// pod looks up NAME or pod/NAME, or picks one of the pods behind TYPE/NAME.
 func (c *containerChoice) pod(ctx context.Context, agent *client.Client, arg string) (*v1.Pod, error) {
-	name := arg
-	if resource, rest, ok := strings.Cut(arg, "/"); ok && slices.Contains([]string{"po", "pod", "pods"}, strings.ToLower(resource)) {
-		name = rest
+	resource, name := client.Pods, arg
+	if word, rest, ok := strings.Cut(arg, "/"); ok {
+		catalog, err := agent.Discover(ctx)
+		if err != nil {
+			return nil, err
+		}
+		found, err := catalog.Find(word)
+		if err != nil {
+			return nil, err
+		}
+		resource, name = found[0], rest
 	}
-	if name == "" || strings.Contains(name, "/") {
-		return nil, fmt.Errorf("%q does not name a pod: write NAME or pod/NAME", arg)
+	if name == "" {
+		return nil, fmt.Errorf("%q does not name a pod: write NAME or TYPE/NAME", arg)
 	}
-	table, err := agent.Get(ctx, c.query(client.Pods, name))
+	table, err := agent.Get(ctx, c.query(resource, name))
 	if err != nil {
 		return nil, err
 	}
-	return client.As[v1.Pod](table.Rows[0].Object)
+	if resource.Kind == client.Pods.Kind {
+		return client.As[v1.Pod](table.Rows[0].Object)
+	}
+	pods, err := agent.PodsBehind(ctx, table.Rows[0].Object)
+	if err != nil {
+		return nil, err
+	}
+	return slices.MinFunc(pods, byUsefulness), nil
+}
+
+// byUsefulness puts first a pod that is ready, then one that runs, then one that has run, and of equals the newest.
+func byUsefulness(a, b *v1.Pod) int {
+	rank := func(pod *v1.Pod) int {
+		ready := slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool {
+			return c.Type == v1.PodReady && c.Status == v1.ConditionTrue
+		})
+		running := pod.Status.Phase == v1.PodRunning && pod.DeletionTimestamp == nil
+		return slices.Index([]bool{running && ready, running, pod.Status.Phase != v1.PodPending, true}, true)
+	}
+	return cmp.Or(cmp.Compare(rank(a), rank(b)), b.CreationTimestamp.Compare(a.CreationTimestamp.Time))
 }
 
 // container returns the container that was asked for. Otherwise it picks one, and says so if there was a choice.

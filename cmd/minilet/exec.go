@@ -22,9 +22,10 @@ type execCommand struct {
 func newExecCommand() *cobra.Command {
 	var exec execCommand
 	cmd := &cobra.Command{
-		Use:   "exec POD [-c CONTAINER] -- COMMAND [ARG...]",
+		Use:   "exec (POD | TYPE/NAME) [-c CONTAINER] -- COMMAND [ARG...]",
 		Short: "Run a command in a container, and exit with its code",
 		Example: `  minilet exec web -- ls /srv
+  minilet exec deploy/web -- env
   minilet exec -it web -c nginx -- sh`,
 		RunE: exec.run,
 	}

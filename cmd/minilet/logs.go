@@ -1,20 +1,31 @@
 package main
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"math"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/minilet/minilet/cmd/minilet/internal/client"
+)
+
+const (
+	selectorTail = 10 // kubectl's
+	longestLine  = 1 << 20
 )
 
 type logsCommand struct {
 	containerChoice
 	options          v1.PodLogOptions
 	tail, limitBytes int64
+	prefix           bool
 	since            time.Duration
 	sinceTime        string
 }
@@ -22,14 +33,18 @@ type logsCommand struct {
 func newLogsCommand() *cobra.Command {
 	var logs logsCommand
 	cmd := &cobra.Command{
-		Use:   "logs POD [CONTAINER]",
+		Use:   "logs (POD | TYPE/NAME) [CONTAINER] | logs -l SELECTOR",
 		Short: "Print a container's log",
 		Example: `  minilet logs web -f --tail 20
-  minilet logs web -c nginx --previous`,
+  minilet logs web -c nginx --previous
+  minilet logs deploy/web
+  minilet logs -l app=web -f --prefix`,
 		RunE: logs.run,
 	}
 	logs.addFlags(cmd)
 	flags := cmd.Flags()
+	flags.StringVarP(&logs.labels, "selector", "l", "", "print the logs of all pods with these labels; --tail is then 10 unless given")
+	flags.BoolVar(&logs.prefix, "prefix", false, "put the pod and the container before each line")
 	flags.BoolVarP(&logs.options.Follow, "follow", "f", false, "keep printing until the container ends")
 	flags.BoolVarP(&logs.options.Previous, "previous", "p", false, "print the log of the container's previous run")
 	flags.BoolVar(&logs.options.Timestamps, "timestamps", false, "put the time before each line")
@@ -43,7 +58,11 @@ func newLogsCommand() *cobra.Command {
 
 func (l *logsCommand) run(cmd *cobra.Command, args []string) error {
 	switch {
-	case len(args) == 0 || len(args) > 2:
+	case l.labels != "" && len(args) > 0:
+		return errors.New("only a selector (-l) or a POD name is allowed")
+	case l.labels != "" && !cmd.Flags().Changed("tail"):
+		l.tail = selectorTail
+	case l.labels == "" && len(args) == 0, len(args) > 2:
 		return fmt.Errorf("expected 'logs POD [CONTAINER]'; see '%s --help'", cmd.CommandPath())
 	case len(args) == 2 && l.name != "":
 		return errors.New("only one of -c or an inline [CONTAINER] arg is allowed")
@@ -57,14 +76,80 @@ func (l *logsCommand) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	pod, err := l.pod(cmd.Context(), agent, args[0])
+	pods, err := l.pods(cmd, agent, args)
 	if err != nil {
 		return err
 	}
-	if l.options.Container, err = l.container(cmd, pod); err != nil {
-		return err
+	return l.print(cmd, agent, pods)
+}
+
+func (l *logsCommand) pods(cmd *cobra.Command, agent *client.Client, args []string) ([]*v1.Pod, error) {
+	if l.labels == "" {
+		pod, err := l.pod(cmd.Context(), agent, args[0])
+		return []*v1.Pod{pod}, err
 	}
-	return agent.Logs(cmd.Context(), pod, l.options, cmd.OutOrStdout())
+	q := l.query(client.Pods, "")
+	pods, err := client.ListAs[v1.Pod](cmd.Context(), agent, q)
+	if err == nil && len(pods) == 0 {
+		reportNothing(cmd, []client.Query{q})
+	}
+	return pods, err
+}
+
+// print takes the pods one after another, or follows them all at once. One that has no log does not hide the others'.
+func (l *logsCommand) print(cmd *cobra.Command, agent *client.Client, pods []*v1.Pod) error {
+	failures := make([]error, len(pods))
+	var following sync.WaitGroup
+	for i, pod := range pods {
+		options := l.options
+		if options.Container, failures[i] = l.container(cmd, pod); failures[i] != nil {
+			continue
+		}
+		following.Go(func() {
+			if len(pods) == 1 && !l.prefix {
+				failures[i] = agent.Logs(cmd.Context(), pod, options, cmd.OutOrStdout())
+				return
+			}
+			lines := &lineWriter{out: cmd.OutOrStdout()}
+			if l.prefix {
+				lines.prefix = fmt.Sprintf("[pod/%s/%s] ", pod.Name, options.Container)
+			}
+			failures[i] = errors.Join(agent.Logs(cmd.Context(), pod, options, lines), lines.flush())
+		})
+		if !options.Follow {
+			following.Wait()
+		}
+	}
+	following.Wait()
+	return errors.Join(failures...)
+}
+
+// lineWriter passes on each line in one write, which a file does not mix with another.
+type lineWriter struct {
+	out     io.Writer
+	prefix  string
+	pending []byte
+}
+
+func (w *lineWriter) Write(p []byte) (int, error) {
+	for part := range bytes.Lines(p) {
+		w.pending = append(w.pending, part...)
+		if bytes.HasSuffix(part, []byte("\n")) || len(w.pending) > longestLine {
+			if err := w.flush(); err != nil {
+				return 0, err
+			}
+		}
+	}
+	return len(p), nil
+}
+
+func (w *lineWriter) flush() error {
+	if len(w.pending) == 0 {
+		return nil
+	}
+	_, err := fmt.Fprintf(w.out, "%s%s\n", w.prefix, bytes.TrimSuffix(w.pending, []byte("\n")))
+	w.pending = w.pending[:0]
+	return err
 }
 
 func (l *logsCommand) setLimits() error {

@@ -32,6 +32,7 @@ func newWaitCommand() *cobra.Command {
 		Long:  "Wait until objects meet a condition. An object that does not exist yet is waited for.",
 		Example: `  minilet wait pod/web --for=condition=Ready
   minilet wait pod/task --for=jsonpath='{.status.phase}'=Succeeded --timeout 5m
+  minilet wait deploy/web --for=condition=Available
   minilet wait pods -l app=web --for=delete`,
 		RunE: wait.run,
 	}

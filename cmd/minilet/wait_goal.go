@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -62,13 +63,15 @@ func conditionTest(argument string) objectTest {
 	}
 	type conditioned struct {
 		Status struct {
-			Conditions []metav1.Condition `json:"conditions"`
+			ObservedGeneration int64              `json:"observedGeneration"`
+			Conditions         []metav1.Condition `json:"conditions"`
 		} `json:"status"`
 	}
 	return func(object *unstructured.Unstructured) bool {
 		typed, err := client.As[conditioned](object)
 		return err == nil && slices.ContainsFunc(typed.Status.Conditions, func(c metav1.Condition) bool {
-			outdated := c.ObservedGeneration != 0 && c.ObservedGeneration < object.GetGeneration()
+			observed := cmp.Or(c.ObservedGeneration, typed.Status.ObservedGeneration)
+			outdated := observed != 0 && observed < object.GetGeneration()
 			return strings.EqualFold(c.Type, conditionType) && strings.EqualFold(string(c.Status), status) && !outdated
 		})
 	}

@@ -42,8 +42,7 @@ func (e nodeEditor) serve(w http.ResponseWriter, r *http.Request, node *v1.Node)
 		return err
 	}
 	var wanted *v1.Node
-	err = e.node.Edit(func(edited *v1.Node) (err error) {
-		current, _ := e.nodes.Get("", node.Name) // only now can no other edit come between
+	err = e.node.Edit(func(current *v1.Node) (err error) {
 		if wanted, err = revise(current); err != nil {
 			return badRequest("invalid change to node %s: %v", node.Name, err)
 		}
@@ -53,7 +52,7 @@ func (e nodeEditor) serve(w http.ResponseWriter, r *http.Request, node *v1.Node)
 		if r.URL.Query().Has("dryRun") {
 			return errDryRun
 		}
-		copyEditable(edited, wanted)
+		copyEditable(current, wanted)
 		return nil
 	})
 	switch {

@@ -14,8 +14,11 @@ type Resource struct{ metav1.APIResource }
 
 // The resources that commands use by name.
 var (
-	Pods   = Resource{metav1.APIResource{Version: "v1", Name: "pods", SingularName: "pod", Kind: "Pod", Namespaced: true}}
-	Events = Resource{metav1.APIResource{Version: "v1", Name: "events", SingularName: "event", Kind: "Event", Namespaced: true}}
+	Pods           = Resource{metav1.APIResource{Version: "v1", Name: "pods", SingularName: "pod", Kind: "Pod", Namespaced: true}}
+	Events         = Resource{metav1.APIResource{Version: "v1", Name: "events", SingularName: "event", Kind: "Event", Namespaced: true}}
+	Nodes          = Resource{metav1.APIResource{Version: "v1", Name: "nodes", SingularName: "node", Kind: "Node"}}
+	ReplicaSets    = Resource{metav1.APIResource{Group: "apps", Version: "v1", Name: "replicasets", Namespaced: true}}
+	EndpointSlices = Resource{metav1.APIResource{Group: "discovery.k8s.io", Version: "v1", Name: "endpointslices", Namespaced: true}}
 	// Namespaces lists every namespace in use, declared or not.
 	Namespaces = Resource{metav1.APIResource{Version: "v1", Name: "namespaces", SingularName: "namespace", Kind: "Namespace"}}
 )
@@ -54,7 +57,7 @@ func (c *Client) Discover(ctx context.Context) (Catalog, error) {
 			return nil, err
 		}
 		for _, resource := range list.APIResources {
-			if !strings.Contains(resource.Name, "/") {
+			if slices.Contains(resource.Verbs, "watch") { // not subresources or metrics
 				resource.Group, resource.Version = home.Group, home.Version
 				catalog = append(catalog, Resource{resource})
 			}

@@ -60,6 +60,21 @@ func (c *Client) List(ctx context.Context, q Query) (Table, error) {
 	return fetch[Table](ctx, c.selection(q))
 }
 
+// ListAs is List, with the objects converted to their Go type.
+func ListAs[T any](ctx context.Context, c *Client, q Query) ([]*T, error) {
+	table, err := c.List(ctx, q)
+	if err != nil {
+		return nil, err
+	}
+	objects := make([]*T, len(table.Rows))
+	for i, row := range table.Rows {
+		if objects[i], err = As[T](row.Object); err != nil {
+			return nil, err
+		}
+	}
+	return objects, nil
+}
+
 // Get is List, except that a name which selects nothing is an error.
 func (c *Client) Get(ctx context.Context, q Query) (Table, error) {
 	table, err := c.List(ctx, q)

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -9,6 +10,9 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
 )
 
@@ -35,6 +39,43 @@ func (c *Client) Logs(ctx context.Context, pod *v1.Pod, options v1.PodLogOptions
 		return fmt.Errorf("the log of %s/%s broke off: %w", pod.Name, options.Container, err)
 	}
 	return nil
+}
+
+// PodsBehind returns the pods that a workload or a Service selects, of which there is at least one.
+func (c *Client) PodsBehind(ctx context.Context, object *unstructured.Unstructured) ([]*v1.Pod, error) {
+	selector, err := selectorOf(object)
+	if err != nil {
+		return nil, err
+	}
+	pods, err := ListAs[v1.Pod](ctx, c, Query{Resource: Pods, Namespace: object.GetNamespace(), Labels: metav1.FormatLabelSelector(selector)})
+	if err == nil && len(pods) == 0 {
+		err = fmt.Errorf("%s %s has no pods now; 'minilet describe' may say why", object.GetKind(), object.GetName())
+	}
+	return pods, err
+}
+
+func selectorOf(object *unstructured.Unstructured) (*metav1.LabelSelector, error) {
+	selector, _, _ := unstructured.NestedMap(object.Object, "spec", "selector")
+	switch {
+	case len(selector) == 0:
+		return nil, fmt.Errorf("%s %s selects no pods: name a pod, a Service, or a workload such as a Deployment or a Job", object.GetKind(), object.GetName())
+	case object.GetAPIVersion() == "v1": // the oldest kinds have bare labels there
+		labels, _, err := unstructured.NestedStringMap(object.Object, "spec", "selector")
+		return metav1.SetAsLabelSelector(labels), err
+	}
+	return As[metav1.LabelSelector](&unstructured.Unstructured{Object: selector})
+}
+
+// Evict asks for the eviction of this very pod. NotFound means that it is gone, or has ended for good.
+func (c *Client) Evict(ctx context.Context, pod *v1.Pod, graceSeconds *int64) error {
+	eviction, err := json.Marshal(policyv1.Eviction{
+		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
+		DeleteOptions: &metav1.DeleteOptions{GracePeriodSeconds: graceSeconds, Preconditions: metav1.NewUIDPreconditions(string(pod.UID))},
+	})
+	if err != nil {
+		return err
+	}
+	return c.request(http.MethodPost, Pods, pod.Namespace).Name(pod.Name).SubResource("eviction").Body(eviction).Do(ctx).Error()
 }
 
 func (c *Client) subresource(pod *v1.Pod, name, container string) *rest.Request {

@@ -5,17 +5,12 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/minilet/minilet/cmd/minilet/internal/client"
 )
 
-func describeClaim(ctx context.Context, agent *client.Client, p page, object *unstructured.Unstructured) error {
-	claim, err := client.As[v1.PersistentVolumeClaim](object)
-	if err != nil {
-		return err
-	}
-	pods, err := list[v1.Pod](ctx, agent, client.Query{Resource: client.Pods, Namespace: claim.Namespace})
+func describeClaim(ctx context.Context, agent *client.Client, p page, claim *v1.PersistentVolumeClaim) error {
+	pods, err := client.ListAs[v1.Pod](ctx, agent, client.Query{Resource: client.Pods, Namespace: claim.Namespace})
 	if err != nil {
 		return err
 	}

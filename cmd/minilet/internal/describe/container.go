@@ -29,6 +29,17 @@ func describeContainer(p page, c *v1.Container, status *v1.ContainerStatus) {
 	p.field("Container ID", status.ContainerID)
 	p.field("Image", c.Image)
 	p.field("Image ID", status.ImageID)
+	describeInvocation(p, c)
+	describeState(p, "State", status.State)
+	if status.LastTerminationState.Terminated != nil {
+		describeState(p, "Last State", status.LastTerminationState)
+	}
+	p.field("Ready", titled(status.Ready))
+	p.field("Restart Count", fmt.Sprint(status.RestartCount))
+	describeSurroundings(p, c)
+}
+
+func describeInvocation(p page, c *v1.Container) {
 	describePorts(p, "Port", c.Ports, func(port v1.ContainerPort) int32 { return port.ContainerPort })
 	describePorts(p, "Host Port", c.Ports, func(port v1.ContainerPort) int32 { return port.HostPort })
 	if len(c.Command) > 0 {
@@ -38,12 +49,9 @@ func describeContainer(p page, c *v1.Container, status *v1.ContainerStatus) {
 		p.block("Args", c.Args)
 	}
 	p.optional("Restart Policy", show(c.RestartPolicy, ""))
-	describeState(p, "State", status.State)
-	if status.LastTerminationState.Terminated != nil {
-		describeState(p, "Last State", status.LastTerminationState)
-	}
-	p.field("Ready", titled(status.Ready))
-	p.field("Restart Count", fmt.Sprint(status.RestartCount))
+}
+
+func describeSurroundings(p page, c *v1.Container) {
 	describeResources(p, c.Resources)
 	p.optional("Liveness", probe(c.LivenessProbe))
 	p.optional("Readiness", probe(c.ReadinessProbe))

@@ -28,18 +28,35 @@ type describer func(context.Context, *client.Client, page, *unstructured.Unstruc
 var describers = map[string]describer{
 	"Pod":                   typed(describePod),
 	"Manifest":              typed(describeManifest),
-	"PersistentVolumeClaim": describeClaim,
+	"PersistentVolumeClaim": related(describeClaim),
+	"Node":                  related(describeNode),
+	"Service":               related(describeService),
+	"Deployment":            related(describeDeployment),
+	"ReplicaSet":            related(describeReplicaSet),
+	"ReplicationController": related(describeReplicationController),
+	"DaemonSet":             related(describeDaemonSet),
+	"StatefulSet":           related(describeStatefulSet),
+	"Job":                   typed(describeJob),
+	"CronJob":               typed(describeCronJob),
+}
+
+// related makes a describer of a function that also looks at other objects.
+func related[T any](describe func(context.Context, *client.Client, page, *T) error) describer {
+	return func(ctx context.Context, agent *client.Client, p page, object *unstructured.Unstructured) error {
+		converted, err := client.As[T](object)
+		if err != nil {
+			return err
+		}
+		return describe(ctx, agent, p, converted)
+	}
 }
 
 // typed makes a describer of a function that needs only the object.
 func typed[T any](describe func(page, *T)) describer {
-	return func(_ context.Context, _ *client.Client, p page, object *unstructured.Unstructured) error {
-		converted, err := client.As[T](object)
-		if err == nil {
-			describe(p, converted)
-		}
-		return err
-	}
+	return related(func(_ context.Context, _ *client.Client, p page, object *T) error {
+		describe(p, object)
+		return nil
+	})
 }
 
 // Object describes an object and its events.
@@ -52,7 +69,7 @@ func Object(ctx context.Context, agent *client.Client, object *unstructured.Unst
 	if err := describe(ctx, agent, p, object); err != nil {
 		return "", err
 	}
-	events, err := list[v1.Event](ctx, agent, client.Query{
+	events, err := client.ListAs[v1.Event](ctx, agent, client.Query{
 		Resource:  client.Events,
 		Namespace: object.GetNamespace(),
 		Fields:    fields.Set{"involvedObject.kind": object.GetKind(), "involvedObject.name": object.GetName()}.AsSelector().String(),
@@ -61,23 +78,10 @@ func Object(ctx context.Context, agent *client.Client, object *unstructured.Unst
 		return "", err
 	}
 	describeEvents(p, slices.DeleteFunc(events, func(e *v1.Event) bool {
-		return e.InvolvedObject.UID != "" && e.InvolvedObject.UID != object.GetUID() // about a predecessor
+		// Any other UID is a predecessor's. A node's events have its name there.
+		return !slices.Contains([]string{"", string(object.GetUID()), object.GetName()}, string(e.InvolvedObject.UID))
 	}))
 	return p.String(), nil
-}
-
-func list[T any](ctx context.Context, agent *client.Client, q client.Query) ([]*T, error) {
-	table, err := agent.List(ctx, q)
-	if err != nil {
-		return nil, err
-	}
-	objects := make([]*T, len(table.Rows))
-	for i, row := range table.Rows {
-		if objects[i], err = client.As[T](row.Object); err != nil {
-			return nil, err
-		}
-	}
-	return objects, nil
 }
 
 func describeEvents(p page, events []*v1.Event) {

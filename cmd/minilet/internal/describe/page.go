@@ -68,6 +68,22 @@ func (p page) section(name string) page {
 	return p.indented()
 }
 
+// table writes a heading and underlined column names, and returns the page for the rows.
+func (p page) table(name string, columns ...string) page {
+	body := p.section(name)
+	body.columns(columns...)
+	return body
+}
+
+func (p page) columns(names ...string) {
+	rules := make([]string, len(names))
+	for i, name := range names {
+		rules[i] = strings.Repeat("-", len(name))
+	}
+	p.row(names...)
+	p.row(rules...)
+}
+
 func (p page) indented() page { return page{p.tabbed, p.indent + "  "} }
 
 func (p page) String() string {

@@ -1,0 +1,111 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/minilet/minilet/cmd/minilet/internal/client"
+)
+
+type drainCommand struct {
+	selector    string
+	gracePeriod int64
+	timeout     time.Duration
+}
+
+func newDrainCommand() *cobra.Command {
+	var drain drainCommand
+	cmd := &cobra.Command{
+		Use:   "drain [NODE]",
+		Short: "Cordon this node, and evict its pods until it is uncordoned",
+		Long: `Cordon this node, evict its pods and wait until they have stopped. They lose their emptyDir volumes, and
+wait as Pending for 'minilet uncordon'; one with restartPolicy Never stays Failed. The pods of DaemonSets run on.`,
+		RunE: drain.run,
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&drain.selector, "pod-selector", "", "evict only the pods with these labels")
+	flags.Int64Var(&drain.gracePeriod, "grace-period", -1, "most seconds that a pod has to stop; negative is the pod's own")
+	flags.DurationVar(&drain.timeout, "timeout", 0, "how long to wait; 0 is as long as it takes")
+	for _, implied := range []string{"force", "ignore-daemonsets", "delete-emptydir-data"} {
+		flags.BoolFunc(implied, "kubectl's flag, which is always on", func(value string) error {
+			if value != "true" {
+				return errors.New("it cannot be turned off")
+			}
+			return nil
+		})
+	}
+	return cmd
+}
+
+func (d *drainCommand) run(cmd *cobra.Command, args []string) error {
+	agent, err := connect(cmd)
+	if err != nil {
+		return err
+	}
+	if d.timeout <= 0 {
+		d.timeout = longestWait
+	}
+	ctx, cancel := context.WithTimeout(cmd.Context(), d.timeout)
+	defer cancel()
+	active := client.Query{Resource: client.Pods, Labels: d.selector, Fields: "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
+	if _, err := agent.List(ctx, active); err != nil { // a mistyped selector must not leave the node cordoned
+		return err
+	}
+	name, err := editNode(cmd, args, cordon(true))
+	if err != nil {
+		return err
+	}
+	pods, err := client.ListAs[v1.Pod](ctx, agent, active)
+	if err != nil {
+		return err
+	}
+	failures := make([]error, len(pods))
+	var evicting sync.WaitGroup
+	for i, pod := range pods {
+		if owner := metav1.GetControllerOf(pod); owner != nil && owner.Kind == "DaemonSet" {
+			cmd.PrintErrf("Warning: ignoring DaemonSet-managed pod %s/%s\n", pod.Namespace, pod.Name)
+			continue
+		}
+		fmt.Fprintf(cmd.OutOrStdout(), "evicting pod %s/%s\n", pod.Namespace, pod.Name)
+		evicting.Go(func() {
+			if err := d.evict(ctx, agent, pod); err != nil {
+				failures[i] = fmt.Errorf("pod %s/%s is not known to have stopped: %w", pod.Namespace, pod.Name, err)
+			} else {
+				fmt.Fprintf(cmd.OutOrStdout(), "pod/%s evicted\n", pod.Name)
+			}
+		})
+	}
+	evicting.Wait()
+	if err := errors.Join(failures...); err != nil {
+		return err
+	}
+	fmt.Fprintf(cmd.OutOrStdout(), "node/%s drained\n", name)
+	return nil
+}
+
+// evict returns once the pod has gone, or has ended for good.
+func (d *drainCommand) evict(ctx context.Context, agent *client.Client, pod *v1.Pod) error {
+	var grace *int64
+	if d.gracePeriod >= 0 {
+		grace = &d.gracePeriod
+	}
+	switch err := agent.Evict(ctx, pod, grace); {
+	case apierrors.IsNotFound(err), apierrors.IsConflict(err):
+		return nil
+	case err != nil:
+		return err
+	}
+	return agent.Until(ctx, client.Query{Resource: client.Pods, Namespace: pod.Namespace, Name: pod.Name}, func(now []*unstructured.Unstructured) bool {
+		return !slices.ContainsFunc(now, func(p *unstructured.Unstructured) bool { return p.GetUID() == pod.UID })
+	})
+}
