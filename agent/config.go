@@ -75,6 +75,8 @@ type Config struct {
 
 	Eviction EvictionConfig
 
+	API APIConfig
+
 	LogLevel slog.Level
 }
 
@@ -89,7 +91,7 @@ func (c Config) Validate() error {
 			faults = append(faults, fmt.Errorf("%s: %s", flag, rule))
 		}
 	}
-	faults = append(faults, c.Node.validate())
+	faults = append(faults, c.Node.validate(), c.API.validate())
 	faults = append(faults, c.Eviction.validate(), c.Report.validate())
 	nameFaults := validation.IsDNS1123Subdomain(c.NodeName)
 	require(len(nameFaults) == 0, "node-name", strings.Join(nameFaults, "; "))
