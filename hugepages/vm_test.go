@@ -15,21 +15,6 @@ import (
 	"github.com/minilet/minilet/test/testhost"
 )
 
-func TestReserveGrowsTheKernelsPool(t *testing.T) {
-	testhost.Require(t)
-	before, err := kernel.pool(twoMi)
-	must(t, err)
-	t.Cleanup(func() { setCount(t, kernel, twoMi, "nr_hugepages", before.Total) })
-	if got, err := Reserve(twoMi, before.Total+2); err != nil || got != before.Total+2 {
-		t.Fatalf("Reserve = %d, %v; want %d", got, err, before.Total+2)
-	}
-	pools, err := Pools()
-	must(t, err)
-	if want := (Pool{twoMi, before.Total + 2, before.Free + 2}); pools[0] != want {
-		t.Errorf("the pool is %+v, want %+v", pools[0], want)
-	}
-}
-
 func TestEachPoolMountsForAnyUserUpToItsSize(t *testing.T) {
 	testhost.Require(t)
 	pools, err := Pools()

@@ -20,26 +20,27 @@ type boot struct {
 var boots = []boot{
 	{
 		name:   "v2",
-		kernel: "default_hugepagesz=2M hugepagesz=2M hugepages=32 hugepagesz=1G hugepages=1",
+		kernel: hugepages,
 		suites: []payload.Suite{
+			{Package: "test/vm/service", Skip: "PrivateContainerdComeBack"},
 			{Package: "cgroups"},
 			{Package: "hugepages"},
-			{Package: "systemd"},
-			{Package: "test/vm/guest"},
-			{Package: "test/vm/service"},
 			{Package: "test/e2e", Run: "TestMakeRunLeavesNothingAfterCtrlC"},
-			{Package: "test/testhost", Throwaway: true},
+			{Package: "test/e2e", Run: "TestPodRunsFromItsManifest", Throwaway: true},
+			{Package: "test/testhost", Run: "TestNestedHostLeavesNothing", Throwaway: true},
 		},
 	},
 	{
 		name:   "v1",
-		kernel: "systemd.unified_cgroup_hierarchy=0 default_hugepagesz=2M hugepagesz=2M hugepages=32",
+		kernel: hugepages + " systemd.unified_cgroup_hierarchy=0",
 		suites: []payload.Suite{
+			{Package: "test/vm/service", Run: "Hugepages|PrivateContainerdComeBack"},
 			{Package: "cgroups"},
-			{Package: "hugepages"},
 		},
 	},
 }
+
+const hugepages = "default_hugepagesz=2M hugepagesz=2M hugepages=32 hugepagesz=1G hugepages=1"
 
 // selection narrows the table. Its zero value selects everything.
 type selection struct {

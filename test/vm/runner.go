@@ -71,10 +71,10 @@ func (r *runner) work(ctx context.Context) (payload.Ending, error) {
 	if r.progress, err = payload.LoadProgress(); err != nil {
 		return "", err
 	}
-	if err := r.prepare(ctx); err != nil {
-		return "", err
-	}
 	for len(r.progress.Suites) > 0 {
+		if err := r.prepare(ctx); err != nil {
+			return "", err
+		}
 		if err := errors.Join(r.progress.Save(), r.runSuite(ctx, r.progress.Suites[0])); err != nil {
 			return "", err
 		}
@@ -91,12 +91,13 @@ func (r *runner) work(ctx context.Context) (payload.Ending, error) {
 	return payload.Passed, nil
 }
 
-// prepare gives the guest an address and a default route that lead nowhere and, once, the package.
-// The service is left stopped, so that it gets in the way of no test.
+// prepare gives the guest its network and, once, the package. The service is left stopped, so that it
+// gets in the way of no test. A test that is resuming finds no network.
 func (r *runner) prepare(ctx context.Context) error {
-	script := `ip link add uplink up type bridge
-		ip address add 192.0.2.2/24 dev uplink
-		ip route add default via 192.0.2.1`
+	if r.progress.Test != "" {
+		return nil
+	}
+	script := payload.Connect
 	if r.progress.Install {
 		script += "\ndpkg --install " + payload.Package + "\nsystemctl disable --now minilet"
 	}

@@ -16,6 +16,7 @@ package guest
 import (
 	"encoding/json"
 	"os"
+	"os/exec"
 	"testing"
 
 	"github.com/minilet/minilet/test/vm/internal/payload"
@@ -63,6 +64,15 @@ func Reboot(t *testing.T, carry any) {
 func CutPower(t *testing.T, carry any) {
 	t.Helper()
 	interrupt(t, payload.PowerCut, carry)
+}
+
+// Connect gives the guest its network back. It has none after a reboot or a power cut.
+func Connect(t *testing.T) {
+	t.Helper()
+	Require(t)
+	if output, err := exec.CommandContext(t.Context(), "sh", "-ec", payload.Connect).CombinedOutput(); err != nil {
+		t.Fatalf("connect the guest: %v\n%s", err, output)
+	}
 }
 
 func interrupt(t *testing.T, how payload.Ending, carry any) {

@@ -3,41 +3,59 @@
 package service
 
 import (
-	"os/exec"
 	"strings"
 	"testing"
 
 	"github.com/minilet/minilet/test/vm/guest"
 )
 
-func TestPackageStartsTheServiceUpgradesAndLeavesTheUsersFiles(t *testing.T) {
-	guest.Require(t)
-	const install, mainPID = "dpkg --install " + guest.Package, "systemctl show --value -p MainPID minilet"
-	t.Cleanup(func() { shell(t, install+"; systemctl disable --now minilet") })
+// The guest has no make, so this runs the recipes of `make install` and `make uninstall`.
+const (
+	makeInstall   = "cd " + guest.Source + "; systemd/install.sh install '' /usr/local bin/minilet"
+	makeUninstall = "cd " + guest.Source + "; systemd/install.sh uninstall '' /usr/local"
+)
 
-	shell(t, "dpkg --purge minilet; "+install+"; systemctl is-enabled minilet; systemctl is-active minilet")
-	t.Log(shell(t, "minilet doctor"))
-	before := shell(t, mainPID)
+func TestInstallStartsTheServiceAndRemovalLeavesOnlyTheUsersData(t *testing.T) {
+	h := attach(t, system)
+	t.Cleanup(func() { h.sh("test -e /usr/bin/minilet || " + installPackage) })
+	const running = "; systemctl is-enabled minilet; systemctl is-active minilet"
+	h.sh("install -D -t " + guest.Source + "/bin /usr/bin/minilet; dpkg --purge minilet; " + installPackage + running)
+	if report := h.sh("minilet doctor"); strings.Contains(report, "warn") {
+		t.Errorf("the doctor finds fault with a fresh install:\n%s", report)
+	}
+	h.configure()
+	keeper := h.applyKeeper()
+	h.keeperStarts(1)
 
-	shell(t, "echo '# mine' >>/etc/minilet/minilet.yaml; "+install+"; systemctl is-active minilet; grep -x '# mine' /etc/minilet/minilet.yaml")
-	if shell(t, mainPID) == before {
-		t.Error("the upgrade did not restart the agent")
-	}
+	h.sh("dpkg --purge minilet; test ! -e /usr/bin/minilet")
+	h.expectRemoved(1)
 
-	if output := shell(t, "echo '# mine' >/etc/minilet/manifests/mine.yaml; dpkg --purge minilet"); !strings.Contains(output, "node reset") {
-		t.Errorf("the removal did not reset the node:\n%s", output)
+	h.sh(makeInstall + running)
+	h.keeperStarts(2)
+	agent := h.sh(show("MainPID"))
+	h.sh(makeInstall + running)
+	if h.sh(show("MainPID")) == agent {
+		t.Error("installing again did not restart the agent")
 	}
-	if got := shell(t, mainPID); got != "0" {
-		t.Errorf("the agent runs on as process %s", got)
+	keeper.Exec("main", "true")
+	h.keeperStarts(2)
+
+	h.sh(makeUninstall)
+	h.expectRemoved(2)
+	if left := h.sh("find /usr/local /etc/systemd -name '*minilet*'"); left != "" {
+		t.Errorf("uninstalling has left:\n%s", left)
 	}
-	shell(t, "test ! -e /usr/bin/minilet; rm /etc/minilet/manifests/mine.yaml")
 }
 
-func shell(t *testing.T, script string) string {
-	t.Helper()
-	output, err := exec.Command("sh", "-ec", script).CombinedOutput()
-	if err != nil {
-		t.Fatalf("%s: %v\n%s", script, err, output)
+func (h host) expectRemoved(times int) {
+	h.t.Helper()
+	if got := h.Pod("keeper").Timeline().Count("main exit"); got != times {
+		h.t.Errorf("the pod has stopped gracefully %d times, want %d", got, times)
 	}
-	return strings.TrimSpace(string(output))
+	if left := h.Leftovers(); len(left) > 0 {
+		h.t.Errorf("the removal has left %q", left)
+	}
+	if units := h.sh("systemctl list-units --plain --no-legend 'minilet*'"); units != "" {
+		h.t.Errorf("the removal has left:\n%s", units)
+	}
 }

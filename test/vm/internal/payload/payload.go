@@ -20,6 +20,11 @@ const (
 	ProgressFile = Dir + "/progress.json"
 )
 
+// Connect is the script that gives the guest an address and a default route, which lead nowhere. It can be repeated.
+const Connect = `test -e /sys/class/net/uplink || ip link add uplink up type bridge
+	ip address replace 192.0.2.2/24 dev uplink
+	ip route replace default via 192.0.2.1`
+
 // KernelMark is on the kernel command line of the guest, and of no other machine.
 const KernelMark = "minilet_vmtest"
 
