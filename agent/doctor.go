@@ -32,7 +32,7 @@ type Finding struct {
 
 // diagnose judges the facts, and looks at nothing else.
 func diagnose(c Config, f hostFacts) []Finding {
-	findings := []Finding{checkConfig(c), checkContainerd(f)}
+	findings := []Finding{checkConfig(c, f), checkContainerd(f)}
 	for _, p := range f.programs {
 		findings = append(findings, checkProgram(p))
 	}
@@ -43,9 +43,9 @@ func diagnose(c Config, f hostFacts) []Finding {
 	return findings
 }
 
-func checkConfig(c Config) Finding {
-	if err := c.Validate(); err != nil {
-		return Finding{Fault, "config", err.Error(), "correct the setting; see 'minilet run --help'"}
+func checkConfig(c Config, f hostFacts) Finding {
+	if f.configErr != nil {
+		return Finding{Fault, "config", f.configErr.Error(), "correct the setting; see 'minilet run --help'"}
 	}
 	if c.File == "" {
 		return Finding{OK, "config", "no file was read", ""}

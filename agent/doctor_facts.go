@@ -25,6 +25,8 @@ import (
 
 // hostFacts is what Doctor has seen of the host, not yet judged.
 type hostFacts struct {
+	configErr error
+
 	containerdVersion string
 	containerdErr     error
 	programs          []program
@@ -59,7 +61,7 @@ type directory struct {
 
 // Doctor checks whether this host can run pods with these settings. It changes nothing, and needs no root.
 func Doctor(ctx context.Context, c Config) []Finding {
-	f := hostFacts{programs: findPrograms(c), directories: statDirectories(c), systemd: systemd.Booted()}
+	f := hostFacts{configErr: c.Validate(), programs: findPrograms(c), directories: statDirectories(c), systemd: systemd.Booted()}
 	f.containerdVersion, f.containerdErr = containerdVersion(ctx, c.Containerd)
 	f.network, f.missingPlugins, f.cniErr = inspectCNI(c)
 	f.cgroupVersion, f.controllers, f.swapAccounted = inspectCgroups("/sys/fs/cgroup")

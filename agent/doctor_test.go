@@ -2,14 +2,10 @@ package agent
 
 import (
 	"io/fs"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
 	"testing"
-	"time"
-
-	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/minilet/minilet/cgroups"
 	"github.com/minilet/minilet/hugepages"
@@ -22,11 +18,7 @@ type examined struct {
 
 func healthyHost() *examined {
 	return &examined{
-		Config{
-			Manifests: "/m", StateDir: "/s", RunDir: "/r", LogDir: "/l", ImageDir: "/i", NodeName: "node", Containerd: PrivateContainerd,
-			CgroupDriver: cgroups.Systemd, PodSecurity: "privileged", PodCIDR: netip.MustParsePrefix("10.88.0.0/16"), MaxPods: 1, PodMaxPids: -1,
-			RestartBackoff: time.Second, RestartBackoffMax: time.Second, ContainerLogMaxSize: resource.MustParse("1Mi"), ContainerLogMaxFiles: 2,
-		},
+		Config{CgroupDriver: cgroups.Systemd},
 		hostFacts{
 			containerdVersion: "1.6.20~ds1", systemd: true, cgroupVersion: 2, controllers: []string{"cpu", "memory", "pids", "hugetlb"},
 			programs:    []program{{role: "shim", ifMissing: Fault, path: "/bin/shim"}},
@@ -44,7 +36,7 @@ func TestDoctorNamesEachProblemAloneAndWithAFix(t *testing.T) {
 		"healthy":               {func(*examined) {}, ""},
 		"containerd 2":          {func(h *examined) { h.containerdVersion = "v2.4.2" }, ""},
 		"accounted swap":        {func(h *examined) { h.swapBytes, h.swapAccounted = 1, true }, ""},
-		"bad setting":           {func(h *examined) { h.MaxPods = 0 }, "FAULT config"},
+		"bad setting":           {func(h *examined) { h.configErr = h.Validate() }, "FAULT config"},
 		"containerd down":       {func(h *examined) { h.containerdErr = fs.ErrNotExist }, "FAULT containerd"},
 		"not root":              {func(h *examined) { h.containerdErr = fs.ErrPermission }, "warn containerd"},
 		"old containerd":        {func(h *examined) { h.containerdVersion = "1.4.13" }, "FAULT containerd"},

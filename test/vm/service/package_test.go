@@ -17,14 +17,14 @@ const (
 
 func TestInstallStartsTheServiceAndRemovalLeavesOnlyTheUsersData(t *testing.T) {
 	h := attach(t, system)
-	t.Cleanup(func() { h.sh("test -e /usr/bin/minilet || " + installPackage) })
+	t.Cleanup(func() { h.sh("rm -f " + h.Manifests + "/*; test -e /usr/bin/minilet || " + installPackage) })
 	const running = "; systemctl is-enabled minilet; systemctl is-active minilet"
 	h.sh("install -D -t " + guest.Source + "/bin /usr/bin/minilet; dpkg --purge minilet; " + installPackage + running)
 	if report := h.sh("minilet doctor"); strings.Contains(report, "warn") {
 		t.Errorf("the doctor finds fault with a fresh install:\n%s", report)
 	}
 	h.configure()
-	keeper := h.applyKeeper()
+	h.applyKeeper()
 	h.keeperStarts(1)
 
 	h.sh("dpkg --purge minilet; test ! -e /usr/bin/minilet")
@@ -37,7 +37,7 @@ func TestInstallStartsTheServiceAndRemovalLeavesOnlyTheUsersData(t *testing.T) {
 	if h.sh(show("MainPID")) == agent {
 		t.Error("installing again did not restart the agent")
 	}
-	keeper.Exec("main", "true")
+	h.sh("/usr/local/bin/minilet exec keeper -- true")
 	h.keeperStarts(2)
 
 	h.sh(makeUninstall)

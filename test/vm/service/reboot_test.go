@@ -25,13 +25,14 @@ func TestPodsOfAPrivateContainerdComeBackAfterAPowerCutAndAReboot(t *testing.T) 
 	outliveTheHost(t, private)
 }
 
-// outliveTheHost cuts the power first, soon after the image was unpacked.
+// outliveTheHost cuts the power first, in the boot that has unpacked the image.
 func outliveTheHost(t *testing.T, c containerd) {
 	h := attach(t, c)
 	unsynced := h.Dir + "/unsynced"
 	var finished v1.ContainerStatus
 	switch guest.Resume(t, &finished) {
 	case 0:
+		h.sh("sync; sysctl vm.dirty_writeback_centisecs=0") // However slow the guest, only what is synced is on the disk.
 		h.configure(fmt.Sprint("shutdown-grace-period: ", shutdownBudget))
 		h.sh("systemctl enable --now minilet")
 		finished = h.startSurvivors()
