@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -25,8 +26,8 @@ var boots = []boot{
 			{Package: "test/vm/service", Skip: "PrivateContainerdComeBack"},
 			{Package: "cgroups"},
 			{Package: "hugepages"},
-			{Package: "test/e2e", Run: "TestMakeRunLeavesNothingAfterCtrlC"},
-			{Package: "test/e2e", Run: "TestPodRunsFromItsManifest", Throwaway: true},
+			{Package: "test/e2e", Run: "TestMakeRun|TestContainersOfAPodShare|TestHostPorts|TestMetricsAndSummary"},
+			{Package: "test/e2e", Run: "TestKernelHasTheKubeletsLimits", Throwaway: true},
 			{Package: "test/testhost", Run: "TestNestedHostLeavesNothing", Throwaway: true},
 		},
 	},
@@ -35,6 +36,7 @@ var boots = []boot{
 		kernel: hugepages + " systemd.unified_cgroup_hierarchy=0",
 		suites: []payload.Suite{
 			{Package: "test/vm/service", Run: "Hugepages|PrivateContainerdComeBack"},
+			{Package: "test/e2e", Run: "TestKernelHasTheKubeletsLimits|TestContainerOverItsMemoryLimit"},
 			{Package: "cgroups"},
 		},
 	},
@@ -51,6 +53,9 @@ type selection struct {
 }
 
 func (s selection) boots() ([]boot, error) {
+	if s.run != "" && len(s.packages) == 0 {
+		return nil, errors.New("name the package of those tests, as in PKG=./test/vm/service")
+	}
 	var chosen []boot
 	for _, b := range boots {
 		if s.boot != "" && s.boot != b.name {
@@ -61,12 +66,7 @@ func (s selection) boots() ([]boot, error) {
 			b.suites = nil
 		}
 		for _, pkg := range s.packages {
-			b.suites = append(b.suites, payload.Suite{Package: path.Clean(pkg), Throwaway: s.throwaway})
-		}
-		if s.run != "" {
-			for i := range b.suites {
-				b.suites[i].Run = s.run
-			}
+			b.suites = append(b.suites, payload.Suite{Package: path.Clean(pkg), Run: s.run, Throwaway: s.throwaway})
 		}
 		chosen = append(chosen, b)
 	}

@@ -132,8 +132,10 @@ func (r *runner) runSuite(ctx context.Context, suite payload.Suite) error {
 		return err
 	}
 
-	failed := suiteFailed(runErr, output.Bytes(), r.progress.Request != "")
-	if failed {
+	if bytes.Contains(output.Bytes(), []byte("no tests to run")) {
+		runErr = fmt.Errorf("no test matches %q", suite.Run)
+	}
+	if suiteFailed(runErr, output.Bytes(), r.progress.Request != "") {
 		fmt.Fprintf(r, "FAIL\t%s\t%v\n", suite.Package, runErr)
 		r.progress.Failed = append(r.progress.Failed, suite.Package)
 		r.printJournal(ctx)
