@@ -28,7 +28,7 @@ func connect(address, namespace string) (*containerd.Client, error) {
 				Backoff:           backoff.Config{BaseDelay: 25 * time.Millisecond, Multiplier: 1.6, MaxDelay: 500 * time.Millisecond},
 				MinConnectTimeout: 10 * time.Second,
 			}),
-			grpc.WithChainUnaryInterceptor(boundCalls(address)),
+			grpc.WithChainUnaryInterceptor(boundCalls(address), syncLayers),
 		}))
 	if err != nil {
 		return nil, fmt.Errorf("connect to containerd at %s: %w", address, err)
