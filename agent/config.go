@@ -42,10 +42,11 @@ type Config struct {
 	RegistryHostsDir string
 	DockerConfig     string
 
-	CNIConfDir string
-	CNIBinDirs []string
-	PodCIDR    netip.Prefix
-	ResolvConf string
+	CNIConfDir  string
+	CNIBinDirs  []string
+	PodCIDR     netip.Prefix
+	ServiceCIDR netip.Prefix
+	ResolvConf  string
 
 	CgroupRoot   string
 	CgroupDriver cgroups.Driver
@@ -92,7 +93,7 @@ func (c Config) Validate() error {
 		}
 	}
 	faults = append(faults, c.Node.validate(), c.API.validate())
-	faults = append(faults, c.Eviction.validate(), c.Report.validate())
+	faults = append(faults, c.Eviction.validate(), c.Report.validate(), c.validateServiceCIDR())
 	nameFaults := validation.IsDNS1123Subdomain(c.NodeName)
 	require(len(nameFaults) == 0, "node-name", strings.Join(nameFaults, "; "))
 	require(c.Containerd == PrivateContainerd || filepath.IsAbs(c.Containerd), "containerd", `must be the absolute path of a socket, or "private"`)

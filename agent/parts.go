@@ -10,12 +10,11 @@ import (
 	"os"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/minilet/minilet/agent/internal/api"
 	"github.com/minilet/minilet/agent/internal/metrics"
 	"github.com/minilet/minilet/agent/internal/node"
 	"github.com/minilet/minilet/agent/internal/pod"
+	"github.com/minilet/minilet/agent/internal/service"
 	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/agent/internal/usage"
 	"github.com/minilet/minilet/agent/internal/volume"
@@ -30,16 +29,17 @@ type parts struct {
 	config Config
 	log    *slog.Logger
 
-	socket  net.Listener // whoever has it is the only agent
-	store   *store.Store
-	cgroups *cgroups.Tree
-	node    *node.Node
-	private *runtime.Private // nil with the system's containerd
-	runtime *runtime.Runtime
-	volumes *volume.Manager
-	pods    *pod.Manager
-	usage   *usage.Collector
-	metrics *metrics.Metrics
+	socket   net.Listener // whoever has it is the only agent
+	store    *store.Store
+	cgroups  *cgroups.Tree
+	node     *node.Node
+	private  *runtime.Private // nil with the system's containerd
+	runtime  *runtime.Runtime
+	volumes  *volume.Manager
+	pods     *pod.Manager
+	services *service.Manager
+	usage    *usage.Collector
+	metrics  *metrics.Metrics
 
 	declared declaredPods
 
@@ -58,7 +58,7 @@ func assemble(ctx context.Context, config Config) (*parts, error) {
 	}
 	p := &parts{config: config, log: slog.Default(), routes: http.NewServeMux()}
 	p.store = store.New(p.log, config.NodeName)
-	for _, open := range []func(context.Context) error{p.openDirectories, p.openNode, p.openMetrics, p.openRuntime, p.openPods} {
+	for _, open := range []func(context.Context) error{p.openDirectories, p.openNode, p.openMetrics, p.openServices, p.openRuntime, p.openPods} {
 		if err := open(ctx); err != nil {
 			return nil, errors.Join(err, p.close())
 		}
@@ -96,7 +96,7 @@ func (p *parts) openRuntime(ctx context.Context) (err error) {
 		CNIConfDir: c.CNIConfDir, CNIBinDirs: c.CNIBinDirs, PodCIDR: c.PodCIDR, ResolvConf: c.ResolvConf,
 		SharedShim: c.SharedShim, OCIRuntime: c.OCIRuntime, RuntimeClasses: c.RuntimeClasses,
 		RegistryHostsDir: c.RegistryHostsDir, DockerConfig: c.DockerConfig, SeccompDir: c.SeccompDir,
-		Cgroups: p.cgroups, Log: p.log,
+		ExtraHosts: p.services.Hosts, Cgroups: p.cgroups, Log: p.log,
 	})
 	if err == nil {
 		p.closers = append(p.closers, p.runtime.Close)
@@ -113,7 +113,7 @@ func (p *parts) openPods(context.Context) (err error) {
 	p.pods, err = pod.Recover(pod.Config{
 		StateDir: c.StateDir, RunDir: c.RunDir, Backoff: pod.Backoff{Initial: c.RestartBackoff, Max: c.RestartBackoffMax},
 		ProbeCounter: p.metrics.ProbeCounter,
-		Unlist:       func(context.Context, types.UID) {},
+		Unlist:       p.services.Unlist,
 		Store:        p.store, Node: p.node, Cgroups: p.cgroups, Volumes: p.volumes, Runtime: p.runtime, Log: p.log,
 	})
 	return err

@@ -58,8 +58,8 @@ func (p *parts) addReport(recovered <-chan struct{}) error {
 		TokenFile: c.TokenFile, CAFile: c.CAFile, CertFile: c.CertFile, KeyFile: c.KeyFile,
 	}
 	changed := make(chan struct{}, 1)
-	p.always(func(ctx context.Context) { signalChanges(ctx, p.store.Pods, changed) })
-	p.always(func(ctx context.Context) { signalChanges(ctx, p.store.Nodes, changed) })
+	p.always(func(ctx context.Context) { p.store.Pods.Notify(ctx, changed) })
+	p.always(func(ctx context.Context) { p.store.Nodes.Notify(ctx, changed) })
 	p.always(func(ctx context.Context) {
 		select {
 		case <-recovered:

@@ -39,7 +39,7 @@ func (p *parts) purge(ctx context.Context, claims bool) error {
 	}
 	// With the containers gone, nothing stands in the way of the rest.
 	faults := []error{p.cgroups.Purge(ctx), p.volumes.Purge(claims), p.pods.Purge(), p.node.Purge(), manifest.Purge(p.config.StateDir), report.Purge(p.config.StateDir)}
-	faults = append(faults, api.PurgeAuthority(p.config.StateDir))
+	faults = append(faults, api.PurgeAuthority(p.config.StateDir), p.services.Purge())
 	if p.private != nil {
 		faults = append(faults, p.private.Purge(ctx))
 	}

@@ -37,6 +37,7 @@ func (s *directorySource) apply(update manifest.Update) {
 			s.applyChange(change)
 		}
 	}
+	s.services.Sync()
 	if policiesChanged {
 		s.node.PoliciesChanged()
 	}
@@ -73,6 +74,9 @@ func (s *directorySource) applyChange(change manifest.Change) {
 		return
 	case "ResourceQuota":
 		mirror(s.store.ResourceQuotas, change)
+		return
+	case "Service":
+		s.applyService(change)
 		return
 	case "ConfigMap":
 		mirror(s.store.ConfigMaps, change)

@@ -24,8 +24,8 @@ func (p *parts) reportStatus(ctx context.Context, recovered <-chan struct{}) {
 		return
 	}
 	changed := make(chan struct{}, 1)
-	go signalChanges(ctx, p.store.Pods, changed)
-	go signalChanges(ctx, p.store.Manifests, changed)
+	go p.store.Pods.Notify(ctx, changed)
+	go p.store.Manifests.Notify(ctx, changed)
 	summary := p.summary()
 	p.log.Info("Ready: "+summary, "socket", p.config.Socket())
 	systemd.Ready(summary)
@@ -40,21 +40,6 @@ func (p *parts) reportStatus(ctx context.Context, recovered <-chan struct{}) {
 		case <-time.After(statusEvery):
 		case <-ctx.Done():
 		}
-	}
-}
-
-func signalChanges[T store.Object](ctx context.Context, table *store.Table[T], changed chan<- struct{}) {
-	signal := func(store.Change[T]) error {
-		select {
-		case changed <- struct{}{}:
-		default:
-		}
-		return nil
-	}
-	for ctx.Err() == nil {
-		_, version := table.Snapshot("")
-		_ = signal(store.Change[T]{})
-		_ = table.Watch(ctx, version, signal) // it ends with ctx, or by falling behind
 	}
 }
 

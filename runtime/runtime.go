@@ -21,6 +21,7 @@ import (
 	"github.com/containerd/errdefs"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
+	v1 "k8s.io/api/core/v1"
 
 	"github.com/minilet/minilet/cgroups"
 	"github.com/minilet/minilet/runtime/internal/logs"
@@ -43,6 +44,8 @@ type Config struct {
 	CNIBinDirs []string
 	PodCIDR    netip.Prefix
 	ResolvConf string // "": the host's, or systemd-resolved's upstream file
+	// ExtraHosts, if set, gives more lines for a pod's /etc/hosts. Call RewriteHosts when they have changed.
+	ExtraHosts func(*v1.Pod) []byte
 
 	SharedShim     bool              // one shim for all pods, not one for each
 	OCIRuntime     string            // "": runc
@@ -66,9 +69,10 @@ type Runtime struct {
 
 	host       hostFeatures
 	accounts   accountCache
-	creates    *gate    // bounds the containers being made at once
-	sharedShim *gate    // orders the calls to the one shim, with SharedShim
-	podLocks   sync.Map // types.UID to *podLocks
+	creates    *gate      // bounds the containers being made at once
+	sharedShim *gate      // orders the calls to the one shim, with SharedShim
+	podLocks   sync.Map   // types.UID to *podLocks
+	hostsLock  sync.Mutex // so that the last write of an /etc/hosts has the latest lines
 }
 
 // Open resumes the copying of logs and returns without waiting for containerd. While containerd is

@@ -24,6 +24,7 @@ import (
 //	net, uts, ipc                 pinned namespaces
 //	shm                           /dev/shm
 //	hostname, hosts, resolv.conf  for /etc
+//	hosts.own                     see ownHostsFile
 //	ready                         exists once all of the above do
 //	runs/CONTAINER/ATTEMPT        see runDir
 //
@@ -105,12 +106,12 @@ func (s sandbox) remove() error {
 // gets no address.
 func (r *Runtime) ConnectSandbox(ctx context.Context, pod *v1.Pod) ([]netip.Addr, error) {
 	s := r.sandbox(pod.UID)
-	if pod.Spec.HostNetwork {
-		return nil, s.applySysctls(pod)
-	}
-	ips, err := r.network.Attach(ctx, pod, s.path(netNamespace.file))
-	if err != nil {
-		return nil, err
+	var ips []netip.Addr
+	if !pod.Spec.HostNetwork {
+		var err error
+		if ips, err = r.network.Attach(ctx, pod, s.path(netNamespace.file)); err != nil {
+			return nil, err
+		}
 	}
 	if err := s.applySysctls(pod); err != nil {
 		return nil, err
@@ -119,10 +120,10 @@ func (r *Runtime) ConnectSandbox(ctx context.Context, pod *v1.Pod) ([]netip.Addr
 	if err != nil {
 		return nil, err
 	}
-	if err := writeInPlace(s.path("hosts"), hosts, 0o644); err != nil {
+	if err := writeInPlace(s.path(ownHostsFile), hosts, 0o600); err != nil {
 		return nil, fmt.Errorf("write the pod's /etc/hosts: %w", err)
 	}
-	return ips, nil
+	return ips, r.RewriteHosts(pod)
 }
 
 // RemoveSandbox kills and removes all of a pod's containers, and frees its addresses and

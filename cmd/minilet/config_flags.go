@@ -67,6 +67,7 @@ func runtimeSettings(flags *pflag.FlagSet, c *agent.Config) {
 
 func networkSettings(flags *pflag.FlagSet, c *agent.Config) {
 	flags.TextVar(&c.PodCIDR, "pod-cidr", netip.MustParsePrefix("10.87.0.0/16"), "address `range` of the built-in bridge network")
+	flags.TextVar(&c.ServiceCIDR, "service-cidr", netip.MustParsePrefix("10.86.0.0/16"), "address `range` of the Services in the manifest directory")
 	flags.StringVar(&c.CNIConfDir, "cni-conf-dir", "", "`directory` of a CNI configuration to use instead of the built-in bridge")
 	flags.StringSliceVar(&c.CNIBinDirs, "cni-bin-dirs", []string{"/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"}, "`directories` searched for CNI plugins")
 	flags.StringVar(&c.ResolvConf, "resolv-conf", "", "`file` that pods' DNS settings come from (default the host's, or systemd-resolved's upstream servers)")

@@ -54,6 +54,24 @@ func (t *Table[T]) Watch(ctx context.Context, after Version, deliver func(Change
 	return ctx.Err()
 }
 
+// Notify puts a token into changed, if it has room, at once and after each change, until ctx ends.
+func (t *Table[T]) Notify(ctx context.Context, changed chan<- struct{}) {
+	for {
+		t.mu.RLock()
+		grown := t.log.grown
+		t.mu.RUnlock()
+		select {
+		case changed <- struct{}{}:
+		default:
+		}
+		select {
+		case <-grown:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
 // changeLog is a table's most recent changes, oldest first.
 type changeLog[T Object] struct {
 	limit   int

@@ -30,6 +30,18 @@ func (a app) serve(port int, secure bool) {
 	go func() { check(server.Serve(listener)) }()
 }
 
+func (a app) answerUDP(port int) {
+	socket, err := net.ListenUDP("udp", &net.UDPAddr{Port: port})
+	check(err)
+	go func() {
+		for {
+			_, client, err := socket.ReadFrom(make([]byte, 1))
+			check(err)
+			_, _ = socket.WriteTo([]byte(a), client) // UDP promises nothing.
+		}
+	}()
+}
+
 // answer gives the status for an HTTP path, or for a gRPC service of the same name:
 //
 //	/if/SWITCH       200 if the file /timeline/SWITCH exists, else 503

@@ -1,0 +1,151 @@
+package service
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"hash/fnv"
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+const firstNodePort, nodePortCount = 30000, 2768
+
+// grant is what one Service holds, for as long as it is declared.
+type grant struct {
+	// Since decides between Services that want the same.
+	Since     time.Time        `json:"since"`
+	ClusterIP netip.Addr       `json:"clusterIP,omitzero"`
+	NodePorts map[string]int32 `json:"nodePorts,omitempty"` // by the port's name
+}
+
+// grants are by "namespace/name".
+type grants map[string]grant
+
+func (g grants) of(service *v1.Service) grant { return g[nameOf(service).String()] }
+
+func (g grants) equal(other grants) bool {
+	return maps.EqualFunc(g, other, func(a, b grant) bool { return a.ClusterIP == b.ClusterIP && maps.Equal(a.NodePorts, b.NodePorts) })
+}
+
+type nodePort struct {
+	number   int32
+	protocol v1.Protocol
+}
+
+// allocator hands out each address and port once.
+type allocator struct {
+	cidr      netip.Prefix
+	granted   grants
+	addresses map[netip.Addr]*v1.Service
+	ports     map[nodePort]*v1.Service
+	faults    []fault
+}
+
+// allocate lets each Service keep what it holds, then serves those that name an address or port, and then the rest.
+// It sorts the services, oldest first.
+func allocate(services []*v1.Service, held grants, cidr netip.Prefix, now time.Time) (grants, []fault) {
+	a := allocator{cidr: cidr, granted: grants{}, addresses: map[netip.Addr]*v1.Service{}, ports: map[nodePort]*v1.Service{}}
+	for _, s := range services {
+		a.granted[nameOf(s).String()] = grant{Since: cmp.Or(held.of(s).Since, now), NodePorts: map[string]int32{}}
+	}
+	slices.SortFunc(services, func(x, y *v1.Service) int {
+		return cmp.Or(a.granted.of(x).Since.Compare(a.granted.of(y).Since), cmp.Compare(x.Namespace, y.Namespace), cmp.Compare(x.Name, y.Name))
+	})
+	for _, s := range services {
+		a.keep(s, held.of(s))
+	}
+	for _, s := range services {
+		a.grantNamed(s)
+	}
+	for _, s := range services {
+		a.grantAny(s)
+	}
+	return a.granted, a.faults
+}
+
+func (a *allocator) keep(s *v1.Service, held grant) {
+	if s.Spec.ClusterIP == held.ClusterIP.String() || s.Spec.ClusterIP == "" && a.cidr.Contains(held.ClusterIP) {
+		a.takeAddress(s, held.ClusterIP)
+	}
+	for _, port := range s.Spec.Ports {
+		if number := held.NodePorts[port.Name]; number != 0 && (port.NodePort == number || port.NodePort == 0 && getsNodePorts(s)) {
+			a.takePort(s, port, number)
+		}
+	}
+}
+
+func (a *allocator) grantNamed(s *v1.Service) {
+	has := a.granted.of(s)
+	if address, err := netip.ParseAddr(s.Spec.ClusterIP); err == nil && !has.ClusterIP.IsValid() && !a.takeAddress(s, address) {
+		a.refuse(s, "The clusterIP %s is taken by Service %s.", address, nameOf(a.addresses[address]))
+	}
+	for _, port := range s.Spec.Ports {
+		if port.NodePort != 0 && has.NodePorts[port.Name] == 0 && !a.takePort(s, port, port.NodePort) {
+			a.refuse(s, "The nodePort %d is taken by Service %s.", port.NodePort, nameOf(a.ports[nodePort{port.NodePort, port.Protocol}]))
+		}
+	}
+}
+
+// grantAny starts each search at a place that depends on the name, so that like nodes tend to get like addresses.
+func (a *allocator) grantAny(s *v1.Service) {
+	has := a.granted.of(s)
+	if s.Spec.ClusterIP == "" && !has.ClusterIP.IsValid() {
+		first := binary.BigEndian.Uint32(a.cidr.Masked().Addr().AsSlice()) + 1
+		found := search(nameOf(s).String(), 1<<(32-a.cidr.Bits())-2, func(i uint32) bool {
+			return a.takeAddress(s, netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, first+i))))
+		})
+		if !found {
+			a.refuse(s, "No address is left in the service-cidr %s.", a.cidr)
+		}
+	}
+	for _, port := range s.Spec.Ports {
+		if port.NodePort == 0 && getsNodePorts(s) && has.NodePorts[port.Name] == 0 &&
+			!search(nameOf(s).String()+":"+port.Name, nodePortCount, func(i uint32) bool { return a.takePort(s, port, firstNodePort+int32(i)) }) {
+			a.refuse(s, "No node port is left.")
+		}
+	}
+}
+
+func search(name string, size uint32, take func(uint32) bool) bool {
+	hash := fnv.New32a()
+	hash.Write([]byte(name))
+	for i := range size {
+		if take((hash.Sum32()%size + i) % size) {
+			return true
+		}
+	}
+	return false
+}
+
+func (a *allocator) takeAddress(s *v1.Service, address netip.Addr) bool {
+	if a.addresses[address] != nil {
+		return false
+	}
+	has := a.granted.of(s)
+	has.ClusterIP = address
+	a.addresses[address], a.granted[nameOf(s).String()] = s, has
+	return true
+}
+
+func (a *allocator) takePort(s *v1.Service, port v1.ServicePort, number int32) bool {
+	wanted := nodePort{number, port.Protocol}
+	if a.ports[wanted] != nil {
+		return false
+	}
+	a.ports[wanted], a.granted.of(s).NodePorts[port.Name] = s, number
+	return true
+}
+
+func (a *allocator) refuse(s *v1.Service, format string, args ...any) {
+	a.faults = append(a.faults, fault{nameOf(s), fmt.Sprintf(format, args...)})
+}
+
+func getsNodePorts(s *v1.Service) bool {
+	allocates := s.Spec.AllocateLoadBalancerNodePorts
+	return s.Spec.Type == v1.ServiceTypeNodePort || s.Spec.Type == v1.ServiceTypeLoadBalancer && (allocates == nil || *allocates)
+}

@@ -1,0 +1,66 @@
+package service
+
+import (
+	"errors"
+	"maps"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+	v1 "k8s.io/api/core/v1"
+)
+
+// routeProtocol marks the route as minilet's. No routing daemon has this number.
+const routeProtocol = 87
+
+// routeRange keeps a route to the Services' range while there are any. The host looks for a route before the rules see
+// its packet, and an offline host has no default one.
+func routeRange(cidr netip.Prefix, wanted bool) error {
+	const loopbackIndex = 1
+	route := &netlink.Route{
+		LinkIndex: loopbackIndex, Protocol: routeProtocol,
+		Dst: &net.IPNet{IP: cidr.Masked().Addr().AsSlice(), Mask: net.CIDRMask(cidr.Bits(), 32)},
+	}
+	if wanted {
+		if err := netlink.RouteAdd(route); !errors.Is(err, unix.EEXIST) {
+			return err
+		}
+	} else if err := netlink.RouteDel(route); !errors.Is(err, unix.ESRCH) {
+		return err
+	}
+	return nil
+}
+
+// forgetStaleFlows has the kernel decide anew about UDP flows that do not lead to a backend. Such a flow has no end
+// that would send its client elsewhere.
+func forgetStaleFlows(previous, current []route) error {
+	udp := staleFlows{}
+	for _, r := range previous {
+		udp[r.front] = nil
+	}
+	for _, r := range current {
+		udp[r.front] = r.backends
+	}
+	maps.DeleteFunc(udp, func(f front, _ []backend) bool { return f.protocol != v1.ProtocolUDP })
+	if len(udp) == 0 {
+		return nil
+	}
+	_, err := netlink.ConntrackDeleteFilters(netlink.ConntrackTable, unix.AF_INET, udp)
+	return err
+}
+
+// staleFlows matches the flows that go to one of its fronts, but to none of that front's backends.
+type staleFlows map[front][]backend
+
+func (fronts staleFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
+	sentTo, _ := netip.AddrFromSlice(flow.Forward.DstIP.To4())
+	answerer, _ := netip.AddrFromSlice(flow.Reverse.SrcIP.To4())
+	backends, ours := fronts[front{sentTo, flow.Forward.DstPort, v1.ProtocolUDP}]
+	if !ours {
+		backends, ours = fronts[front{port: flow.Forward.DstPort, protocol: v1.ProtocolUDP}]
+	}
+	answers := func(b backend) bool { return b.address == netip.AddrPortFrom(answerer, flow.Reverse.SrcPort) }
+	return ours && flow.Forward.Protocol == unix.IPPROTO_UDP && !slices.ContainsFunc(backends, answers)
+}

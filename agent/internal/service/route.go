@@ -1,0 +1,102 @@
+package service
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// route says where the connections to one address and port go.
+type route struct {
+	front
+	service  types.NamespacedName
+	internal bool // the address is the cluster IP
+	affinity time.Duration
+	backends []backend
+}
+
+// front is what clients connect to. Without an address it is a node port, on all of the host's addresses but loopback.
+type front struct {
+	address  netip.Addr
+	port     uint16
+	protocol v1.Protocol
+}
+
+type backend struct {
+	pod     types.UID
+	address netip.AddrPort
+}
+
+func (r route) equal(other route) bool {
+	return r.front == other.front && r.service == other.service && r.internal == other.internal &&
+		r.affinity == other.affinity && slices.Equal(r.backends, other.backends)
+}
+
+func (r route) leadsTo(pod types.UID) bool {
+	return slices.ContainsFunc(r.backends, func(b backend) bool { return b.pod == pod })
+}
+
+// planRoutes gives an address and port that two Services want to the first.
+func planRoutes(views []view, nodeIP netip.Addr) (routes []route, clashes []fault) {
+	owners := map[front]types.NamespacedName{}
+	for _, v := range views {
+		for _, port := range v.Spec.Ports {
+			r := route{service: nameOf(v.Service), affinity: v.affinity(), backends: v.backends(port)}
+			for _, r.front = range v.fronts(port, nodeIP) {
+				switch owner, taken := owners[r.front]; {
+				case !taken:
+					owners[r.front], r.internal = r.service, r.address.IsValid() && r.address == v.ClusterIP
+					routes = append(routes, r)
+				case owner != r.service:
+					clashes = append(clashes, fault{r.service, fmt.Sprintf("Port %d/%s of %s is taken by Service %s.", r.port, r.protocol, r.address, owner)})
+				}
+			}
+		}
+	}
+	return routes, clashes
+}
+
+func (v view) fronts(port v1.ServicePort, nodeIP netip.Addr) (fronts []front) {
+	if v.headless() {
+		return nil
+	}
+	addresses := []netip.Addr{v.ClusterIP}
+	for _, ip := range v.Spec.ExternalIPs {
+		address, _ := netip.ParseAddr(ip)
+		addresses = append(addresses, address)
+	}
+	if v.Spec.Type == v1.ServiceTypeLoadBalancer {
+		addresses = append(addresses, nodeIP)
+	}
+	for _, address := range addresses {
+		if routable(address) {
+			fronts = append(fronts, front{address, uint16(port.Port), port.Protocol})
+		}
+	}
+	if number := v.NodePorts[port.Name]; number != 0 {
+		fronts = append(fronts, front{port: uint16(number), protocol: port.Protocol})
+	}
+	return fronts
+}
+
+func routable(address netip.Addr) bool { return address.Is4() && !address.IsLoopback() }
+
+func (v view) backends(port v1.ServicePort) (backends []backend) {
+	for _, e := range v.endpoints {
+		if number, ok := targetPort(port, e.pod); ok && e.ready {
+			backends = append(backends, backend{e.pod.UID, netip.AddrPortFrom(e.address, uint16(number))})
+		}
+	}
+	return backends
+}
+
+func (v view) affinity() time.Duration {
+	if v.Spec.SessionAffinity != v1.ServiceAffinityClientIP {
+		return 0
+	}
+	return time.Duration(*v.Spec.SessionAffinityConfig.ClientIP.TimeoutSeconds) * time.Second
+}

@@ -1,0 +1,168 @@
+package service
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/intstr"
+)
+
+var (
+	testCIDR   = netip.MustParsePrefix("10.86.0.0/29")
+	testNodeIP = netip.MustParseAddr("192.0.2.2")
+	dawn       = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+)
+
+func newService(name string, edits ...func(*v1.ServiceSpec)) *v1.Service {
+	s := &v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name}, Spec: v1.ServiceSpec{
+		Type: v1.ServiceTypeClusterIP, Selector: map[string]string{"app": "web"},
+		Ports: []v1.ServicePort{{Port: 80, Protocol: v1.ProtocolTCP, TargetPort: intstr.FromString("http")}},
+	}}
+	for _, edit := range edits {
+		edit(&s.Spec)
+	}
+	return s
+}
+
+func withType(kind v1.ServiceType) func(*v1.ServiceSpec) {
+	return func(s *v1.ServiceSpec) { s.Type = kind }
+}
+func withIP(ip string) func(*v1.ServiceSpec) { return func(s *v1.ServiceSpec) { s.ClusterIP = ip } }
+
+func newPod(n int, port int32, edits ...func(*v1.Pod)) *v1.Pod {
+	pod := &v1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", UID: types.UID(fmt.Sprint(n)), Labels: map[string]string{"app": "web"}},
+		Spec:       v1.PodSpec{Containers: []v1.Container{{Ports: []v1.ContainerPort{{Name: "http", ContainerPort: port, Protocol: v1.ProtocolTCP}}}}},
+		Status: v1.PodStatus{
+			PodIPs:     []v1.PodIP{{IP: fmt.Sprint("10.87.0.", n)}},
+			Conditions: []v1.PodCondition{{Type: v1.PodReady, Status: v1.ConditionTrue}},
+		},
+	}
+	for _, edit := range edits {
+		edit(pod)
+	}
+	return pod
+}
+
+func viewsOf(pods []*v1.Pod, services ...*v1.Service) []view {
+	granted, _ := allocate(services, nil, testCIDR, dawn)
+	return resolve(services, granted, pods)
+}
+
+func TestOnlyReadyPodsOfTheServiceGetTraffic(t *testing.T) {
+	unready := func(p *v1.Pod) { p.Status.Conditions = nil }
+	pods := []*v1.Pod{
+		newPod(1, 8080), newPod(2, 9090), newPod(3, 80, unready),
+		newPod(4, 80, func(p *v1.Pod) { p.DeletionTimestamp = &metav1.Time{} }),
+		newPod(5, 80, func(p *v1.Pod) { p.Namespace = "other" }),
+		newPod(6, 80, func(p *v1.Pod) { p.Labels = nil }),
+		newPod(7, 80, func(p *v1.Pod) { p.Spec.Containers = nil }),
+		newPod(8, 80, func(p *v1.Pod) { p.Status.PodIPs = nil }),
+	}
+	for want, service := range map[string]*v1.Service{
+		"[10.87.0.1:8080 10.87.0.2:9090]":              newService("web"),
+		"[10.87.0.1:8080 10.87.0.2:9090 10.87.0.3:80]": newService("web", func(s *v1.ServiceSpec) { s.PublishNotReadyAddresses = true }),
+		"[]": newService("web", func(s *v1.ServiceSpec) { s.Selector = nil }),
+	} {
+		routes, _ := planRoutes(viewsOf(pods, service), testNodeIP)
+		var got []netip.AddrPort
+		for _, b := range routes[0].backends {
+			got = append(got, b.address)
+		}
+		if fmt.Sprint(got) != want {
+			t.Errorf("traffic goes to %v, not %s", got, want)
+		}
+	}
+}
+
+func TestSecondLoadBalancerOnAPortIsToldWhoHasIt(t *testing.T) {
+	balanced := withType(v1.ServiceTypeLoadBalancer)
+	views := viewsOf(nil, newService("first", balanced), newService("second", balanced))
+	routes, clashes := planRoutes(views, testNodeIP)
+	if len(routes) != 5 || len(clashes) != 1 || !strings.Contains(clashes[0].message, "taken by Service shop/first") {
+		t.Errorf("the routes are %v, and the clashes %v", routes, clashes)
+	}
+	first, second := views[0].published(routes).Status.LoadBalancer.Ingress, views[1].published(routes).Status.LoadBalancer.Ingress
+	if len(first) != 1 || first[0].IP != testNodeIP.String() || second != nil {
+		t.Errorf("they answer on %v and %v", first, second)
+	}
+}
+
+func TestShortNamesResolveOnlyInTheirOwnNamespace(t *testing.T) {
+	member := newPod(1, 80, func(p *v1.Pod) { p.Spec.Hostname, p.Spec.Subdomain = "db-0", "db" })
+	all := namesOf(viewsOf([]*v1.Pod{member}, newService("db", withIP("None")), newService("web", withIP("10.86.0.5"))))
+	_, own, _ := strings.Cut(string(all.hostsFile("shop")), ".\n")
+	const want = "10.86.0.5\tweb.shop.svc.cluster.local web.shop.svc web.shop web\n" +
+		"10.87.0.1\tdb.shop.svc.cluster.local db.shop.svc db.shop db\n" +
+		"10.87.0.1\tdb-0.db.shop.svc.cluster.local db-0.db.shop.svc db-0.db.shop db-0.db\n"
+	if other := strings.Fields(string(all.hostsFile("other"))); own != want || slices.Contains(other, "web") || !slices.Contains(other, "web.shop") {
+		t.Errorf("its own namespace has:\n%sand another %q", own, other)
+	}
+}
+
+// Services come and go at random in a range of six addresses, through the ledger, and some name what they want.
+func TestAddressesAndPortsAreUniqueAndStay(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 0))
+	file := ledger{filepath.Join(t.TempDir(), "services.json")}
+	declared := map[string]*v1.Service{}
+	for step := range 200 {
+		if name := fmt.Sprint("s", random.IntN(12)); declared[name] != nil {
+			delete(declared, name)
+		} else if declared[name] = newService(name, withType(v1.ServiceTypeNodePort)); random.IntN(3) == 0 {
+			declared[name].Spec.ClusterIP, declared[name].Spec.Ports[0].NodePort = fmt.Sprint("10.86.0.", 1+random.IntN(6)), 30000+random.Int32N(3)
+		}
+		held, err := file.load()
+		if err != nil {
+			t.Fatal(err)
+		}
+		granted, faults := allocate(slices.Collect(maps.Values(declared)), held, testCIDR, dawn.Add(time.Duration(step)))
+		taken := map[string]bool{}
+		for _, s := range declared {
+			has, had := granted.of(s), held.of(s)
+			if had.ClusterIP.IsValid() && has.ClusterIP != had.ClusterIP || had.NodePorts[""] != 0 && has.NodePorts[""] != had.NodePorts[""] {
+				t.Fatalf("%s had %v, and has %v", s.Name, had, has)
+			}
+			told := slices.ContainsFunc(faults, func(f fault) bool { return f.service.Name == s.Name })
+			if whole := has.ClusterIP.IsValid() && has.NodePorts[""] != 0; whole == told {
+				t.Fatalf("%s has %v, and the faults are %v", s.Name, has, faults)
+			}
+			for _, holding := range []string{has.ClusterIP.String(), fmt.Sprint(has.NodePorts[""])} {
+				if taken[holding] && holding != "invalid IP" && holding != "0" || holding == "10.86.0.0" || holding == "10.86.0.7" {
+					t.Fatalf("%s has %s among %v", s.Name, holding, granted)
+				}
+				taken[holding] = true
+			}
+		}
+		if err := file.save(granted); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func TestLedgerReadsItsFirstFormatAndRefusesALaterOne(t *testing.T) {
+	file := ledger{filepath.Join(t.TempDir(), "services.json")}
+	load := func(version int) (grants, error) {
+		const text = `{"version":%d,"services":{"shop/web":{"since":"2026-01-01T00:00:00Z","clusterIP":"10.86.0.5","nodePorts":{"":30001}}}}`
+		if err := os.WriteFile(file.path, fmt.Appendf(nil, text, version), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		return file.load()
+	}
+	if held, err := load(1); err != nil || fmt.Sprint(held["shop/web"]) != "{2026-01-01 00:00:00 +0000 UTC 10.86.0.5 map[:30001]}" {
+		t.Errorf("version 1 reads as %v: %v", held, err)
+	}
+	if _, err := load(ledgerVersion + 1); err == nil || !strings.Contains(err.Error(), "later release") {
+		t.Errorf("a later version gives %v", err)
+	}
+}

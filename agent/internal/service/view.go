@@ -1,0 +1,77 @@
+package service
+
+import (
+	"net/netip"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
+)
+
+// view is a Service with what it holds, and the pods that it selects.
+type view struct {
+	*v1.Service
+	grant
+	endpoints []endpoint
+}
+
+type endpoint struct {
+	pod     *v1.Pod
+	address netip.Addr
+	ready   bool
+}
+
+func resolve(services []*v1.Service, granted grants, pods []*v1.Pod) []view {
+	views := make([]view, len(services))
+	for i, s := range services {
+		views[i] = view{Service: s, grant: granted.of(s)}
+		if len(s.Spec.Selector) == 0 {
+			continue
+		}
+		selector := labels.ValidatedSetSelector(s.Spec.Selector)
+		for _, pod := range pods {
+			if pod.Namespace != s.Namespace || !selector.Matches(labels.Set(pod.Labels)) || ending(pod) {
+				continue
+			}
+			if address, ok := ipv4Of(pod); ok {
+				views[i].endpoints = append(views[i].endpoints, endpoint{pod, address, s.Spec.PublishNotReadyAddresses || holds(pod, v1.PodReady)})
+			}
+		}
+	}
+	return views
+}
+
+func (v view) headless() bool { return v.Spec.ClusterIP == v1.ClusterIPNone }
+
+func ending(pod *v1.Pod) bool {
+	return pod.DeletionTimestamp != nil || holds(pod, v1.DisruptionTarget) || pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed
+}
+
+func holds(pod *v1.Pod, kind v1.PodConditionType) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool { return c.Type == kind && c.Status == v1.ConditionTrue })
+}
+
+func ipv4Of(pod *v1.Pod) (netip.Addr, bool) {
+	for _, ip := range pod.Status.PodIPs {
+		if address, err := netip.ParseAddr(ip.IP); err == nil && address.Is4() {
+			return address, true
+		}
+	}
+	return netip.Addr{}, false
+}
+
+// targetPort finds a named port in each pod anew, so its number may change from one version to the next.
+func targetPort(port v1.ServicePort, pod *v1.Pod) (int32, bool) {
+	if port.TargetPort.Type == intstr.Int {
+		return port.TargetPort.IntVal, true
+	}
+	for _, c := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
+		for _, offered := range c.Ports {
+			if offered.Name == port.TargetPort.StrVal && offered.Protocol == port.Protocol {
+				return offered.ContainerPort, true
+			}
+		}
+	}
+	return 0, false
+}
