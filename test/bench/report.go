@@ -21,6 +21,7 @@ type row struct {
 	samples                samples
 	floor                  samples // to compare with, if any
 	limit                  float64 // the target, if any: a multiple of the floor where there is one, and else in the unit
+	never                  bool    // the target is that it does not happen at all
 }
 
 func (r row) score() float64 {
@@ -30,7 +31,9 @@ func (r row) score() float64 {
 	return r.samples.median() / r.floor.median()
 }
 
-func (r row) missed() bool { return r.limit > 0 && r.score() > r.limit }
+func (r row) hasTarget() bool { return r.limit > 0 || r.never }
+
+func (r row) missed() bool { return r.hasTarget() && r.score() > r.limit }
 
 func (r row) verdict() string {
 	unit, outcome := r.unit, "met"
@@ -51,7 +54,7 @@ func report(w io.Writer, rows []row) error {
 		if r.floor != nil {
 			ratio = fmt.Sprintf("%.2f", r.score())
 		}
-		if r.limit > 0 {
+		if r.hasTarget() {
 			verdict = r.verdict()
 		}
 		fmt.Fprintf(table, "%s\t%s\t%.3f %s\t%.3f to %.3f\t%d\t%s\t%s\n", r.measure, r.subject,

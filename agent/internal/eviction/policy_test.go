@@ -1,0 +1,56 @@
+package eviction
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+)
+
+type given = map[string]string
+
+func TestSettingsBecomeThresholds(t *testing.T) {
+	policy, err := NewPolicy(Settings{
+		Hard:            given{"memory.available": "1Ki", "nodefs.available": "7.5%", "imagefs.available": "0%", "nodefs.inodesFree": "100%"},
+		Soft:            given{"pid.available": "1k", "allocatablePid.available": "50"},
+		SoftGracePeriod: map[string]time.Duration{"pid.available": time.Minute},
+		MinimumReclaim:  given{"memory.available": "1%"},
+	})
+	want := []threshold{
+		{podsMemory, amount{quantity: 1024}, amount{percent: 1}, true, 0},
+		{hostMemory, amount{quantity: 1024}, amount{percent: 1}, true, 0},
+		{nodeSpace, amount{percent: 7.5}, amount{}, true, 0},
+		{podsPIDs, amount{quantity: 50}, amount{}, false, time.Minute},
+		{hostPIDs, amount{quantity: 1000}, amount{}, false, time.Minute},
+	}
+	if err != nil || !slices.Equal(policy.thresholds, want) {
+		t.Errorf("got %+v, %v", policy.thresholds, err)
+	}
+	withheld := policy.Withheld(v1.ResourceList{v1.ResourceMemory: resource.MustParse("1Gi"), v1.ResourceEphemeralStorage: resource.MustParse("1000")})
+	if withheld.Memory().Value() != 1024 || withheld.StorageEphemeral().Value() != 75 {
+		t.Errorf("withheld: %v", withheld)
+	}
+}
+
+func TestBadSettingIsNamedOnce(t *testing.T) {
+	for want, settings := range map[string]Settings{
+		`eviction-hard: "memory.free" is not one of`:  {Hard: given{"memory.free": "1Gi"}},
+		`memory.available: "100MB" is neither`:        {Hard: given{"memory.available": "100MB"}},
+		`"-1" is neither`:                             {Hard: given{"nodefs.available": "-1"}},
+		`"1e30" is neither`:                           {Hard: given{"nodefs.available": "1e30"}},
+		`"101%" is not a share`:                       {Hard: given{"nodefs.available": "101%"}},
+		`"NaN%" is not a share`:                       {Hard: given{"nodefs.available": "NaN%"}},
+		"must be positive":                            {Hard: given{"pid.available": "0"}},
+		"shares of time":                              {Hard: given{"memory.stall": "20"}},
+		"such as memory.available=1m":                 {Soft: given{"memory.available": "1Gi"}},
+		"eviction-minimum-reclaim: nodefs.available:": {MinimumReclaim: given{"nodefs.available": "lots"}},
+		"image-gc-low-threshold":                      {ImageGCHigh: 70, ImageGCLow: 80},
+	} {
+		if _, err := NewPolicy(settings); err == nil || strings.Count(err.Error(), want) != 1 {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}

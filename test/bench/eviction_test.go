@@ -1,0 +1,155 @@
+//go:build privileged
+
+package bench
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/cgroups"
+	"github.com/minilet/minilet/test/internal/node"
+)
+
+const (
+	podsMiB  = 340
+	headroom = 100 << 20 // the hard threshold of every test node
+	// runUp is how long a pod grows before it meets the threshold: long enough for the agent to have to notice by itself.
+	runUp = 300 * time.Millisecond
+)
+
+func BenchmarkEviction(b *testing.B) {
+	rows := newArena(b).run([]int{20, 200, 500}, 20)
+	must(b, report(os.Stdout, rows))
+	for _, r := range rows {
+		if r.missed() {
+			b.Errorf("%s: %s", r.measure, r.verdict())
+		}
+	}
+}
+
+// This keeps the benchmark working between its runs. It judges no figure.
+func TestEvictionYieldsReadings(t *testing.T) {
+	rows := newArena(t).run([]int{200}, 2)
+	must(t, report(t.Output(), rows))
+	for _, r := range rows {
+		if len(r.samples) == 0 {
+			t.Errorf("%s has no samples", r.measure)
+		}
+	}
+}
+
+// arena is a small node on which one pod after another outgrows the memory.
+type arena struct {
+	t                 testing.TB
+	node              *node.Node
+	cgroups           *cgroups.Tree
+	neighbour, reader *node.Pod
+	serial            int
+	kernelKills       int
+}
+
+func newArena(t testing.TB) *arena {
+	n := node.Start(t, node.PodMemory(podsMiB), node.Flags("--eviction-pressure-transition-period=0s"))
+	a := &arena{
+		t: t, node: n,
+		neighbour: n.ApplyPod("neighbour", `containers: [{name: main, args: [grow=16, wait], resources: {limits: {cpu: 200m, memory: 48Mi}}}]`),
+		reader:    n.ApplyPod("reader", `containers: [{name: main, args: [wait], resources: {requests: {memory: 16Mi}}}]`),
+	}
+	a.neighbour.Await(node.Ready)
+	a.reader.Await(node.Ready)
+	var err error
+	a.cgroups, err = cgroups.Open(t.Context(), cgroups.Config{Root: "minilet"})
+	must(t, err)
+	t.Cleanup(func() { must(t, a.cgroups.Close()) })
+	return a
+}
+
+// run takes rates in MiB a second.
+func (a *arena) run(rates []int, runs int) (rows []row) {
+	before := a.neighbour.Get()
+	for _, state := range []string{"cold", "full of cache"} {
+		for _, rate := range rates {
+			var milliseconds samples
+			for range runs {
+				milliseconds = append(milliseconds, 1000*a.outgrow(rate, state != "cold").Seconds())
+			}
+			measure := fmt.Sprintf("threshold to kill at %d MiB/s, %s", rate, state)
+			rows = append(rows, row{measure: measure, subject: "minilet", unit: "ms", samples: milliseconds, limit: 50})
+		}
+	}
+	after := a.neighbour.Get()
+	disturbances := float64(node.Status(after, "main").RestartCount)
+	if after.UID != before.UID || !node.Ready.Holds(after) {
+		disturbances++
+	}
+	a.kernelKills += int(node.Status(a.reader.Get(), "main").RestartCount)
+	return append(rows,
+		row{measure: fmt.Sprintf("kills by the kernel in %d runs", a.serial), subject: "minilet", unit: "times", samples: samples{float64(a.kernelKills)}, never: true},
+		row{measure: "Guaranteed neighbour disturbed", subject: "minilet", unit: "times", samples: samples{disturbances}, never: true},
+	)
+}
+
+func (a *arena) outgrow(rate int, cached bool) time.Duration {
+	const ownMiB = 6 // what the pod takes by merely running, and a margin
+	a.serial++
+	ballast := max(int((a.memory().Available()-headroom)>>20)-ownMiB-int(float64(rate)*runUp.Seconds()), 1)
+	pod := a.node.ApplyPod(fmt.Sprint("grower-", a.serial), fmt.Sprintf(`
+		restartPolicy: Never
+		containers: [{name: main, args: [grow=%d, mark=laden, await=go, "grow=%d,%d"]}]`, ballast, 2*podsMiB, rate))
+	pod.AwaitMarks("main laden")
+	if cached {
+		a.fillCache()
+	}
+	pid := pod.PID("main")
+	pod.Switch("go", true)
+	took := a.timeKill(pid)
+
+	ended := pod.Await(node.Failed)
+	if exit := node.LastExit(ended, "main"); ended.Status.Reason != "Evicted" || exit != nil && exit.Reason == "OOMKilled" {
+		a.kernelKills++
+	}
+	pod.Remove()
+	pod.AwaitGone()
+	node.Await(a.node, "/api/v1/nodes", "the pressure to clear", func(nodes []*v1.Node) bool { return len(nodes) == 1 && len(nodes[0].Spec.Taints) == 0 })
+	return took
+}
+
+// fillCache reads holes, which takes no disk.
+func (a *arena) fillCache() {
+	room := a.memory().Available()>>20 + 1
+	a.reader.Exec("main", fmt.Sprintf("truncate -s %dM /holes && dd if=/holes of=/dev/null bs=1M 2>/dev/null", room))
+	if memory := a.memory(); memory.Limit-memory.Usage > headroom/4 {
+		a.t.Fatalf("the node is not full of page cache: %+v", memory)
+	}
+}
+
+// timeKill errs on the long side: it counts from the last look that found the threshold unmet to the first that finds the signal.
+func (a *arena) timeKill(pid int) time.Duration {
+	unmetAt, met := time.Now(), false
+	for deadline := unmetAt.Add(time.Minute); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		now := time.Now()
+		met = met || a.memory().Available() < headroom
+		if status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)); err != nil || sigkillPending.Match(status) {
+			return time.Since(unmetAt)
+		}
+		if !met {
+			unmetAt = now
+		}
+	}
+	a.t.Fatalf("process %d has not been killed", pid)
+	return 0
+}
+
+// sigkillPending matches a mask that has the ninth bit.
+var sigkillPending = regexp.MustCompile(`(?m)^(ShdPnd|SigPnd):\s+\w*[13579bdf]\w\w$`)
+
+func (a *arena) memory() cgroups.Memory {
+	memory, err := a.cgroups.RootMemory()
+	must(a.t, err)
+	return memory
+}

@@ -1,0 +1,44 @@
+package node
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// PodMemory limits all pods together to so many MiB, by reserving the rest of the machine.
+func PodMemory(mebibytes int64) Option {
+	return func(n *Node) {
+		var machine unix.Sysinfo_t
+		n.must(unix.Sysinfo(&machine))
+		n.Flags = append(n.Flags, fmt.Sprint("--system-reserved=memory=", int64(machine.Totalram)*int64(machine.Unit)-mebibytes<<20))
+	}
+}
+
+// UseSmallDisk moves the state and the logs of a Stopped node, and the images of a PrivateContainerd, to a file system
+// of their own, and returns its folder. It lasts as long as the test's throwaway host.
+func (n *Node) UseSmallDisk(mebibytes, inodes int) string {
+	n.t.Helper()
+	disk, err := os.MkdirTemp("/var/lib", "disk-")
+	n.must(err)
+	n.must(unix.Mount("tmpfs", disk, "tmpfs", 0, fmt.Sprintf("size=%dm,nr_inodes=%d,mode=755", mebibytes, inodes)))
+	n.StateDir, n.LogDir = disk+"/state", disk+"/logs"
+	return disk
+}
+
+// PodPIDs limits all pods together to so many processes and threads, by reserving the rest of the machine's.
+func PodPIDs(count int) Option {
+	return func(n *Node) {
+		machine := math.MaxInt
+		for _, file := range []string{"/proc/sys/kernel/pid_max", "/proc/sys/kernel/threads-max"} {
+			limit, err := strconv.Atoi(strings.TrimSpace(n.ReadFile(file)))
+			n.must(err)
+			machine = min(machine, limit)
+		}
+		n.Flags = append(n.Flags, fmt.Sprint("--system-reserved=pid=", machine-count))
+	}
+}
