@@ -53,7 +53,7 @@ func greedyCover(need vector, offers []vector) (chosen []int, enough bool) {
 		for i, offer := range offers {
 			share := 0.0
 			for r := range need {
-				share += float64(min(offer[r], rest[r])) / float64(need[r])
+				share += float64(min(offer[r], rest[r])) / float64(max(need[r], 1))
 			}
 			if !taken[i] && share > bestShare {
 				best, bestShare = i, share
