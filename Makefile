@@ -59,9 +59,10 @@ test: test-unit test-privileged
 test-unit:
 	go test ./...
 
-# Only the suites under test/ run the minilet program.
+# Only the suites under test/ run the minilet program. The fault campaigns have a target of their own.
 test-privileged: test-tools $(if $(filter ./... ./test/... ./test/e2e% ./test/bench%,$(PKG)),bin/minilet)
-	go test -tags privileged -exec $(TESTHOST_COMMAND) -count=1 -parallel=8 -timeout=20m -run '$(value RUN)' $(TESTFLAGS) $(PKG)
+	go test -tags privileged -exec $(TESTHOST_COMMAND) -count=1 -parallel=8 -timeout=20m -run '$(value RUN)' $(TESTFLAGS) \
+		$$(go list -tags privileged $(PKG) | grep -v /test/faults$$)
 
 shell: test-tools bin/minilet
 	@PATH="$(CURDIR)/bin:$$PATH" $(TESTHOST_COMMAND) bash
@@ -80,4 +81,4 @@ lint:
 clean:
 	rm -rf bin build dist
 
--include test/cluster/cluster.mk test/vm/vm.mk systemd/package.mk
+-include test/cluster/cluster.mk test/faults/faults.mk test/vm/vm.mk systemd/package.mk

@@ -18,6 +18,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/minilet/minilet/test/testhost"
 )
@@ -60,7 +61,11 @@ func runInOwnHost(t *testing.T) {
 		t.Fatal(err)
 	}
 	pattern := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
-	host := exec.Command(testhost.Command(t), self, "-test.v", "-test.timeout=8m", "-test.run="+pattern)
+	var timeout time.Duration
+	if deadline, ok := t.Deadline(); ok {
+		timeout = time.Until(deadline) * 9 / 10 // A story that hangs must still get to show its stacks.
+	}
+	host := exec.Command(testhost.Command(t), self, "-test.v", "-test.timeout="+timeout.String(), "-test.run="+pattern)
 	host.Env = append(os.Environ(), ownHostVariable+"=1")
 	output, err := host.CombinedOutput()
 	if err != nil || !strings.Contains(string(output), "--- PASS: "+t.Name()+" ") {

@@ -1,0 +1,133 @@
+//go:build privileged
+
+package faults
+
+import (
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/test/internal/node"
+)
+
+const waiter = `containers: [{name: main, args: [wait]}]`
+
+// setting reads a number that `make test-faults` passes on.
+func setting(t *testing.T, name string) int {
+	t.Helper()
+	value, err := strconv.Atoi(os.Getenv("FAULTS_" + name))
+	if err != nil {
+		t.Fatalf("%s: %v: run this test with `make test-faults`", name, err)
+	}
+	return value
+}
+
+func seeded(t *testing.T) *rand.Rand {
+	t.Helper()
+	seed := setting(t, "SEED")
+	t.Logf("SEED=%d", seed)
+	return rand.New(rand.NewPCG(uint64(seed), 0))
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// bystander is a pod that no fault concerns.
+type bystander struct {
+	*node.Pod
+	pid int
+}
+
+func newBystander(n *node.Node) bystander {
+	pod := n.ApplyPod("bystander", `
+		initContainers: [{name: setup}]
+		containers:
+		- name: main
+		  args: [http=80, "log=100000000,50"]
+		  readinessProbe: {httpGet: {port: 80, path: /unless/unready}, periodSeconds: 1, timeoutSeconds: 10, failureThreshold: 1}`)
+	pod.Await(node.Ready)
+	return bystander{pod, pod.PID("main")}
+}
+
+// expectSupervised shows that the agent still probes the pod and reports on it.
+func (b bystander) expectSupervised() {
+	b.Switch("unready", true)
+	b.Await(node.NotReady)
+	b.Switch("unready", false)
+	b.Await(node.Ready)
+}
+
+func (b bystander) expectUntouched(t *testing.T) {
+	t.Helper()
+	b.expectSupervised()
+	if timeline := b.Timeline(); b.PID("main") != b.pid || len(timeline) != 3 {
+		t.Errorf("the bystander was disturbed:\n%v", timeline)
+	}
+}
+
+// expectWholeLog waits for the log to grow, and returns how many lines it has.
+func (b bystander) expectWholeLog(t *testing.T) int {
+	t.Helper()
+	next := strings.Count(b.Logs("main"), "\n") + 1
+	return countLines(t, b.Name, b.AwaitLog("main", fmt.Sprintln("line", next)))
+}
+
+// countLines expects testapp's lines from the first on, each once.
+func countLines(t *testing.T, pod, log string) (count int) {
+	t.Helper()
+	for line := range strings.Lines(log) {
+		if count++; line != fmt.Sprintln("line", count) {
+			t.Fatalf("line %d in the log of %s is %q", count, pod, line)
+		}
+	}
+	return count
+}
+
+// explains holds when the status of the pod, or of a container that waits, has text in its message.
+func explains(text string) node.Condition {
+	return node.Condition{What: fmt.Sprintf("explained by %q", text), Holds: func(pod *v1.Pod) bool {
+		messages := pod.Status.Message
+		for _, status := range pod.Status.ContainerStatuses {
+			if waiting := status.State.Waiting; waiting != nil {
+				messages += waiting.Message
+			}
+		}
+		return strings.Contains(messages, text)
+	}}
+}
+
+func awaitNode(n *node.Node, kind v1.NodeConditionType, status v1.ConditionStatus, text string) {
+	node.Await(n, "/api/v1/nodes", fmt.Sprintf("%s=%s, saying %q", kind, status, text), func(nodes []*v1.Node) bool {
+		for _, c := range nodes[0].Status.Conditions {
+			if c.Type == kind {
+				return c.Status == status && strings.Contains(c.Message, text)
+			}
+		}
+		return false
+	})
+}
+
+// processes returns the arguments of those that run a program, by PID. /proc shows only the test's own host.
+func processes(program string) map[int][]string {
+	found := map[int][]string{}
+	files, _ := filepath.Glob("/proc/[0-9]*/cmdline")
+	for _, file := range files {
+		cmdline, _ := os.ReadFile(file) // empty if it has ended
+		if args := strings.Split(string(bytes.TrimSuffix(cmdline, []byte{0})), "\x00"); filepath.Base(args[0]) == program {
+			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(file)))
+			found[pid] = args
+		}
+	}
+	return found
+}

@@ -1,0 +1,108 @@
+//go:build privileged
+
+package faults
+
+import (
+	"maps"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/runtime"
+	"github.com/minilet/minilet/test/internal/node"
+	"github.com/minilet/minilet/test/testhost"
+)
+
+// killsPerRound is how many kills pile up before the node may recover in peace.
+const killsPerRound = 20
+
+func TestKillsAtRandomMoments(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		c := &churn{t: t, n: n, random: seeded(t)}
+		bystander := newBystander(n)
+		kills := map[string]int{}
+		for kill := range setting(t, "KILLS") {
+			c.change()
+			c.pause()
+			kills[c.strike()]++
+			if kill%killsPerRound == killsPerRound-1 {
+				c.settle()
+			}
+		}
+		c.settle()
+		t.Logf("killed %v, over %d versions of manifests", kills, len(c.versions))
+		t.Logf("checked: the node matched the directory after every %d kills", killsPerRound)
+		bystander.expectUntouched(t)
+		t.Logf("checked: the bystander kept its PID, and all of its %d log lines", bystander.expectWholeLog(t))
+		clearAndExpectNoLeak(t, n)
+		t.Logf("checked: none of %d recorded steps ran again, and no server restarted whose shim lived", c.expectNothingRanTwice())
+	})
+}
+
+// pause picks the moment of a kill. Short ones are likelier, as most happens just after a change.
+func (c *churn) pause() {
+	longest := 50 * time.Millisecond << c.random.IntN(5)
+	time.Sleep(time.Duration(c.random.Int64N(int64(longest))))
+}
+
+// strike kills something, brings it back unless it is a shim, and says what it was.
+func (c *churn) strike() (victim string) {
+	pods := c.observe()
+	choice, which := c.random.IntN(10), c.random.Int()
+	switch {
+	case choice < 3 && c.killShim(pods, which):
+		return "shim"
+	case choice < 6:
+		c.n.KillAgent()
+		c.n.StartAgent()
+		return "agent"
+	case choice < 8:
+		c.n.Containerd.Kill(c.t)
+		c.pause()
+		c.n.Containerd.Start(c.t)
+		return "containerd"
+	case choice < 9:
+		c.n.KillAgent()
+		c.n.Containerd.Kill(c.t)
+		c.change()
+		c.n.Containerd.Start(c.t)
+		c.n.StartAgent()
+		return "both"
+	default:
+		c.n.KillAgent()
+		command := slices.Concat([]string{testhost.Minilet(c.t), "run"}, c.n.AgentFlags())
+		recovering := testhost.StartProcess(c.t, c.n.Dir+"/agent.log", command...)
+		c.pause()
+		recovering.Stop(c.t, syscall.SIGKILL)
+		c.n.StartAgent()
+		return "recovering-agent"
+	}
+}
+
+// killShim kills the shim of one of the pods, but never the bystander's, and says whether there was one.
+func (c *churn) killShim(pods []v1.Pod, which int) bool {
+	// A shim bears the ID of the first run that it served.
+	owners := map[string]*version{}
+	for _, pod := range pods {
+		for _, status := range statuses(&pod) {
+			for attempt := range status.RestartCount + 2 {
+				owners[runtime.Run{Pod: &pod, Container: &v1.Container{Name: status.Name}, Attempt: attempt}.ID()] = c.versionOf(&pod)
+			}
+		}
+	}
+	shims := map[int]*version{}
+	for pid, args := range processes(shimProgram) {
+		if v := owners[args[slices.Index(args, "-id")+1]]; v != nil && slices.Contains(args, c.n.Containerd.Address) {
+			shims[pid] = v
+		}
+	}
+	if len(shims) == 0 {
+		return false
+	}
+	pid := slices.Sorted(maps.Keys(shims))[which%len(shims)]
+	shims[pid].lostShim = true
+	return syscall.Kill(pid, syscall.SIGKILL) == nil
+}

@@ -1,0 +1,54 @@
+//go:build privileged
+
+package faults
+
+import (
+	"fmt"
+	"io/fs"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/minilet/minilet/test/internal/node"
+)
+
+const shimProgram = "containerd-shim-runc-v2"
+
+// podOrRun matches a pod's UID and a container's ID.
+var podOrRun = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|^[0-9a-f]{64}$`)
+
+// clearAndExpectNoLeak adds processes, files and firewall rules to what Node.Clear looks for.
+func clearAndExpectNoLeak(t *testing.T, n *node.Node) {
+	t.Helper()
+	n.Clear()
+	n.Eventually(func() error {
+		var left []string
+		for _, program := range []string{shimProgram, "testapp", "runc", "crun"} {
+			for _, args := range processes(program) {
+				left = append(left, "process "+strings.Join(args, " "))
+			}
+		}
+		for _, root := range []string{n.StateDir, n.RunDir, n.LogDir} {
+			_ = filepath.WalkDir(root, func(path string, _ fs.DirEntry, _ error) error {
+				if podOrRun.MatchString(filepath.Base(path)) {
+					left = append(left, "file "+path)
+				}
+				return nil
+			})
+		}
+		rules, err := exec.Command("iptables-save").Output()
+		must(t, err)
+		for rule := range strings.Lines(string(rules)) {
+			if strings.Contains(rule, "CNI-DN-") {
+				left = append(left, "rule "+strings.TrimSpace(rule))
+			}
+		}
+		if len(left) > 0 {
+			return fmt.Errorf("the pods have left behind:\n%s", strings.Join(left, "\n"))
+		}
+		return nil
+	})
+	t.Log("checked: no container, snapshot, mount, link, address, cgroup, process, file or firewall rule is left")
+}
