@@ -1,0 +1,154 @@
+//go:build cluster
+
+package cluster
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net/http"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/minilet/minilet/test/internal/node"
+)
+
+func (u *kubectlUser) restConfig() *rest.Config {
+	config, err := clientcmd.BuildConfigFromFlags("", u.kubeconfig)
+	u.must(err)
+	return config
+}
+
+// routes is every path that discovery leads to, and every one that package agent or api spells out.
+func (u *kubectlUser) routes() []string {
+	routes := []string{"/version", "/api", "/apis", "/openapi/v3"}
+	roots := []string{"/api/v1"}
+	for _, group := range node.Get[metav1.APIGroupList](u.Node, "/apis").Groups {
+		roots = append(roots, "/apis/"+group.PreferredVersion.GroupVersion)
+	}
+	for _, root := range roots {
+		routes = append(routes, root, "/openapi/v3"+root)
+		for _, resource := range node.Get[metav1.APIResourceList](u.Node, root).APIResources {
+			collection, subresource, _ := strings.Cut(resource.Name, "/")
+			if resource.Namespaced {
+				collection = "namespaces/default/" + collection
+			}
+			routes = append(routes, path.Join(root, collection), path.Join(root, collection, "web", subresource))
+		}
+	}
+	for _, pattern := range []string{"../../agent/*.go", "../../agent/internal/api/*.go"} {
+		sources, err := filepath.Glob(pattern)
+		u.must(err)
+		for _, source := range sources {
+			for _, found := range regexp.MustCompile(`"(?:GET|POST) (/[\w./]+)"`).FindAllStringSubmatch(u.ReadFile(source), -1) {
+				routes = append(routes, found[1])
+			}
+		}
+	}
+	slices.Sort(routes)
+	return slices.Compact(routes)
+}
+
+func TestKubectlRoutesAllRefuseACallerWithoutCredentials(t *testing.T) {
+	kubectlRun(t, func(u *kubectlUser) {
+		routes := u.routes()
+		for _, known := range []string{"/healthz", "/metrics", "/stats/summary", "/kubeconfig", "/api/v1/namespaces/default/pods/web/exec"} {
+			if !slices.Contains(routes, known) {
+				t.Errorf("the walk misses %s", known)
+			}
+		}
+		config := u.restConfig()
+		call := func(settings *tls.Config, method, route string) error {
+			request, err := http.NewRequestWithContext(t.Context(), method, config.Host+route, nil)
+			u.must(err)
+			response, err := (&http.Transport{TLSClientConfig: settings, DisableKeepAlives: true}).RoundTrip(request)
+			if err != nil {
+				return err
+			}
+			return response.Body.Close()
+		}
+		owner, err := rest.TLSConfigFor(config)
+		u.must(err)
+		stranger := &tls.Config{RootCAs: owner.RootCAs} // which also checks that the node's address is in the certificate
+		for _, route := range routes {
+			if err := call(owner, http.MethodGet, route); err != nil {
+				t.Errorf("GET %s with credentials: %v", route, err)
+			}
+			for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodDelete} {
+				if call(stranger, method, route) == nil {
+					t.Errorf("%s %s answered a caller without credentials", method, route)
+				}
+			}
+		}
+		if err := call(stranger, http.MethodGet, "/version"); err != nil && strings.Contains(err.Error(), "x509") {
+			t.Errorf("it was the caller that refused the server: %v", err)
+		}
+	})
+}
+
+func TestKubectlInformerStaysInSyncAcrossAnAgentRestart(t *testing.T) {
+	kubectlRun(t, func(u *kubectlUser) {
+		const spec = `containers: [{name: main, args: [wait]}]`
+		kept, removed := u.ApplyPod("kept", spec), u.ApplyPod("removed", spec)
+		kept.Await(node.Ready)
+		removed.Await(node.Ready)
+
+		pods := dynamic.NewForConfigOrDie(u.restConfig()).Resource(schema.GroupVersionResource{Version: "v1", Resource: "pods"})
+		informer := kubectlInformer(pods)
+		deleted := make(chan string, 100)
+		_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{DeleteFunc: func(object any) {
+			key, _ := cache.DeletionHandlingMetaNamespaceKeyFunc(object)
+			deleted <- key
+		}})
+		u.must(err)
+		go informer.RunWithContext(t.Context())
+		u.Eventually(func() error { return kubectlInSync(informer.GetStore(), u.Pods(), "default/kept", "default/removed") })
+
+		u.KillAgent()
+		removed.Remove()
+		added := u.ApplyPod("added", spec)
+		u.StartAgent()
+		added.Await(node.Ready)
+		u.Eventually(func() error { return kubectlInSync(informer.GetStore(), u.Pods(), "default/added", "default/kept") })
+		if first := <-deleted; first != "default/removed" || len(deleted) > 0 {
+			t.Errorf("the informer saw %s deleted, and %d more", first, len(deleted))
+		}
+	})
+}
+
+func kubectlInformer(resource dynamic.ResourceInterface) cache.SharedInformer {
+	return cache.NewSharedInformer(&cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			return resource.List(ctx, options)
+		},
+		WatchFuncWithContext: resource.Watch,
+	}, &unstructured.Unstructured{}, 0)
+}
+
+// kubectlInSync checks that a cache holds just these pods, each at the version that the agent has.
+func kubectlInSync(cached cache.Store, pods []v1.Pod, keys ...string) error {
+	if got := slices.Sorted(slices.Values(cached.ListKeys())); !slices.Equal(got, keys) {
+		return fmt.Errorf("the informer has %v, want %v", got, keys)
+	}
+	for _, pod := range pods {
+		item, _, _ := cached.Get(&pod)
+		if object, ok := item.(metav1.Object); !ok || object.GetResourceVersion() != pod.ResourceVersion {
+			return fmt.Errorf("the informer lacks version %s of pod %s", pod.ResourceVersion, pod.Name)
+		}
+	}
+	return nil
+}
