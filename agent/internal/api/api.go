@@ -23,17 +23,12 @@ import (
 
 const maxBodyBytes = 3 << 20 // the API server's limit
 
-// Containers reaches into pods. Where the caller is at fault its errors are Kubernetes StatusErrors. A container that
-// is named to it is one of the pod's.
-type Containers interface {
+// Node does what the store cannot. Where the caller is at fault its errors are Kubernetes StatusErrors. A container
+// that is named to it is one of the pod's.
+type Node interface {
 	Logs(ctx context.Context, namespace, name string, opts v1.PodLogOptions, w io.Writer) error
 	Exec(ctx context.Context, namespace, name, container string, p runtime.Process) (exitCode int, err error)
 	Dial(ctx context.Context, namespace, name string, port int32) (net.Conn, error)
-}
-
-// Node does what the store cannot. Its errors are like those of Containers.
-type Node interface {
-	Containers
 	// DeletePod starts to stop a pod, which is then made anew with another UID.
 	DeletePod(namespace, name string, graceSeconds *int64) error
 	// EvictPod starts to stop a pod. It is made anew likewise, unless it may not run again: then it stays, finished.

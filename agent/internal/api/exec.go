@@ -41,7 +41,7 @@ func (s podStreams) serveExec(w http.ResponseWriter, r *http.Request, pod *v1.Po
 
 // executor runs the command of one request.
 type executor struct {
-	node      Containers
+	node      Node
 	namespace string
 	asked     remotecommand.Options
 }

@@ -66,7 +66,7 @@ func readinessGates(pod *v1.Pod) string {
 
 // podStreams serves what flows into and out of a pod's containers.
 type podStreams struct {
-	node Containers
+	node Node
 	log  *slog.Logger
 }
 

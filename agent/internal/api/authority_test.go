@@ -1,0 +1,96 @@
+package api
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"net"
+	"net/http"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+)
+
+func openAuthority(t *testing.T, stateDir string) *Authority {
+	t.Helper()
+	authority, err := OpenAuthority(stateDir, "box")
+	must(t, err)
+	return authority
+}
+
+// credentials is what a client makes of a kubeconfig.
+func credentials(t *testing.T, issuer *Authority) *tls.Config {
+	t.Helper()
+	config, err := issuer.kubeconfig(netip.MustParseAddrPort("127.0.0.1:1"))
+	must(t, err)
+	cluster, user := config.Clusters[0].Cluster, config.AuthInfos[0].AuthInfo
+	pair, err := tls.X509KeyPair(user.ClientCertificateData, user.ClientKeyData)
+	must(t, err)
+	settings := &tls.Config{ServerName: cluster.TLSServerName, RootCAs: x509.NewCertPool()}
+	settings.RootCAs.AppendCertsFromPEM(cluster.CertificateAuthorityData)
+	settings.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil }
+	return settings
+}
+
+// serveGuarded returns a function that calls a server behind an authority.
+func serveGuarded(t *testing.T, authority *Authority) func(*tls.Config) error {
+	t.Helper()
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	must(t, err)
+	go func() { _ = Serve(t.Context(), authority.Guard(listener), http.NotFoundHandler()) }()
+	return func(settings *tls.Config) error {
+		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "https://"+listener.Addr().String(), nil)
+		must(t, err)
+		response, err := (&http.Transport{TLSClientConfig: settings, DisableKeepAlives: true}).RoundTrip(request)
+		if err != nil {
+			return err
+		}
+		return response.Body.Close()
+	}
+}
+
+func TestCredentialsOutliveTheAgentWhateverTheClockSays(t *testing.T) {
+	stateDir := t.TempDir()
+	settings := credentials(t, openAuthority(t, stateDir))
+	call := serveGuarded(t, openAuthority(t, stateDir))
+	for _, year := range []int{1970, 2026, 2106} {
+		settings.Time = func() time.Time { return time.Date(year, time.January, 1, 0, 0, 1, 0, time.UTC) }
+		for _, settings.ServerName = range []string{serverName, "localhost", "box", "127.0.0.1"} {
+			if err := call(settings); err != nil {
+				t.Errorf("as %s in %d: %v", settings.ServerName, year, err)
+			}
+		}
+	}
+}
+
+func TestOnlyTheAuthoritysOwnUsersGetIn(t *testing.T) {
+	stateDir := t.TempDir()
+	revoked := credentials(t, openAuthority(t, stateDir))
+	must(t, PurgeAuthority(stateDir))
+	authority := openAuthority(t, stateDir)
+	call, owner := serveGuarded(t, authority), credentials(t, authority)
+	must(t, call(owner))
+	revoked.RootCAs = owner.RootCAs
+	for who, settings := range map[string]*tls.Config{"no certificate": {RootCAs: owner.RootCAs}, "an earlier authority's": revoked} {
+		if call(settings) == nil {
+			t.Errorf("a caller with %s got in", who)
+		}
+	}
+}
+
+func TestAuthorityIsPrivateAndNeverSilentlyReplaced(t *testing.T) {
+	stateDir := t.TempDir()
+	openAuthority(t, stateDir)
+	path := filepath.Join(stateDir, authorityFile)
+	info, err := os.Stat(path)
+	must(t, err)
+	if info.Mode().Perm() != 0o600 {
+		t.Errorf("the key's mode is %v", info.Mode())
+	}
+	must(t, os.Truncate(path, info.Size()/2))
+	if _, err := OpenAuthority(stateDir, "box"); err == nil || !strings.Contains(err.Error(), "remove it") {
+		t.Errorf("opening a damaged authority: %v", err)
+	}
+}
