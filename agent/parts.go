@@ -18,6 +18,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/agent/internal/usage"
 	"github.com/minilet/minilet/agent/internal/volume"
+	"github.com/minilet/minilet/agent/internal/workload"
 	"github.com/minilet/minilet/cgroups"
 	"github.com/minilet/minilet/runtime"
 )
@@ -29,17 +30,18 @@ type parts struct {
 	config Config
 	log    *slog.Logger
 
-	socket   net.Listener // whoever has it is the only agent
-	store    *store.Store
-	cgroups  *cgroups.Tree
-	node     *node.Node
-	private  *runtime.Private // nil with the system's containerd
-	runtime  *runtime.Runtime
-	volumes  *volume.Manager
-	pods     *pod.Manager
-	services *service.Manager
-	usage    *usage.Collector
-	metrics  *metrics.Metrics
+	socket    net.Listener // whoever has it is the only agent
+	store     *store.Store
+	cgroups   *cgroups.Tree
+	node      *node.Node
+	private   *runtime.Private // nil with the system's containerd
+	runtime   *runtime.Runtime
+	volumes   *volume.Manager
+	pods      *pod.Manager
+	workloads *workload.Controller
+	services  *service.Manager
+	usage     *usage.Collector
+	metrics   *metrics.Metrics
 
 	declared declaredPods
 

@@ -10,6 +10,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/api"
 	"github.com/minilet/minilet/agent/internal/manifest"
 	"github.com/minilet/minilet/agent/internal/report"
+	"github.com/minilet/minilet/agent/internal/workload"
 )
 
 // Reset stops every pod gracefully and removes all that the agent has put on the host, except for claims unless asked.
@@ -39,7 +40,7 @@ func (p *parts) purge(ctx context.Context, claims bool) error {
 	}
 	// With the containers gone, nothing stands in the way of the rest.
 	faults := []error{p.cgroups.Purge(ctx), p.volumes.Purge(claims), p.pods.Purge(), p.node.Purge(), manifest.Purge(p.config.StateDir), report.Purge(p.config.StateDir)}
-	faults = append(faults, api.PurgeAuthority(p.config.StateDir), p.services.Purge())
+	faults = append(faults, api.PurgeAuthority(p.config.StateDir), p.services.Purge(), workload.Purge(p.config.StateDir))
 	if p.private != nil {
 		faults = append(faults, p.private.Purge(ctx))
 	}

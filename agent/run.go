@@ -40,6 +40,9 @@ func Run(ctx context.Context, config Config) (err error) {
 		return err
 	}
 	p.runtime.WatchArchives(config.ImageDir, p.reportImport)
+	if err := p.addWorkloads(ctx); err != nil {
+		return err
+	}
 	source := newDirectorySource(p)
 
 	p.followNode()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/minilet/minilet/agent/internal/manifest"
 	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/agent/internal/workload"
 )
 
 // directorySource hands each object of the manifest directory to the part that it is for.
@@ -26,13 +27,16 @@ func newDirectorySource(p *parts) *directorySource {
 }
 
 func (s *directorySource) apply(update manifest.Update) {
-	// Pods come last, to find what they name.
+	// Pods and workloads come last, to find what they name.
 	var pods []*v1.Pod
+	var workloads []manifest.Change
 	policiesChanged := !s.complete.Load()
 	for _, change := range update.Changes {
 		policiesChanged = policiesChanged || slices.Contains([]string{"PriorityClass", "LimitRange", "ResourceQuota", "Namespace"}, change.Key.Kind)
 		if declared, ok := change.Object.(*v1.Pod); ok {
 			pods = append(pods, declared)
+		} else if workload.IsKind(change.Key.Kind) {
+			workloads = append(workloads, change)
 		} else {
 			s.applyChange(change)
 		}
@@ -43,9 +47,17 @@ func (s *directorySource) apply(update manifest.Update) {
 	}
 	s.node.SortByPrecedence(pods)
 	for _, declared := range pods {
-		s.pods.Declare(declared)
+		s.workloads.BarePods().Declare(declared)
+	}
+	for _, change := range workloads {
+		if change.Object != nil {
+			s.workloads.Declare(change.Object)
+		} else {
+			s.workloads.Withdraw(workload.Key(change.Key))
+		}
 	}
 	if update.Complete && !s.complete.Swap(true) {
+		s.workloads.WithdrawUndeclared()
 		s.pods.WithdrawUndeclared()
 	}
 	for _, file := range update.Files {
@@ -61,7 +73,7 @@ func (s *directorySource) applyChange(change manifest.Change) {
 	key := change.Key
 	switch key.Kind {
 	case "Pod":
-		s.pods.Withdraw(types.NamespacedName{Namespace: key.Namespace, Name: key.Name})
+		s.workloads.BarePods().Withdraw(types.NamespacedName{Namespace: key.Namespace, Name: key.Name})
 		return
 	case "Namespace":
 		mirror(s.store.Namespaces, change)

@@ -162,7 +162,7 @@ func (d *decoder) entries(node *yaml.Node, path *field.Path) []entry {
 		switch first, repeated := seen[name]; {
 		case got == mapping || got == list || got == null:
 			d.failAt(e.line, path, "a key must be a string, not %s; is this a template that was not filled in?", got)
-		case repeated && sameScalar(first.value, value):
+		case repeated && sameValue(first.value, value):
 			d.warnAt(e.line, path.Child(d.printable(e)), "repeats line %d", first.line)
 		case repeated:
 			d.failAt(e.line, path.Child(d.printable(e)), `given twice, first on line %d; is a "- " or "---" missing?`, first.line)

@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"math"
+	"slices"
 	"strconv"
 
 	"go.yaml.in/yaml/v3"
@@ -61,8 +62,9 @@ func interpret(node *yaml.Node) (shape, string) {
 	return text, node.Value
 }
 
-func sameScalar(a, b *yaml.Node) bool {
+func sameValue(a, b *yaml.Node) bool {
+	a, b = resolveAlias(a), resolveAlias(b)
 	shapeA, valueA := interpret(a)
 	shapeB, valueB := interpret(b)
-	return a.Kind == yaml.ScalarNode && shapeA == shapeB && valueA == valueB
+	return shapeA == shapeB && valueA == valueB && slices.EqualFunc(a.Content, b.Content, sameValue)
 }

@@ -1,0 +1,147 @@
+package workload
+
+import (
+	"fmt"
+	"maps"
+	"strconv"
+
+	appsv1 "k8s.io/api/apps/v1"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/minilet/minilet/agent/internal/store"
+)
+
+const (
+	templateHashLabel     = appsv1.DefaultDeploymentUniqueLabelKey
+	revisionAnnotation    = "deployment.kubernetes.io/revision"
+	changeCauseAnnotation = "kubernetes.io/change-cause"
+)
+
+type deployment struct {
+	declared[*appsv1.Deployment]
+	crew
+	Replicas   int32                        `json:"replicas"` // what the crew was last sized for
+	Progress   progress                     `json:"progress"`
+	Conditions []appsv1.DeploymentCondition `json:"conditions,omitempty"`
+	// Causes has the change-cause annotation that each revision came with.
+	Causes map[string]string `json:"causes,omitempty"`
+}
+
+func (d *deployment) step(p *pass) []store.Object {
+	spec, b := &d.Object.Spec, d.bounds()
+	health, before := d.muster(p, spec.MinReadySeconds), d.sizes()
+	d.growInProportion(b)
+	if !spec.Paused && d.revise(p, spec.Template) {
+		d.Progress = progress{}
+	}
+	var vacancies int32
+	switch {
+	case len(d.Revisions) == 0: // paused from the start
+	case spec.Paused:
+		vacancies = d.hold(b, health)
+	case spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType:
+		vacancies = d.recreate(p, b.replicas, health, templateHashLabel)
+	default:
+		vacancies = d.roll(b, health)
+	}
+	d.add(vacancies, d.latest().Hash)
+
+	after := d.sizes()
+	for _, r := range d.Revisions {
+		if from, to := before[r.Hash], after[r.Hash]; from != to {
+			direction := map[bool]string{true: "up", false: "down"}[to > from]
+			p.note(d.Object, "ScalingReplicaSet", fmt.Sprintf("Scaled %s replica set %s from %d to %d", direction, d.setName(r.Hash), from, to))
+		}
+	}
+	d.keepHistory()
+	return d.show(p, b, health)
+}
+
+func (d *deployment) bounds() bounds {
+	spec := &d.Object.Spec
+	if rolling := spec.Strategy.RollingUpdate; rolling != nil {
+		return rollingBounds(*spec.Replicas, rolling.MaxSurge, rolling.MaxUnavailable)
+	}
+	return bounds{replicas: *spec.Replicas}
+}
+
+func (d *deployment) sizes() map[string]int32 {
+	sizes := map[string]int32{}
+	for _, m := range d.Members {
+		sizes[m.Revision]++
+	}
+	return sizes
+}
+
+func (d *deployment) add(n int32, hash string) {
+	for range n {
+		d.hire(d.Object, d.setName(hash), hash)
+	}
+}
+
+// growInProportion gives the old revisions their share of added replicas, since the latest may be one that never works.
+func (d *deployment) growInProportion(b bounds) {
+	if d.Replicas > 0 && b.replicas > d.Replicas {
+		for _, r := range d.Revisions {
+			if size := d.count(of(r.Hash)); r.Hash != d.latest().Hash {
+				d.add(min(size*b.replicas/d.Replicas-size, b.maxPods()-d.count(everyone)), r.Hash)
+			}
+		}
+	}
+	d.Replicas = b.replicas
+}
+
+// hold follows the number of replicas while the rollout is paused.
+func (d *deployment) hold(b bounds, health census) (vacancies int32) {
+	updated := of(d.latest().Hash)
+	d.dismiss(d.count(updated)-b.replicas, updated, health)
+	d.dismiss(d.count(everyone)-b.maxPods(), everyone, health)
+	return b.replicas - d.count(everyone)
+}
+
+func (d *deployment) keepHistory() {
+	d.forgetRevisions(*d.Object.Spec.RevisionHistoryLimit)
+	if cause := d.Object.Annotations[changeCauseAnnotation]; cause != "" && !d.Object.Spec.Paused {
+		d.Causes = with(d.Causes, d.latest().Hash, cause)
+	}
+	maps.DeleteFunc(d.Causes, func(hash, _ string) bool { return d.revision(hash).Hash == "" })
+}
+
+func (d *deployment) setName(hash string) string {
+	const maxPrefix = 242 // with the hash, the longest name
+	return d.Object.Name[:min(len(d.Object.Name), maxPrefix)] + "-" + hash
+}
+
+// replicaSet presents a revision as Kubernetes would. It is only shown: the Deployment makes the pods.
+func (d *deployment) replicaSet(r revision) *appsv1.ReplicaSet {
+	template, selector := r.Template, d.Object.Spec.Selector.DeepCopy()
+	template.Labels = with(template.Labels, templateHashLabel, r.Hash)
+	selector.MatchLabels = with(selector.MatchLabels, templateHashLabel, r.Hash)
+	annotations := map[string]string{revisionAnnotation: strconv.Itoa(r.Number)}
+	if cause, ok := d.Causes[r.Hash]; ok {
+		annotations[changeCauseAnnotation] = cause
+	}
+	return &appsv1.ReplicaSet{
+		TypeMeta: metav1.TypeMeta{APIVersion: appsv1.SchemeGroupVersion.String(), Kind: "ReplicaSet"},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: d.setName(r.Hash), Namespace: d.Object.Namespace, UID: derivedUID(d.Object.UID, r.Hash),
+			CreationTimestamp: r.Created, Generation: 1, Labels: template.Labels, Annotations: annotations,
+			OwnerReferences: controlledBy(d.Object),
+		},
+		Spec: appsv1.ReplicaSetSpec{
+			Replicas: new(d.count(of(r.Hash))), MinReadySeconds: d.Object.Spec.MinReadySeconds, Selector: selector, Template: template,
+		},
+	}
+}
+
+func (d *deployment) pods() []*v1.Pod {
+	sets := map[string]*appsv1.ReplicaSet{}
+	for _, r := range d.Revisions {
+		sets[r.Hash] = d.replicaSet(r)
+	}
+	return d.makePods(d.Object, func(m member, pod *v1.Pod) {
+		set := sets[m.Revision]
+		pod.GenerateName, pod.Labels, pod.OwnerReferences = set.Name+"-", set.Labels, controlledBy(set)
+	})
+}

@@ -1,0 +1,138 @@
+package workload
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/minilet/minilet/agent/internal/store"
+)
+
+// kubectl knows these reasons of the Progressing condition.
+const (
+	reasonUpdating = "ReplicaSetUpdated"
+	reasonComplete = "NewReplicaSetAvailable"
+	reasonTimedOut = "ProgressDeadlineExceeded"
+	reasonPaused   = "DeploymentPaused"
+)
+
+// progress is the furthest that the rollout of the latest revision has come. Pods that flap do not move it.
+type progress struct {
+	At        metav1.Time `json:"at,omitzero"`
+	Updated   int32       `json:"updated,omitempty"`
+	Available int32       `json:"available,omitempty"`
+	Complete  bool        `json:"complete,omitempty"`
+}
+
+func (d *deployment) show(p *pass, b bounds, health census) []store.Object {
+	d.judgeAvailability(p, b, health)
+	d.judgeProgress(p, b, health)
+	d.judgeRoom(p, b)
+
+	shown, all := *d.Object, d.replicaStatus(everyone, health)
+	if latest := d.latest(); latest.Hash != "" {
+		shown.Annotations = with(shown.Annotations, revisionAnnotation, strconv.Itoa(latest.Number))
+	}
+	shown.Status = appsv1.DeploymentStatus{
+		ObservedGeneration: shown.Generation, Conditions: slices.Clone(d.Conditions),
+		Replicas: all.Replicas, ReadyReplicas: all.ReadyReplicas, AvailableReplicas: all.AvailableReplicas,
+		UnavailableReplicas: max(all.Replicas, b.replicas) - all.AvailableReplicas, TerminatingReplicas: new(int32(len(d.leaving(p)))),
+	}
+	var objects []store.Object
+	for _, r := range d.Revisions {
+		set := d.replicaSet(r)
+		set.Status = d.replicaStatus(of(r.Hash), health)
+		set.Status.ObservedGeneration = set.Generation
+		objects = append(objects, set)
+	}
+	// While paused, the template may have no revision yet.
+	if r := d.find(shown.Spec.Template); r >= 0 {
+		shown.Status.UpdatedReplicas = d.count(of(d.Revisions[r].Hash))
+	}
+	return append(objects, &shown)
+}
+
+func (d *deployment) judgeAvailability(p *pass, b bounds, health census) {
+	if d.count(health.atLeast(available)) >= b.minAvailable() {
+		d.setCondition(p, appsv1.DeploymentAvailable, v1.ConditionTrue, "MinimumReplicasAvailable", "Deployment has minimum availability.")
+	} else {
+		d.setCondition(p, appsv1.DeploymentAvailable, v1.ConditionFalse, "MinimumReplicasUnavailable", "Deployment does not have minimum availability.")
+	}
+}
+
+func (d *deployment) judgeProgress(p *pass, b bounds, health census) {
+	latest, best := of(d.latest().Hash), &d.Progress
+	updated, serving := d.count(latest), d.count(latest.and(health.atLeast(available)))
+	if best.At.IsZero() || best.At.After(p.now) || updated > best.Updated || serving > best.Available {
+		best.At, best.Updated, best.Available = p.stamp(), max(updated, best.Updated), max(serving, best.Available)
+	}
+	set := fmt.Sprintf("ReplicaSet %q", d.setName(d.latest().Hash))
+	switch {
+	case d.Object.Spec.Paused:
+		*best = progress{}
+		d.setCondition(p, appsv1.DeploymentProgressing, v1.ConditionUnknown, reasonPaused, "Deployment is paused")
+	case best.Complete || serving == b.replicas && d.count(everyone) == b.replicas:
+		best.Complete = true
+		d.setCondition(p, appsv1.DeploymentProgressing, v1.ConditionTrue, reasonComplete, set+" has successfully progressed.")
+	case !p.reached(best.At.Add(seconds(*d.Object.Spec.ProgressDeadlineSeconds))):
+		d.setCondition(p, appsv1.DeploymentProgressing, v1.ConditionTrue, reasonUpdating, set+" is progressing.")
+	default:
+		message := set + " has timed out progressing." + d.holdUp(p, health)
+		if d.setCondition(p, appsv1.DeploymentProgressing, v1.ConditionFalse, reasonTimedOut, message) {
+			p.warn(d.Object, reasonTimedOut, message)
+		}
+	}
+}
+
+// holdUp says which new pod the rollout waits for, and what serves meanwhile.
+func (d *deployment) holdUp(p *pass, health census) (text string) {
+	latest, serving := of(d.latest().Hash), health.atLeast(available)
+	if i := slices.IndexFunc(d.Members, latest.and(serving.others())); i >= 0 {
+		text = fmt.Sprintf(" Pod %s is not available; describe it to see why.", d.Members[i].Name)
+	} else if len(d.leaving(p)) > 0 {
+		text = " Old pods have not stopped yet."
+	}
+	if old := d.count(latest.others().and(serving)); old > 0 {
+		text += fmt.Sprintf(" Old pods still serving: %d.", old)
+	}
+	return text
+}
+
+func (d *deployment) judgeRoom(p *pass, b bounds) {
+	message := d.refusal(p)
+	if message == "" {
+		d.Conditions = slices.DeleteFunc(d.Conditions, func(c appsv1.DeploymentCondition) bool { return c.Type == appsv1.DeploymentReplicaFailure })
+		return
+	}
+	reason := reasonNoRoom
+	if b.unavailable == 0 && d.count(of(d.latest().Hash).others()) > 0 {
+		reason = reasonSurgeBlocked
+		message = strings.TrimSuffix(message, ".") + ". No old pod may stop before a new one is available: set maxUnavailable to 1, or the strategy to Recreate."
+	}
+	if d.setCondition(p, appsv1.DeploymentReplicaFailure, v1.ConditionTrue, reason, message) {
+		p.warn(d.Object, reason, message)
+	}
+}
+
+// setCondition says whether the reason is new.
+func (d *deployment) setCondition(p *pass, kind appsv1.DeploymentConditionType, status v1.ConditionStatus, reason, message string) bool {
+	i := slices.IndexFunc(d.Conditions, func(c appsv1.DeploymentCondition) bool { return c.Type == kind })
+	if i < 0 {
+		i, d.Conditions = len(d.Conditions), append(d.Conditions, appsv1.DeploymentCondition{Type: kind})
+	}
+	c := &d.Conditions[i]
+	if c.Status != status {
+		c.LastTransitionTime = p.stamp()
+	}
+	isNew := c.Reason != reason
+	if isNew || c.Message != message {
+		c.LastUpdateTime = p.stamp()
+	}
+	c.Status, c.Reason, c.Message = status, reason, message
+	return isNew
+}

@@ -1,0 +1,226 @@
+package workload
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/minilet/minilet/agent/internal/store"
+)
+
+// keptPods is how many of a Job's ended pods stay, for their logs.
+const keptPods = 100
+
+// A job counts each pod once, in the same write that marks its member, so the counts outlast the pods.
+type job struct {
+	declared[*batchv1.Job]
+	crew
+	Started    *metav1.Time           `json:"started,omitempty"`
+	Succeeded  int32                  `json:"succeeded,omitempty"`
+	Failed     int32                  `json:"failed,omitempty"`
+	Done       indexes                `json:"done,omitempty"`
+	Streak     int                    `json:"streak,omitempty"` // failures since the last success
+	RetryAt    time.Time              `json:"retryAt,omitzero"`
+	Conditions []batchv1.JobCondition `json:"conditions,omitempty"`
+}
+
+// declare starts afresh if the work has changed, or if a Job that has failed is edited at all.
+func (j *job) declare(next store.Object) {
+	if j.Object != nil {
+		was, is := j.Object.Spec, next.(*batchv1.Job).Spec
+		if !j.has(batchv1.JobFailed) {
+			was, is = work(was), work(is)
+		}
+		if !equality.Semantic.DeepEqual(was, is) {
+			*j = job{}
+		}
+	}
+	j.declared.declare(next)
+}
+
+// work is a spec without what only paces or limits it.
+func work(spec batchv1.JobSpec) batchv1.JobSpec {
+	spec.Suspend, spec.Parallelism, spec.PodReplacementPolicy = nil, nil, nil
+	spec.BackoffLimit, spec.ActiveDeadlineSeconds, spec.TTLSecondsAfterFinished = nil, nil, nil
+	return spec
+}
+
+func active(m member) bool { return !m.Counted }
+
+func (j *job) step(p *pass) []store.Object {
+	// The pods of the version before an edit stop before any of this one starts.
+	mayStart := !slices.ContainsFunc(j.leaving(p), func(pod *v1.Pod) bool { return !metav1.IsControlledBy(pod, j.Object) })
+	shown := j.advance(p, mayStart)
+	if j.expired(p) {
+		j.dismissAll(everyone)
+	}
+	return []store.Object{shown}
+}
+
+func (j *job) advance(p *pass, mayStart bool) *batchv1.Job {
+	j.revise(p, j.Object.Spec.Template)
+	j.countEnded(p)
+	health := j.muster(p, 0)
+	if !j.decided() {
+		j.followSuspension(p)
+		j.judge(p)
+	}
+	switch {
+	case j.decided():
+		j.conclude(p)
+	case *j.Object.Spec.Suspend:
+		j.dismissAll(active)
+	case mayStart:
+		j.staff(p, health)
+	}
+	return j.show(p, health)
+}
+
+func (j *job) countEnded(p *pass) {
+	for i := range j.Members {
+		m, pod := &j.Members[i], p.pods[j.Members[i].Name]
+		switch {
+		case m.Counted || pod == nil || pod.Status.StartTime == nil:
+		case pod.Status.Phase == v1.PodSucceeded:
+			m.Counted, j.Succeeded, j.Streak, j.RetryAt = true, j.Succeeded+1, 0, time.Time{}
+			if j.indexed() {
+				j.Done = j.Done.with(m.Ordinal)
+			}
+		case pod.Status.Phase == v1.PodFailed || pod.DeletionTimestamp != nil || disrupted(pod):
+			m.Counted, j.Failed, j.Streak = true, j.Failed+1, j.Streak+1
+			j.RetryAt = p.now.Add(p.retryAfter(j.Streak)).Round(0)
+		}
+	}
+	// A name that stayed declared would run again, if its pod has been lost or may come back from an eviction.
+	j.dismissAll(func(m member) bool { return m.Counted && (p.pods[m.Name] == nil || disrupted(p.pods[m.Name])) })
+	surplus := j.count(group(active).others()) - keptPods
+	j.dismissAll(func(m member) bool {
+		if m.Counted {
+			surplus--
+		}
+		return m.Counted && surplus >= 0
+	})
+}
+
+func (j *job) followSuspension(p *pass) {
+	switch suspend := *j.Object.Spec.Suspend; {
+	case suspend && !j.has(batchv1.JobSuspended):
+		j.Started = nil
+		j.setCondition(p, batchv1.JobSuspended, v1.ConditionTrue, "JobSuspended", "Job suspended")
+		p.note(j.Object, "Suspended", "Job suspended")
+	case !suspend && j.has(batchv1.JobSuspended):
+		j.setCondition(p, batchv1.JobSuspended, v1.ConditionFalse, "JobResumed", "Job resumed")
+		p.note(j.Object, "Resumed", "Job resumed")
+	}
+	if j.Started == nil && !j.has(batchv1.JobSuspended) {
+		j.Started = new(p.stamp())
+	}
+}
+
+// judge looks at success first: the pods may have finished in time while the agent was down.
+func (j *job) judge(p *pass) {
+	spec := &j.Object.Spec
+	switch {
+	case j.Succeeded >= ptr.Deref(spec.Completions, 1) && j.count(active) == 0:
+		j.setCondition(p, batchv1.JobSuccessCriteriaMet, v1.ConditionTrue, batchv1.JobReasonCompletionsReached, "Reached expected number of succeeded pods")
+	case j.Failed > *spec.BackoffLimit || j.restarts(p) >= max(*spec.BackoffLimit, 1):
+		j.setCondition(p, batchv1.JobFailureTarget, v1.ConditionTrue, batchv1.JobReasonBackoffLimitExceeded, "Job has reached the specified backoff limit")
+	case spec.ActiveDeadlineSeconds != nil && j.Started != nil && p.reached(j.Started.Add(seconds(*spec.ActiveDeadlineSeconds))):
+		j.setCondition(p, batchv1.JobFailureTarget, v1.ConditionTrue, batchv1.JobReasonDeadlineExceeded, "Job was active longer than specified deadline")
+	}
+}
+
+// restarts counts the retries within the active pods, which is where OnFailure makes them.
+func (j *job) restarts(p *pass) (n int32) {
+	for _, m := range j.Members {
+		if pod := p.pods[m.Name]; pod != nil && active(m) && pod.Spec.RestartPolicy == v1.RestartPolicyOnFailure {
+			for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+				n += status.RestartCount
+			}
+		}
+	}
+	return n
+}
+
+// conclude stops what still runs, and makes the verdict final once that has gone.
+func (j *job) conclude(p *pass) {
+	j.Failed += j.count(active)
+	j.dismissAll(active)
+	if j.finished() != nil || j.stopping(p) > 0 {
+		return
+	}
+	if target := j.condition(batchv1.JobFailureTarget); target != nil {
+		j.setCondition(p, batchv1.JobFailed, v1.ConditionTrue, target.Reason, target.Message)
+		p.warn(j.Object, target.Reason, target.Message)
+	} else {
+		met := j.condition(batchv1.JobSuccessCriteriaMet)
+		j.setCondition(p, batchv1.JobComplete, v1.ConditionTrue, met.Reason, met.Message)
+		p.note(j.Object, "Completed", "Job completed")
+	}
+}
+
+func (j *job) staff(p *pass, health census) {
+	spec := &j.Object.Spec
+	wanted := *spec.Parallelism
+	if spec.Completions != nil {
+		wanted = min(wanted, *spec.Completions-j.Succeeded)
+	} else if j.Succeeded > 0 { // a work queue is empty once a pod has succeeded
+		wanted = min(wanted, j.count(active))
+	}
+	j.dismiss(j.count(active)-wanted, active, health)
+	if *spec.PodReplacementPolicy == batchv1.Failed {
+		wanted -= j.stopping(p)
+	}
+	if limit := p.now.Add(p.retryAfter(j.Streak)).Round(0); j.RetryAt.After(limit) { // the clock has been set back
+		j.RetryAt = limit
+	}
+	if !p.reached(j.RetryAt) {
+		return
+	}
+	taken := j.Done
+	for _, m := range j.Members {
+		if active(m) {
+			taken = taken.with(m.Ordinal)
+		}
+	}
+	for range wanted - j.count(active) {
+		prefix, index := j.Object.Name, int32(0)
+		if j.indexed() {
+			index = taken.firstFree()
+			prefix, taken = j.hostname(index), taken.with(index)
+		}
+		m := j.hire(j.Object, prefix, j.latest().Hash)
+		m.Ordinal = index
+		p.note(j.Object, "SuccessfulCreate", "Created pod: "+m.Name)
+	}
+}
+
+// hostname is that of an indexed pod. It is cut so that the index still shows in the pod's name.
+func (j *job) hostname(index int32) string {
+	const maxLength = 57
+	suffix := fmt.Sprintf("-%d", index)
+	return j.Object.Name[:min(len(j.Object.Name), maxLength-len(suffix))] + suffix
+}
+
+func (j *job) indexed() bool { return *j.Object.Spec.CompletionMode == batchv1.IndexedCompletion }
+
+// stopping counts the Job's own pods that have been dismissed, and have not ended yet.
+func (j *job) stopping(p *pass) (n int32) {
+	for _, pod := range j.leaving(p) {
+		if metav1.IsControlledBy(pod, j.Object) && pod.Status.Phase != v1.PodSucceeded && pod.Status.Phase != v1.PodFailed {
+			n++
+		}
+	}
+	return n
+}
+
+func (j *job) expired(p *pass) bool {
+	ttl, end := j.Object.Spec.TTLSecondsAfterFinished, j.finished()
+	return ttl != nil && end != nil && p.reached(end.LastTransitionTime.Add(seconds(*ttl)))
+}

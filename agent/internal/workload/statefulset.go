@@ -1,0 +1,191 @@
+package workload
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+
+	appsv1 "k8s.io/api/apps/v1"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/agent/internal/store"
+)
+
+// A statefulSet replaces a pod in two steps: it drops the member, and adds it again once the pod has gone.
+// Its members are in the order of their ordinals.
+type statefulSet struct {
+	declared[*appsv1.StatefulSet]
+	crew
+	// Proven is the last revision at which the whole set was available.
+	Proven string `json:"proven,omitempty"`
+}
+
+func (s *statefulSet) step(p *pass) []store.Object {
+	spec := &s.Object.Spec
+	health := s.muster(p, spec.MinReadySeconds)
+	s.revise(p, s.template())
+	s.shrink(p, health)
+	if spec.UpdateStrategy.Type == appsv1.RollingUpdateStatefulSetStrategyType {
+		s.update(p, health)
+	}
+	s.fill(p, health)
+	if s.count(of(s.latest().Hash).and(health.atLeast(available))) == *spec.Replicas && s.count(everyone) == *spec.Replicas {
+		s.Proven = s.latest().Hash
+	}
+	s.forgetRevisions(*spec.RevisionHistoryLimit, s.Proven)
+	for _, m := range s.Members {
+		for _, template := range spec.VolumeClaimTemplates {
+			p.claims = append(p.claims, s.claim(template, m))
+		}
+	}
+	return []store.Object{s.show(p, health)}
+}
+
+// template has all that makes a revision. A claim's volume lacks the name, which differs from pod to pod.
+func (s *statefulSet) template() v1.PodTemplateSpec {
+	template := s.Object.Spec.Template
+	template.Spec.Subdomain = s.Object.Spec.ServiceName
+	volumes := slices.Clone(template.Spec.Volumes)
+	for _, claim := range s.Object.Spec.VolumeClaimTemplates {
+		volumes = slices.DeleteFunc(volumes, func(v v1.Volume) bool { return v.Name == claim.Name })
+		volumes = append(volumes, v1.Volume{Name: claim.Name, VolumeSource: v1.VolumeSource{PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{}}})
+	}
+	template.Spec.Volumes = volumes
+	return template
+}
+
+// ordinals returns the first that is wanted, the first that gets updates, and the end of both.
+func (s *statefulSet) ordinals() (first, partition, end int32) {
+	spec := &s.Object.Spec
+	if spec.Ordinals != nil {
+		first = spec.Ordinals.Start
+	}
+	if rolling := spec.UpdateStrategy.RollingUpdate; rolling != nil {
+		partition = min(*rolling.Partition, *spec.Replicas)
+	}
+	return first, first + partition, first + *spec.Replicas
+}
+
+func between(first, end int32) group {
+	return func(m member) bool { return first <= m.Ordinal && m.Ordinal < end }
+}
+
+func (s *statefulSet) ordered() bool {
+	return s.Object.Spec.PodManagementPolicy == appsv1.OrderedReadyPodManagement
+}
+
+// unavailable counts the wanted ordinals that have no available pod.
+func (s *statefulSet) unavailable(health census) int32 {
+	first, _, end := s.ordinals()
+	return end - first - s.count(between(first, end).and(health.atLeast(available)))
+}
+
+func (s *statefulSet) retire(p *pass, m member) {
+	s.dismissAll(named(m.Name))
+	p.note(s.Object, "SuccessfulDelete", "Deleted pod: "+m.Name)
+}
+
+// shrink drops the members that are no longer wanted. In order, that is from the top, and while the others are well.
+func (s *statefulSet) shrink(p *pass, health census) {
+	first, _, end := s.ordinals()
+	for _, m := range slices.Backward(slices.Clone(s.Members)) {
+		if between(first, end)(m) {
+			continue
+		}
+		if s.ordered() && (s.unavailable(health) > 0 || len(s.leaving(p)) > 0) {
+			return
+		}
+		s.retire(p, m)
+	}
+}
+
+// update drops outdated members from the top, as far as maxUnavailable allows. One that is unready in a revision that
+// has never worked goes out of turn, so that restoring the file undoes a bad update.
+func (s *statefulSet) update(p *pass, health census) {
+	first, partition, end := s.ordinals()
+	limit := max(1, portion(s.Object.Spec.UpdateStrategy.RollingUpdate.MaxUnavailable, end-first, false))
+	down := s.unavailable(health)
+	inTurn := !s.ordered() || s.count(between(first, end)) == s.count(everyone) && len(s.leaving(p)) == 0
+	for _, m := range slices.Backward(slices.Clone(s.Members)) {
+		if m.Revision == s.latest().Hash || !between(partition, end)(m) {
+			continue
+		}
+		after := down
+		if health[m.Name] == available {
+			after++
+		}
+		inTurn = inTurn && after <= limit
+		if inTurn || health[m.Name] < ready && m.Revision != s.Proven {
+			down = after
+			s.retire(p, m)
+		}
+	}
+}
+
+// fill adds the members that are missing. In order, each waits for those below it to be available.
+func (s *statefulSet) fill(p *pass, health census) {
+	first, partition, end := s.ordinals()
+	for ordinal := first; ordinal < end; ordinal++ {
+		m := member{Name: fmt.Sprintf("%s-%d", s.Object.Name, ordinal), Ordinal: ordinal, Revision: s.latest().Hash}
+		i, present := slices.BinarySearchFunc(s.Members, m, func(a, b member) int { return cmp.Compare(a.Ordinal, b.Ordinal) })
+		if !present && p.pods[m.Name] == nil {
+			if ordinal < partition {
+				m.Revision = s.current()
+			}
+			s.Members = slices.Insert(s.Members, i, m)
+			p.note(s.Object, "SuccessfulCreate", "Created pod: "+m.Name)
+		}
+		if s.ordered() && (!present || health[m.Name] < available) {
+			return
+		}
+	}
+}
+
+// current is the revision that the set is being updated from.
+func (s *statefulSet) current() string {
+	if s.Proven == "" && len(s.Members) > 0 {
+		return s.Members[0].Revision
+	}
+	return cmp.Or(s.Proven, s.latest().Hash)
+}
+
+func (s *statefulSet) revisionName(hash string) string { return s.Object.Name + "-" + hash }
+
+func (s *statefulSet) show(p *pass, health census) *appsv1.StatefulSet {
+	shown, all := *s.Object, s.replicaStatus(everyone, health)
+	shown.Status = appsv1.StatefulSetStatus{
+		ObservedGeneration: shown.Generation,
+		Replicas:           all.Replicas + int32(len(s.leaving(p))), ReadyReplicas: all.ReadyReplicas, AvailableReplicas: all.AvailableReplicas,
+		CurrentRevision: s.revisionName(s.current()), CurrentReplicas: s.count(of(s.current())),
+		UpdateRevision: s.revisionName(s.latest().Hash), UpdatedReplicas: s.count(of(s.latest().Hash)),
+	}
+	if message := s.refusal(p); message != "" {
+		shown.Status.Conditions = []appsv1.StatefulSetCondition{{Type: "ReplicaFailure", Status: v1.ConditionTrue, Reason: reasonNoRoom, Message: message}}
+	}
+	return &shown
+}
+
+func claimName(template string, m member) string { return template + "-" + m.Name }
+
+func (s *statefulSet) claim(claim v1.PersistentVolumeClaim, m member) *v1.PersistentVolumeClaim {
+	claim.Name, claim.Namespace = claimName(claim.Name, m), s.Object.Namespace
+	for key, value := range s.Object.Spec.Selector.MatchLabels {
+		claim.Labels = with(claim.Labels, key, value)
+	}
+	return &claim
+}
+
+func (s *statefulSet) pods() []*v1.Pod {
+	return s.makePods(s.Object, func(m member, pod *v1.Pod) {
+		pod.Labels = with(pod.Labels, appsv1.StatefulSetPodNameLabel, m.Name)
+		pod.Labels[appsv1.PodIndexLabel] = strconv.Itoa(int(m.Ordinal))
+		pod.Labels[appsv1.StatefulSetRevisionLabel] = s.revisionName(m.Revision)
+		pod.Spec.Hostname, pod.Spec.Volumes = m.Name, slices.Clone(pod.Spec.Volumes)
+		for i, volume := range pod.Spec.Volumes {
+			if claim := volume.PersistentVolumeClaim; claim != nil && claim.ClaimName == "" {
+				pod.Spec.Volumes[i].PersistentVolumeClaim = &v1.PersistentVolumeClaimVolumeSource{ClaimName: claimName(volume.Name, m)}
+			}
+		}
+	})
+}

@@ -1,0 +1,60 @@
+package agent
+
+import (
+	"context"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/minilet/minilet/agent/internal/workload"
+)
+
+// addWorkloads runs the controller until running ends, and no longer: a shutdown is no time to start or replace pods.
+func (p *parts) addWorkloads(running context.Context) (err error) {
+	p.workloads, err = workload.Recover(workload.Config{
+		StateDir: p.config.StateDir, RetryAfter: p.jobBackoff, MakeClaim: p.makeClaim, Store: p.store, Node: p.node, Pods: p.pods,
+	})
+	p.always(func(ctx context.Context) {
+		ctx, stop := context.WithCancel(ctx)
+		defer stop()
+		defer context.AfterFunc(running, stop)()
+		p.workloads.Run(ctx)
+	})
+	return err
+}
+
+// jobBackoff spaces out a Job's pods like the restarts of a container.
+func (p *parts) jobBackoff(failures int) time.Duration {
+	wait := p.config.RestartBackoff
+	for ; failures > 1 && wait < p.config.RestartBackoffMax; failures-- {
+		wait *= 2
+	}
+	return min(wait, p.config.RestartBackoffMax)
+}
+
+// makeClaim leaves the claim undeclared, so that it can be deleted once no pod uses it.
+func (p *parts) makeClaim(claim *v1.PersistentVolumeClaim) error {
+	defer p.volumes.UndeclareClaim(claim.Namespace, claim.Name)
+	return p.volumes.DeclareClaim(claim)
+}
+
+// DeletePod tells the pod's workload first, if it has one.
+func (b backend) DeletePod(namespace, name string, graceSeconds *int64) error {
+	var dismissed bool
+	pod, exists := b.Store.Pods.Get(namespace, name)
+	if exists {
+		var err error
+		if dismissed, err = b.source.workloads.Dismiss(pod); err != nil {
+			return apierrors.NewInternalError(err)
+		}
+	}
+	if !dismissed {
+		return b.Manager.DeletePod(namespace, name, graceSeconds)
+	}
+	// The pod is on its way out, and may have gone. All that is left to do is to hurry it.
+	if now, ok := b.Store.Pods.Get(namespace, name); ok && now.UID == pod.UID && graceSeconds != nil {
+		_ = b.Manager.DeletePod(namespace, name, graceSeconds)
+	}
+	return nil
+}
