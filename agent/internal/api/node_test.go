@@ -45,6 +45,7 @@ func TestNodeTakesEachKindOfPatch(t *testing.T) {
 	patch(types.MergePatchType, `{"metadata":{"name":"other"}}`, 403, "only labels")
 	patch(types.MergePatchType, `{"metadata":{"resourceVersion":"1"},"spec":{"taints":null}}`, 409, "Conflict")
 	patch(types.StrategicMergePatchType, `{"spec":`, 400, "invalid change")
+	patch(types.StrategicMergePatchType, `{"spec":{"$patch":"replace"}}`, 400, "unknown field")
 	patch(types.ApplyYAMLPatchType, `{}`, 415, "a patch must be")
 	patch(types.MergePatchType, strings.Repeat(" ", maxNodePatchBytes+1), 413, "RequestEntityTooLarge")
 	doubling := strings.Repeat(`{"op":"copy","from":"/a","path":"/a/-"},`, 60)
