@@ -18,10 +18,8 @@ import (
 var loopback = netip.MustParsePrefix("127.0.0.0/8")
 
 func (f front) matches() []expr.Any {
-	port := []expr.Any{
-		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, is([]byte{f.protocolNumber()}),
-		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2}, is(binaryutil.BigEndian.PutUint16(f.port)),
-	}
+	port := append(protocolIs(f.protocol),
+		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2}, is(binaryutil.BigEndian.PutUint16(f.port)))
 	if f.address.IsValid() {
 		return slices.Concat([]expr.Any{loadDestination(), is(f.address.AsSlice())}, port)
 	}
@@ -31,11 +29,12 @@ func (f front) matches() []expr.Any {
 		&expr.Fib{Register: 1, FlagDADDR: true, ResultADDRTYPE: true}, is(binaryutil.NativeEndian.PutUint32(unix.RTN_LOCAL)))
 }
 
-func (f front) protocolNumber() uint8 {
-	if f.protocol == v1.ProtocolUDP {
-		return unix.IPPROTO_UDP
+func protocolIs(protocol v1.Protocol) []expr.Any {
+	number := byte(unix.IPPROTO_TCP)
+	if protocol == v1.ProtocolUDP {
+		number = unix.IPPROTO_UDP
 	}
-	return unix.IPPROTO_TCP
+	return []expr.Any{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, is([]byte{number})}
 }
 
 func destinationIn(cidr netip.Prefix) []expr.Any {
@@ -73,7 +72,11 @@ func redirect(to netip.AddrPort) []expr.Any {
 	}
 }
 
-func reject() []expr.Any {
+// reject answers TCP with a reset: the host does not send itself an ICMP error about an address that it routes to loopback.
+func reject(protocol v1.Protocol) []expr.Any {
+	if protocol == v1.ProtocolTCP {
+		return []expr.Any{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}}
+	}
 	const portUnreachable = 3
 	return []expr.Any{&expr.Reject{Type: unix.NFT_REJECT_ICMP_UNREACH, Code: portUnreachable}}
 }

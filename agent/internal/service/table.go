@@ -9,6 +9,7 @@ import (
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"github.com/mdlayher/netlink"
+	v1 "k8s.io/api/core/v1"
 )
 
 // The table is written whole, in one transaction:
@@ -68,7 +69,8 @@ func writeTable(routes []route, cidr netip.Prefix) error {
 			return err
 		}
 	}
-	b.add(b.refuse, destinationIn(cidr), reject())
+	b.add(b.refuse, destinationIn(cidr), protocolIs(v1.ProtocolTCP), reject(v1.ProtocolTCP))
+	b.add(b.refuse, destinationIn(cidr), reject(v1.ProtocolUDP)) // and all else
 	for _, set := range oldSets {
 		if b.sets[set.Name] == nil {
 			conn.DelSet(set)
@@ -111,7 +113,7 @@ func (b *batch) add(chain *nftables.Chain, parts ...[]expr.Any) {
 func (b *batch) addRoute(r route) error {
 	matches := r.front.matches()
 	if len(r.backends) == 0 {
-		b.add(b.refuse, matches, reject())
+		b.add(b.refuse, matches, reject(r.protocol))
 	}
 	// A neighbour, or the client itself, would otherwise answer directly and from the wrong address.
 	if r.internal && !b.masqueraded[r.address] {
