@@ -40,7 +40,7 @@ func (u *kubectlUser) command(line string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(u.t.Context(), testhost.Patience)
 	u.t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, "kubectl", strings.Fields(line)...)
-	cmd.Env = append(cmd.Environ(), "KUBECONFIG="+u.kubeconfig, "HOME="+u.Dir, "KUBE_EDITOR=sed -i s/replicas:.2/replicas:\\x203/")
+	cmd.Env = append(cmd.Environ(), "KUBECONFIG="+u.kubeconfig, "HOME="+u.Dir, "KUBE_EDITOR=sed -i /replicas:/s/2/3/")
 	return cmd
 }
 
