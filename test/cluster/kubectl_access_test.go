@@ -152,3 +152,17 @@ func kubectlInSync(cached cache.Store, pods []v1.Pod, keys ...string) error {
 	}
 	return nil
 }
+
+func TestKubectlListenerIsOptInAndNeedNotWaitForItsAddress(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		if got := n.Try("", "kubeconfig"); got.Code != 1 || got.Stdout != "" || !strings.Contains(got.Stderr, "set api-listen") {
+			t.Errorf("kubeconfig without a listener: %+v", got)
+		}
+		n.StopAgent()
+		n.Flags = append(n.Flags, "--api-listen=192.0.2.77:6443") // which no interface has
+		n.StartAgent()
+		if !strings.Contains(n.Minilet("kubeconfig"), "server: https://192.0.2.77:6443\n") {
+			t.Error("the kubeconfig does not name the listener's address")
+		}
+	})
+}

@@ -2,17 +2,23 @@ package pod
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/minilet/minilet/agent/internal/node"
+	"github.com/minilet/minilet/agent/internal/store"
 )
 
 // EvictPod evicts a pod on request. The pod has done nothing wrong, so its successor asks for a place with no back-off.
 // A pod that may not run again has none, and stays.
 func (m *Manager) EvictPod(ctx context.Context, pod *v1.Pod, graceSeconds *int64) (stays bool, err error) {
+	if store.FromCluster(pod) {
+		return false, apierrors.NewForbidden(v1.Resource("pods"), pod.Name, errors.New("it belongs to the cluster: drain the node there, with kubectl"))
+	}
 	eviction := node.Eviction{Reason: "Evicted", Message: "The pod was evicted on request, as by a drain."}
 	if graceSeconds != nil {
 		eviction.MaxGrace = new(seconds(*graceSeconds))
