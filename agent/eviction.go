@@ -39,7 +39,7 @@ func (c EvictionConfig) policy() eviction.Policy {
 func (p *parts) addEviction(source *directorySource) {
 	manager := eviction.New(eviction.Config{
 		Policy: p.config.Eviction.policy(), StateDir: p.config.StateDir, LogDir: p.config.LogDir,
-		Declared: func() ([]*v1.Pod, bool) {
+		Declared: func() ([]*v1.PodSpec, bool) {
 			known := source.complete.Load()
 			return p.declared.list(), known
 		},
@@ -57,10 +57,11 @@ func (p *parts) addEviction(source *directorySource) {
 	})
 }
 
-// declaredPods are the manifests' pods. The store shows one only once its predecessor has gone.
+// declaredPods are the manifests' pods and pod templates. The store shows a pod only once its predecessor has gone, and a
+// workload only once it is saved, which a full disk prevents.
 type declaredPods struct {
 	mu    sync.Mutex
-	byKey map[manifest.Key]*v1.Pod
+	byKey map[manifest.Key]*v1.PodSpec
 }
 
 // tracking notes each update's pods before it passes the update on.
@@ -68,11 +69,11 @@ func (d *declaredPods) tracking(apply func(manifest.Update)) func(manifest.Updat
 	return func(update manifest.Update) {
 		d.mu.Lock()
 		if d.byKey == nil {
-			d.byKey = map[manifest.Key]*v1.Pod{}
+			d.byKey = map[manifest.Key]*v1.PodSpec{}
 		}
 		for _, change := range update.Changes {
-			if pod, ok := change.Object.(*v1.Pod); ok {
-				d.byKey[change.Key] = pod
+			if spec, _ := podsOf(change.Object); spec != nil {
+				d.byKey[change.Key] = spec
 			} else {
 				delete(d.byKey, change.Key)
 			}
@@ -82,7 +83,7 @@ func (d *declaredPods) tracking(apply func(manifest.Update)) func(manifest.Updat
 	}
 }
 
-func (d *declaredPods) list() []*v1.Pod {
+func (d *declaredPods) list() []*v1.PodSpec {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return slices.Collect(maps.Values(d.byKey))

@@ -34,8 +34,8 @@ const (
 type Config struct {
 	Policy           Policy
 	StateDir, LogDir string
-	// Declared returns the pods that are to run, even those that Store does not show yet. Until all are known, no image is deleted.
-	Declared func() (pods []*v1.Pod, known bool)
+	// Declared returns the pods and templates of the manifests, which Store may not show yet. Until all are known, no image is deleted.
+	Declared func() (specs []*v1.PodSpec, known bool)
 	// Evicted is told the cause of each eviction: a signal, or a kind of limit.
 	Evicted func(signal string)
 

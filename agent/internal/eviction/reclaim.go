@@ -69,13 +69,16 @@ func (m *Manager) removeImages(ctx context.Context, before time.Time, satisfied 
 }
 
 // wantedImages lists the images of every pod that exists, is declared, or that a workload may yet make.
-func wantedImages(s *store.Store, declared []*v1.Pod) (images []string) {
+func wantedImages(s *store.Store, declared []*v1.PodSpec) (images []string) {
 	add := func(spec *v1.PodSpec) {
 		for _, container := range slices.Concat(spec.InitContainers, spec.Containers) {
 			images = append(images, container.Image)
 		}
 	}
-	for _, pod := range slices.Concat(declared, s.Pods.List("")) {
+	for _, spec := range declared {
+		add(spec)
+	}
+	for _, pod := range s.Pods.List("") {
 		add(&pod.Spec)
 	}
 	for _, w := range s.Deployments.List("") {
