@@ -34,7 +34,7 @@ func BenchmarkEviction(b *testing.B) {
 
 // This keeps the benchmark working between its runs. It judges no figure.
 func TestEvictionYieldsReadings(t *testing.T) {
-	rows := newArena(t).run([]int{20, 500}, 1)
+	rows := newArena(t).run([]int{20, 500}, 4)
 	must(t, report(t.Output(), rows))
 	for _, r := range rows {
 		if len(r.samples) == 0 {
@@ -51,6 +51,7 @@ type arena struct {
 	neighbour, reader *node.Pod
 	serial            int
 	kernelKills       int
+	holesMiB          int64 // read so far
 }
 
 func newArena(t testing.TB) *arena {
@@ -119,13 +120,19 @@ func (a *arena) outgrow(rate int, cached bool) time.Duration {
 	return took
 }
 
-// fillCache reads holes, which takes no disk.
+// fillCache reads holes, which takes no disk. It may need several goes, since at the limit the kernel can drop far more
+// than it has to.
 func (a *arena) fillCache() {
-	room := a.memory().Available()>>20 + 1
-	a.reader.Exec("main", fmt.Sprintf("truncate -s %dM /holes && dd if=/holes of=/dev/null bs=1M 2>/dev/null", room))
-	if memory := a.memory(); memory.Limit-memory.Usage > headroom/4 {
-		a.t.Fatalf("the node is not full of page cache: %+v", memory)
-	}
+	a.node.Eventually(func() error {
+		memory := a.memory()
+		free := (memory.Limit - memory.Usage) >> 20
+		if free < 16 {
+			return nil
+		}
+		a.reader.Exec("main", fmt.Sprintf("truncate -s %dM /holes && dd if=/holes of=/dev/null bs=1M skip=%d", a.holesMiB+free-8, a.holesMiB))
+		a.holesMiB += free - 8
+		return fmt.Errorf("the node is not full of page cache: %+v", memory)
+	})
 }
 
 // timeKill errs on the long side: it counts from the last look that found the threshold unmet to the first that finds the signal.
