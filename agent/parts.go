@@ -95,7 +95,7 @@ func (p *parts) openRuntime(ctx context.Context) (err error) {
 		Address: address, Namespace: containerdNamespace, Snapshotter: c.Snapshotter,
 		StateDir: c.StateDir, RunDir: c.RunDir,
 		LogDir: c.LogDir, LogMaxSize: c.ContainerLogMaxSize.Value(), LogMaxFiles: c.ContainerLogMaxFiles,
-		CNIConfDir: c.CNIConfDir, CNIBinDirs: c.CNIBinDirs, PodCIDR: c.PodCIDR, ResolvConf: c.ResolvConf,
+		CNIConfDir: c.CNIConfDir, CNIBinDirs: c.CNIBinDirs, PodCIDR: c.PodCIDR, ResolvConf: c.ResolvConf, ClusterDomain: c.Cluster.Domain,
 		SharedShim: c.SharedShim, OCIRuntime: c.OCIRuntime, RuntimeClasses: c.RuntimeClasses,
 		RegistryHostsDir: c.RegistryHostsDir, DockerConfig: c.DockerConfig, SeccompDir: c.SeccompDir,
 		ExtraHosts: p.services.Hosts, Cgroups: p.cgroups, Log: p.log,

@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"github.com/minilet/minilet/agent/internal/api"
+	"github.com/minilet/minilet/agent/internal/cluster"
 	"github.com/minilet/minilet/agent/internal/manifest"
 	"github.com/minilet/minilet/agent/internal/report"
 	"github.com/minilet/minilet/agent/internal/workload"
@@ -41,6 +42,7 @@ func (p *parts) purge(ctx context.Context, claims bool) error {
 	// With the containers gone, nothing stands in the way of the rest.
 	faults := []error{p.cgroups.Purge(ctx), p.volumes.Purge(claims), p.pods.Purge(), p.node.Purge(), manifest.Purge(p.config.StateDir), report.Purge(p.config.StateDir)}
 	faults = append(faults, api.PurgeAuthority(p.config.StateDir), p.services.Purge(), workload.Purge(p.config.StateDir))
+	faults = append(faults, cluster.Purge(p.config.credentials(), p.config.RunDir))
 	if p.private != nil {
 		faults = append(faults, p.private.Purge(ctx))
 	}
@@ -54,6 +56,7 @@ func (p *parts) stopPods(ctx context.Context) {
 	defer running.Wait()
 	defer cancel()
 	p.pods.WithdrawUndeclared()
+	p.pods.UnbindAll()
 	running.Go(func() { p.pods.Run(ctx) })
 	if err := p.pods.AwaitRemoval(ctx); err != nil {
 		p.log.Warn("Killing what is left", "error", err)

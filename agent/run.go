@@ -57,7 +57,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		case <-ctx.Done():
 		}
 	})
-	if err := errors.Join(p.addMetrics(ctx, source.read), p.addReport(source.read)); err != nil {
+	if err := errors.Join(p.addMetrics(ctx, source.read), p.addReport(source.read), p.addCluster(source.read)); err != nil {
 		return err
 	}
 	p.addEviction(source)

@@ -123,7 +123,7 @@ func (r *Runtime) planRun(ctx context.Context, run Run, launch Launch) (*specPla
 		placement: r.cfg.Cgroups.Container(run.Pod, run.Container, run.ID()),
 	}
 	var err error
-	if plan.hostname, err = podHostname(run.Pod); err != nil {
+	if plan.hostname, err = r.podHostname(run.Pod); err != nil {
 		return nil, classified{ErrConfig, err}
 	}
 	if plan.accounts, err = r.imageAccounts(ctx, launch.Image); err != nil {

@@ -40,10 +40,11 @@ type Config struct {
 	LogMaxSize  int64
 	LogMaxFiles int
 
-	CNIConfDir string // "": the built-in bridge on PodCIDR
-	CNIBinDirs []string
-	PodCIDR    netip.Prefix
-	ResolvConf string // "": the host's, or systemd-resolved's upstream file
+	CNIConfDir    string // "": the built-in bridge on PodCIDR
+	CNIBinDirs    []string
+	PodCIDR       netip.Prefix
+	ClusterDomain string // ends the full name of a pod with a subdomain; "": cluster.local
+	ResolvConf    string // "": the host's, or systemd-resolved's upstream file
 	// ExtraHosts, if set, gives more lines for a pod's /etc/hosts. Call RewriteHosts when they have changed.
 	ExtraHosts func(*v1.Pod) []byte
 

@@ -51,11 +51,11 @@ func (r *Runtime) CreateSandbox(_ context.Context, pod *v1.Pod) error {
 	if s.ready() {
 		return nil
 	}
-	hostname, err := podHostname(pod)
+	hostname, err := r.podHostname(pod)
 	if err != nil {
 		return classified{ErrConfig, err}
 	}
-	hosts, err := network.Hosts(pod, nil)
+	hosts, err := network.Hosts(pod, r.cfg.ClusterDomain, nil)
 	if err != nil {
 		return err
 	}
@@ -116,7 +116,7 @@ func (r *Runtime) ConnectSandbox(ctx context.Context, pod *v1.Pod) ([]netip.Addr
 	if err := s.applySysctls(pod); err != nil {
 		return nil, err
 	}
-	hosts, err := network.Hosts(pod, ips)
+	hosts, err := network.Hosts(pod, r.cfg.ClusterDomain, ips)
 	if err != nil {
 		return nil, err
 	}
@@ -179,11 +179,11 @@ func (r *Runtime) Sandboxes(ctx context.Context) ([]types.UID, error) {
 	return slices.Compact(pods), nil
 }
 
-func podHostname(pod *v1.Pod) (string, error) {
+func (r *Runtime) podHostname(pod *v1.Pod) (string, error) {
 	if pod.Spec.HostNetwork {
 		return os.Hostname()
 	}
-	return network.Hostname(pod)
+	return network.Hostname(pod, r.cfg.ClusterDomain)
 }
 
 func mountTmpfs(dir, options string) error {

@@ -78,6 +78,7 @@ func makeAbsolute(c *agent.Config) error {
 		&c.Manifests, &c.StateDir, &c.RunDir, &c.LogDir, &c.ImageDir,
 		&c.RegistryHostsDir, &c.DockerConfig, &c.CNIConfDir, &c.ResolvConf, &c.SeccompDir,
 		&c.Report.TokenFile, &c.Report.CAFile, &c.Report.CertFile, &c.Report.KeyFile,
+		&c.Cluster.Kubeconfig, &c.Cluster.BootstrapKubeconfig, &c.Cluster.CertFile, &c.Cluster.KeyFile, &c.Cluster.ClientCAFile,
 	} {
 		if *path == "" {
 			continue

@@ -39,6 +39,7 @@ func settings(c *agent.Config) *pflag.FlagSet {
 	podSettings(flags, c)
 	evictionSettings(flags, &c.Eviction)
 	reportSettings(flags, c)
+	clusterSettings(flags, c)
 	apiSettings(flags, &c.API)
 	flags.TextVar(&c.LogLevel, "log-level", slog.LevelInfo, "least `level` that the agent logs: debug, info, warn or error")
 	return flags

@@ -25,19 +25,43 @@ const (
 
 // bridge is the built-in network: the bridge and host-local plugins, and a table of nftables rules.
 type bridge struct {
-	cidr     netip.Prefix
 	leaseDir string
 
 	mu       sync.Mutex
-	rulesSet bool // by this process, and so for this CIDR
+	cidr     netip.Prefix
+	cluster  netip.Prefix // if valid, the pods of all nodes
+	rulesSet bool         // by this process, and so for this CIDR
 }
+
+func (b *bridge) subnet() netip.Prefix {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.cidr
+}
+
+// Join moves the bridge, with the next pod, to a range that is this node's part of a cluster's.
+func (n *Network) Join(own, cluster netip.Prefix) error {
+	if !hasRoom(own) {
+		return fmt.Errorf("pod CIDR %q has no room for a gateway and a pod", own)
+	}
+	if cluster.IsValid() && !cluster.Contains(own.Addr()) {
+		return fmt.Errorf("the node's pod CIDR %s is outside --cluster-cidr %s", own, cluster)
+	}
+	b := n.bridge
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.cidr, b.cluster, b.rulesSet = own.Masked(), cluster.Masked(), false
+	return nil
+}
+
+func hasRoom(cidr netip.Prefix) bool { return cidr.IsValid() && cidr.Addr().BitLen()-cidr.Bits() >= 2 }
 
 // chain has the bridge plugin make the bridge, give it the first address and turn forwarding on. forceAddress lets it
 // follow a change of CIDR. There is no ipMasq, which would run iptables for each pod.
 func (b *bridge) chain() chain {
 	dataDir, _ := json.Marshal(b.leaseDir) // a string always encodes
 	source := fmt.Appendf(nil, `{"type":"bridge","bridge":%q,"mtu":%d,"isDefaultGateway":true,"forceAddress":true,"hairpinMode":true,`+
-		`"ipam":{"type":"host-local","dataDir":%s,"ranges":[[{"subnet":%q}]]}}`, bridgeName, b.mtu(), dataDir, b.cidr)
+		`"ipam":{"type":"host-local","dataDir":%s,"ranges":[[{"subnet":%q}]]}}`, bridgeName, b.mtu(), dataDir, b.subnet())
 	// 0.4.0 is the newest version that the plugins of all current distributions speak.
 	return chain{CNIVersion: "0.4.0", Name: networkName, Plugins: []plugin{{kind: "bridge", source: source}}}
 }
@@ -46,7 +70,7 @@ func (b *bridge) chain() chain {
 func (b *bridge) mtu() int {
 	// Documentation addresses, which only a default route covers. Nothing is sent.
 	outside := net.ParseIP("203.0.113.1")
-	if b.cidr.Addr().Is6() {
+	if b.subnet().Addr().Is6() {
 		outside = net.ParseIP("2001:db8::1")
 	}
 	routes, err := netlink.RouteGet(outside)

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	clusterDomain = "cluster.local"
+	defaultDomain = "cluster.local"
 	maxLabel      = 63
 	maxHostname   = 64 // the kernel's
 )
@@ -27,12 +27,12 @@ fe00::1	ip6-allnodes
 fe00::2	ip6-allrouters
 `
 
-// Hostname is what uname says inside a pod.
-func Hostname(pod *v1.Pod) (string, error) {
+// Hostname is what uname says inside a pod. domain is the cluster's, or "" for the usual one.
+func Hostname(pod *v1.Pod, domain string) (string, error) {
 	if pod.Spec.HostNetwork {
 		return os.Hostname()
 	}
-	short, full := names(pod)
+	short, full := names(pod, domain)
 	if full == "" || pod.Spec.SetHostnameAsFQDN == nil || !*pod.Spec.SetHostnameAsFQDN {
 		return short, nil
 	}
@@ -44,7 +44,7 @@ func Hostname(pod *v1.Pod) (string, error) {
 }
 
 // names are a pod's own name and, if it has a subdomain, its fully qualified one.
-func names(pod *v1.Pod) (short, full string) {
+func names(pod *v1.Pod, domain string) (short, full string) {
 	if override := pod.Spec.HostnameOverride; override != nil && *override != "" {
 		return *override, ""
 	}
@@ -53,13 +53,13 @@ func names(pod *v1.Pod) (short, full string) {
 		short = strings.TrimRight(short[:maxLabel], "-.")
 	}
 	if pod.Spec.Subdomain != "" {
-		full = strings.Join([]string{short, pod.Spec.Subdomain, pod.Namespace, "svc", clusterDomain}, ".")
+		full = strings.Join([]string{short, pod.Spec.Subdomain, pod.Namespace, "svc", cmp.Or(domain, defaultDomain)}, ".")
 	}
 	return short, full
 }
 
 // Hosts is a pod's /etc/hosts. On the host's network it starts from the host's file.
-func Hosts(pod *v1.Pod, ips []netip.Addr) ([]byte, error) {
+func Hosts(pod *v1.Pod, domain string, ips []netip.Addr) ([]byte, error) {
 	hosts := []byte(standardHosts)
 	if pod.Spec.HostNetwork {
 		own, err := os.ReadFile("/etc/hosts")
@@ -69,7 +69,7 @@ func Hosts(pod *v1.Pod, ips []netip.Addr) ([]byte, error) {
 			return nil, fmt.Errorf("copying the host's names: %w", err)
 		}
 	} else {
-		short, full := names(pod)
+		short, full := names(pod, domain)
 		for _, ip := range ips {
 			hosts = fmt.Appendf(hosts, "%s\t%s\n", ip, strings.TrimSpace(full+"\t"+short))
 		}

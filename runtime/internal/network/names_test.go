@@ -43,7 +43,7 @@ func TestHostname(t *testing.T) {
 		{name: "cut and trimmed", pod: long + "--tail", want: long},
 		{name: "FQDN too long", pod: long, spec: v1.PodSpec{Subdomain: "s", SetHostnameAsFQDN: new(true)}},
 	} {
-		got, err := Hostname(podWith(cmp.Or(test.pod, "web"), test.spec))
+		got, err := Hostname(podWith(cmp.Or(test.pod, "web"), test.spec), "")
 		if got != test.want || (err != nil) != (test.want == "") {
 			t.Errorf("%s: got %q, %v; want %q", test.name, got, err, test.want)
 		}
@@ -54,13 +54,13 @@ func TestHostsNamesThePodAndItsAliases(t *testing.T) {
 	pod := podWith("web", v1.PodSpec{Subdomain: "s", HostAliases: []v1.HostAlias{{IP: "10.1.2.3", Hostnames: []string{"a", "b"}}}})
 	ips := []netip.Addr{netip.MustParseAddr("10.88.0.2")}
 	const own, aliases = "10.88.0.2\tweb.s.shop.svc.cluster.local\tweb\n", "\n# From hostAliases.\n10.1.2.3\ta\tb\n"
-	if got, err := Hosts(pod, ips); err != nil || string(got) != standardHosts+own+aliases {
+	if got, err := Hosts(pod, "", ips); err != nil || string(got) != standardHosts+own+aliases {
 		t.Errorf("got %q, %v", got, err)
 	}
 
 	pod.Spec.HostNetwork = true
 	hosts, _ := os.ReadFile("/etc/hosts")
-	if got, err := Hosts(pod, ips); err != nil || string(got) != cmp.Or(string(hosts), standardHosts)+aliases {
+	if got, err := Hosts(pod, "", ips); err != nil || string(got) != cmp.Or(string(hosts), standardHosts)+aliases {
 		t.Errorf("on the host's network: got %q, %v", got, err)
 	}
 }

@@ -46,7 +46,7 @@ type Network struct {
 
 // Open readies the network's folder. The kernel is not touched until a pod is attached.
 func Open(cfg Config) (*Network, error) {
-	if cfg.ConfDir == "" && (!cfg.PodCIDR.IsValid() || cfg.PodCIDR.Addr().BitLen()-cfg.PodCIDR.Bits() < 2) {
+	if cfg.ConfDir == "" && !hasRoom(cfg.PodCIDR) {
 		return nil, fmt.Errorf("pod CIDR %q has no room for a gateway and a pod: set --pod-cidr to a range such as 10.88.0.0/24", cfg.PodCIDR)
 	}
 	dir := filepath.Join(cfg.StateDir, "network")
@@ -126,7 +126,7 @@ func (n *Network) ensureNAT() error {
 		return nil
 	}
 	if err := n.bridge.ensureRules(); err != nil {
-		return fmt.Errorf("setting up NAT for %s, which needs a kernel with nftables: %w", n.bridge.cidr, err)
+		return fmt.Errorf("setting up NAT for %s, which needs a kernel with nftables: %w", n.bridge.subnet(), err)
 	}
 	return nil
 }

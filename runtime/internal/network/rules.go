@@ -16,8 +16,9 @@ const tableName = "minilet"
 // ensureRules writes the bridge's table, in one transaction. It does so once, and again if the table has gone: reloading
 // a firewall often flushes the whole ruleset.
 //
-//	postrouting: saddr CIDR oifname != minilet0 masquerade
-//	             saddr CIDR ct status dnat masquerade
+//	postrouting: saddr CIDR ct status dnat masquerade
+//	             daddr CLUSTER return
+//	             saddr CIDR oifname != minilet0 masquerade
 //	input:       iifname minilet0 daddr 127.0.0.0/8 ct status ! dnat drop
 func (b *bridge) ensureRules() error {
 	b.mu.Lock()
@@ -42,9 +43,12 @@ func (b *bridge) ensureRules() error {
 	postrouting := conn.AddChain(&nftables.Chain{Table: table, Name: "postrouting",
 		Type: nftables.ChainTypeNAT, Hooknum: nftables.ChainHookPostrouting, Priority: nftables.ChainPriorityNATSource})
 	masquerade := []expr.Any{&expr.Masq{}}
-	addRule(postrouting, addressIn(source, b.cidr), bridgeIs(expr.MetaKeyOIFNAME, false), masquerade)
 	// A pod that is redirected to a neighbour would get its answer straight over the bridge, from the wrong address.
 	addRule(postrouting, addressIn(source, b.cidr), redirected(true), masquerade)
+	if b.cluster.IsValid() {
+		addRule(postrouting, addressIn(destination, b.cluster), []expr.Any{&expr.Verdict{Kind: expr.VerdictReturn}})
+	}
+	addRule(postrouting, addressIn(source, b.cidr), bridgeIs(expr.MetaKeyOIFNAME, false), masquerade)
 
 	if b.cidr.Addr().Is4() {
 		// For host ports on localhost portmap sets route_localnet, which would open the host's loopback services to pods.

@@ -1,0 +1,149 @@
+package cluster
+
+import (
+	"context"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	certificatesv1 "k8s.io/api/certificates/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/keyutil"
+)
+
+var signingRequests = resource[certificatesv1.CertificateSigningRequest]{"/apis/certificates.k8s.io/v1", "certificatesigningrequests"}
+
+const (
+	// lastRequestRetry is long, since each request that is denied stays in the cluster for an hour.
+	lastRequestRetry = time.Minute
+	// clockCheck bounds a sleep, which does not count the time that a machine is suspended or its clock is set.
+	clockCheck = 10 * time.Minute
+)
+
+// keepValid gets the node's first certificate, and each next one in time.
+func (id *identity) keepValid(ctx context.Context) {
+	var due time.Time
+	select {
+	case <-id.joined:
+		if id.current == nil {
+			return
+		}
+		due = renewalTime(id.current.NotBefore, id.current.NotAfter)
+	default:
+	}
+	tried := outages(id.config.Log, "get a certificate for the node")
+	for pause := time.Second; sleep(ctx, min(time.Until(due), clockCheck)); {
+		if time.Now().Before(due) {
+			continue
+		}
+		err := id.renew(ctx)
+		if tried(err); err != nil {
+			due, pause = time.Now().Add(pause), min(2*pause, lastRequestRetry)
+			continue
+		}
+		id.config.Log.Info("The node has a new certificate", "expires", id.current.NotAfter)
+		// From now, since a signer dates certificates back. A clock that is far ahead must not flood it.
+		due, pause = renewalTime(time.Now(), id.current.NotAfter), time.Second
+		if due.Before(time.Now()) {
+			due = time.Now().Add(lastRequestRetry)
+		}
+	}
+}
+
+// renewalTime is 70 to 90% into a certificate's life, so that nodes that joined together do not ask together.
+func renewalTime(from, until time.Time) time.Time {
+	return from.Add(time.Duration(float64(until.Sub(from)) * (0.7 + 0.2*rand.Float64()))).Round(0)
+}
+
+func (id *identity) renew(ctx context.Context) error {
+	api, err := id.requester()
+	if err != nil {
+		return err
+	}
+	keyPEM, requestPEM, err := newRequest(id.config.NodeName)
+	if err != nil {
+		return err
+	}
+	requests := signingRequests.in(api, "")
+	request, err := requests.create(ctx, &certificatesv1.CertificateSigningRequest{
+		ObjectMeta: metav1.ObjectMeta{GenerateName: "csr-"},
+		Spec: certificatesv1.CertificateSigningRequestSpec{
+			Request: requestPEM, SignerName: certificatesv1.KubeAPIServerClientKubeletSignerName,
+			Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageClientAuth},
+		},
+	})
+	if err != nil {
+		return err
+	}
+	id.config.Log.Info("Waiting for the cluster to approve the node's certificate request", "request", request.Name)
+	issued, err := awaitCertificate(ctx, requests, request.Name)
+	if err != nil {
+		return fmt.Errorf("certificate request %s: %w", request.Name, err)
+	}
+	return id.adopt(slices.Concat(issued, keyPEM))
+}
+
+// requester asks as the node while it can, and else with the bootstrap token.
+func (id *identity) requester() (*client, error) {
+	if id.current != nil && time.Now().Before(id.current.NotAfter) {
+		return id.link.client()
+	}
+	if id.config.BootstrapKubeconfig == "" {
+		return nil, errors.New("its certificate has expired: give it a --bootstrap-kubeconfig")
+	}
+	config, err := id.load(id.config.BootstrapKubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	bootstrap := newLink(config)
+	if err := bootstrap.use(config); err != nil {
+		return nil, err
+	}
+	return bootstrap.client()
+}
+
+func newRequest(nodeName string) (keyPEM, requestPEM []byte, err error) {
+	if keyPEM, err = keyutil.MakeEllipticPrivateKeyPEM(); err != nil {
+		return nil, nil, err
+	}
+	key, err := keyutil.ParsePrivateKeyPEM(keyPEM)
+	if err != nil {
+		return nil, nil, err
+	}
+	subject := pkix.Name{CommonName: "system:node:" + nodeName, Organization: []string{"system:nodes"}}
+	requestPEM, err = cert.MakeCSRFromTemplate(key, &x509.CertificateRequest{Subject: subject})
+	return keyPEM, requestPEM, err
+}
+
+func awaitCertificate(ctx context.Context, requests collection[certificatesv1.CertificateSigningRequest], name string) (issued []byte, _ error) {
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	requests.followOne(ctx, name, func(request *certificatesv1.CertificateSigningRequest) {
+		if request == nil {
+			end(errors.New("it was deleted"))
+			return
+		}
+		for _, c := range request.Status.Conditions {
+			if c.Type == certificatesv1.CertificateDenied || c.Type == certificatesv1.CertificateFailed {
+				end(fmt.Errorf("%s: %s", c.Type, c.Message))
+			}
+		}
+		if len(request.Status.Certificate) > 0 {
+			issued = request.Status.Certificate
+			end(nil)
+		}
+	}, func(err error) {
+		if refused(err) {
+			end(err)
+		}
+	})
+	if issued == nil {
+		return nil, context.Cause(ctx)
+	}
+	return issued, nil
+}

@@ -1,0 +1,113 @@
+// Package cluster makes the node a member of a Kubernetes cluster: it registers the Node, hands the pods that are bound
+// to it to their workers, fetches what they name, writes statuses and events back, and serves the kubelet's API.
+//
+// Nothing that runs depends on the API server. Each loop compares what the cluster has with what the node has, and
+// mends the difference, so that catching up after a cut or a restart is no special case. A pod is taken for gone only
+// when the API server has said so.
+//
+//	STATE/cluster/client.pem    the node's certificate and key
+//	STATE/cluster/network.json  the Node's podCIDR
+//	RUN/cluster/UID.json        a pod's ConfigMaps, Secrets and tokens, for an agent that starts while cut off
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/agent/internal/manifest"
+	"github.com/minilet/minilet/agent/internal/node"
+	"github.com/minilet/minilet/agent/internal/pod"
+	"github.com/minilet/minilet/agent/internal/store"
+)
+
+// Config says which cluster to join, and as what.
+type Config struct {
+	Credentials
+	NodeName      string
+	UserAgent     string
+	RunDir        string
+	Port          int32 // of the kubelet's API
+	LeaseDuration time.Duration
+	DNS           DNS
+	Policy        manifest.Options
+	// SetPodCIDR moves the built-in bridge. It is nil with a CNI configuration of the user's.
+	SetPodCIDR func(netip.Prefix) error
+
+	Store *store.Store
+	Node  *node.Node
+	Pods  *pod.Manager
+	Log   *slog.Logger
+}
+
+// Member is this node in its cluster. It is the workers' pod.Cluster.
+type Member struct {
+	Config
+	*supplier
+	identity *identity
+	api      *client
+	pods     *podSync
+
+	registered atomic.Pointer[v1.Node] // as the cluster has it
+	podCIDR    atomic.Pointer[netip.Prefix]
+}
+
+// Open reads the credentials and what an earlier agent has kept. It needs no API server.
+func Open(config Config) (*Member, error) {
+	for _, dir := range []string{folder(config.StateDir), folder(config.RunDir)} {
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return nil, err
+		}
+	}
+	m := &Member{Config: config}
+	var err error
+	if m.identity, err = openIdentity(config); err != nil {
+		return nil, err
+	}
+	if m.api, err = m.identity.link.client(); err != nil {
+		return nil, err
+	}
+	m.pods = newPodSync(m)
+	if m.supplier, err = openSupplier(config, m.api); err != nil {
+		return nil, fmt.Errorf("read what the cluster's pods were given: %w", err)
+	}
+	return m, m.restorePodCIDR()
+}
+
+// Run keeps the node and its cluster in step until ctx ends.
+func (m *Member) Run(ctx context.Context) {
+	var loops sync.WaitGroup
+	defer loops.Wait()
+	defer m.supplier.stop()
+	loops.Go(func() { m.identity.keepValid(ctx) })
+	select {
+	case <-m.identity.joined:
+	case <-ctx.Done():
+		return
+	}
+	for _, loop := range []func(context.Context){m.keepNode, m.pods.run, m.supplier.run, m.forwardEvents} {
+		loops.Go(func() { loop(ctx) })
+	}
+}
+
+// Check names what this node cannot honour in a pod.
+func (m *Member) Check(pod *v1.Pod) error { return manifest.CheckBound(pod, m.Policy) }
+
+// Purge removes the node's certificate, a kubeconfig that was written for it, and all else that is kept of a cluster.
+func Purge(credentials Credentials, runDir string) error {
+	return errors.Join(credentials.removeKubeconfig(), os.RemoveAll(folder(credentials.StateDir)), DropSupplies(runDir))
+}
+
+// DropSupplies removes the Secrets and tokens that were kept for the pods of a cluster which the node has left.
+func DropSupplies(runDir string) error { return os.RemoveAll(folder(runDir)) }
+
+func folder(parent string) string { return filepath.Join(parent, "cluster") }

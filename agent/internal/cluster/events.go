@@ -1,0 +1,61 @@
+package cluster
+
+import (
+	"context"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+var events = resource[v1.Event]{coreGroup, "events"}
+
+// forwardEvents copies the events about the Node and the cluster's pods. The store is the queue: it counts repeats, and
+// bounds what piles up while the node is cut off.
+func (m *Member) forwardEvents(ctx context.Context) {
+	api, err := m.identity.link.client() // so that events never hold up a status
+	if err != nil {
+		m.Log.Error("Cannot send events to the cluster", "error", err)
+		return
+	}
+	tried := outages(m.Log, "send events to the cluster")
+	forward := func(event *v1.Event, gone bool) {
+		for !gone && m.concernsCluster(event.InvolvedObject) {
+			err := sendEvent(ctx, api, event)
+			if tried(err); err == nil || refused(err) || !sleep(ctx, lastRetry) {
+				return
+			}
+		}
+	}
+	followTable(ctx, m.Store.Events, func(all []*v1.Event) {
+		for _, event := range all {
+			forward(event, false)
+		}
+	}, forward)
+}
+
+func (m *Member) concernsCluster(about v1.ObjectReference) bool {
+	if about.Kind != "Pod" {
+		return about.Kind == "Node"
+	}
+	if local, ok := m.Store.Pods.Get(about.Namespace, about.Name); ok && local.UID == about.UID {
+		return !fromDirectory(local)
+	}
+	remote := m.pods.remotePod(types.NamespacedName{Namespace: about.Namespace, Name: about.Name})
+	return remote != nil && remote.UID == about.UID
+}
+
+func sendEvent(ctx context.Context, api *client, local *v1.Event) error {
+	event := *local
+	event.ObjectMeta = metav1.ObjectMeta{Namespace: local.Namespace, Name: local.Name}
+	if about := &event.InvolvedObject; about.Kind == "Node" {
+		about.UID = types.UID(about.Name) // where kubectl describe looks for it
+	}
+	all := events.in(api, event.Namespace)
+	_, err := all.create(ctx, &event)
+	if apierrors.IsAlreadyExists(err) {
+		_, err = all.merge(ctx, event.Name, fields{"count": event.Count, "lastTimestamp": event.LastTimestamp})
+	}
+	return err
+}

@@ -1,0 +1,90 @@
+package cluster
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+)
+
+var (
+	tokenReviews  = resource[authenticationv1.TokenReview]{"/apis/authentication.k8s.io/v1", "tokenreviews"}
+	accessReviews = resource[authorizationv1.SubjectAccessReview]{"/apis/authorization.k8s.io/v1", "subjectaccessreviews"}
+
+	errStranger = errors.New("unauthorized: show a client certificate or a bearer token of the cluster's")
+)
+
+// guard lets a request through only if the API server, asked now, says that its caller may make it.
+type guard struct {
+	api      *client
+	nodeName string
+	next     http.Handler
+}
+
+func (g guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	wanted := accessFor(r, g.nodeName)
+	allowed := false
+	user, err := g.identify(r)
+	if err == nil {
+		allowed, err = g.may(r, user, wanted)
+	}
+	switch {
+	case errors.Is(err, errStranger):
+		http.Error(w, err.Error(), http.StatusUnauthorized)
+	case err != nil:
+		http.Error(w, "the API server could not be asked about the caller", http.StatusServiceUnavailable)
+	case !allowed:
+		http.Error(w, fmt.Sprintf("forbidden: %q may not %s nodes/%s", user.Username, wanted.Verb, wanted.Subresource), http.StatusForbidden)
+	default:
+		g.next.ServeHTTP(w, r)
+	}
+}
+
+func (g guard) identify(r *http.Request) (user authenticationv1.UserInfo, _ error) {
+	if r.TLS != nil && len(r.TLS.VerifiedChains) > 0 {
+		if subject := r.TLS.VerifiedChains[0][0].Subject; subject.CommonName != "" {
+			groups := slices.Concat(subject.Organization, []string{"system:authenticated"})
+			return authenticationv1.UserInfo{Username: subject.CommonName, Groups: groups}, nil
+		}
+	}
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") || token == "" {
+		return user, errStranger
+	}
+	review, err := tokenReviews.in(g.api, "").create(r.Context(), &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}})
+	if err != nil {
+		return user, err
+	}
+	if !review.Status.Authenticated {
+		return user, errStranger
+	}
+	return review.Status.User, nil
+}
+
+func (g guard) may(r *http.Request, user authenticationv1.UserInfo, access authorizationv1.ResourceAttributes) (bool, error) {
+	spec := authorizationv1.SubjectAccessReviewSpec{
+		User: user.Username, UID: user.UID, Groups: user.Groups, ResourceAttributes: &access, Extra: map[string]authorizationv1.ExtraValue{},
+	}
+	for key, values := range user.Extra {
+		spec.Extra[key] = authorizationv1.ExtraValue(values)
+	}
+	review, err := accessReviews.in(g.api, "").create(r.Context(), &authorizationv1.SubjectAccessReview{Spec: spec})
+	return err == nil && review.Status.Allowed, err
+}
+
+// accessFor is the right that a request takes, by the kubelet's names. But the right to read never opens a stream, though
+// a WebSocket begins with GET.
+func accessFor(r *http.Request, nodeName string) authorizationv1.ResourceAttributes {
+	access := authorizationv1.ResourceAttributes{Version: "v1", Resource: "nodes", Name: nodeName, Subresource: "proxy", Verb: "create"}
+	switch area, _, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/"); area {
+	case "metrics", "stats":
+		access.Verb, access.Subresource = "get", area
+	case "containerLogs", "pods", "healthz":
+		access.Verb = "get"
+	}
+	return access
+}

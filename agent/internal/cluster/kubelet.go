@@ -1,0 +1,114 @@
+package cluster
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"path"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/cert"
+)
+
+// Serving has the files behind the kubelet's API. Without them its certificate is self-signed, and clients' certificates
+// are the cluster's authority's.
+type Serving struct{ CertFile, KeyFile, ClientCAFile string }
+
+// KubeletAPI is what the API server and metrics scrapers call. It is a guarded part of the local API.
+func (m *Member) KubeletAPI(files Serving, local http.Handler) (http.Handler, *tls.Config, error) {
+	config, err := m.servingTLS(files)
+	if err != nil {
+		return nil, nil, err
+	}
+	reviewer, err := m.identity.link.client() // so that strangers cannot use up the node's requests
+	if err != nil {
+		return nil, nil, err
+	}
+	routes := http.NewServeMux()
+	routes.Handle("GET /containerLogs/{namespace}/{pod}/{container}", m.podStream("log", local))
+	routes.Handle("/exec/{namespace}/{pod}/{container}", m.podStream("exec", local))
+	routes.Handle("/portForward/{namespace}/{pod}", m.podStream("portforward", local))
+	for _, route := range []string{"/healthz", "/metrics", "/metrics/resource", "/stats/summary"} {
+		routes.Handle("GET "+route, local)
+	}
+	routes.HandleFunc("GET /pods", m.servePods)
+	return guard{reviewer, m.NodeName, routes}, config, nil
+}
+
+func (m *Member) servingTLS(files Serving) (*tls.Config, error) {
+	authorities := x509.NewCertPool()
+	authorities.AppendCertsFromPEM(m.identity.link.server.CAData)
+	if files.ClientCAFile != "" {
+		var err error
+		if authorities, err = cert.NewPool(files.ClientCAFile); err != nil {
+			return nil, fmt.Errorf("client-ca-file: %w", err)
+		}
+	}
+	config := &tls.Config{MinVersion: tls.VersionTLS12, ClientAuth: tls.VerifyClientCertIfGiven, ClientCAs: authorities}
+	if files.CertFile != "" {
+		config.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { // read each time, to follow a renewal
+			pair, err := tls.LoadX509KeyPair(files.CertFile, files.KeyFile)
+			return &pair, err
+		}
+		if _, err := config.GetCertificate(nil); err != nil {
+			return nil, fmt.Errorf("tls-cert-file: %w", err)
+		}
+		return config, nil
+	}
+	certPEM, keyPEM, err1 := cert.GenerateSelfSignedCertKey(m.NodeName, nil, nil)
+	pair, err2 := tls.X509KeyPair(certPEM, keyPEM)
+	config.Certificates = []tls.Certificate{pair}
+	return config, errors.Join(err1, err2)
+}
+
+// localParameters are the local API's names for the kubelet's.
+var localParameters = map[string]string{
+	v1.ExecStdinParam: "stdin", v1.ExecStdoutParam: "stdout", v1.ExecStderrParam: "stderr", v1.PortHeader: "ports",
+}
+
+// podStream hands a request to the local API, as one for a subresource of the pod that the cluster means. So a mirror
+// leads to its pod, and a cluster's pod never to the directory's of the same name.
+func (m *Member) podStream(subresource string, local http.Handler) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		pod := m.localPod(types.NamespacedName{Namespace: r.PathValue("namespace"), Name: r.PathValue("pod")})
+		if pod == nil {
+			http.Error(w, "the pod does not run on this node", http.StatusNotFound)
+			return
+		}
+		query := r.URL.Query()
+		query.Set("container", r.PathValue("container"))
+		for theirs, ours := range localParameters {
+			query[ours] = query[theirs]
+		}
+		r = r.Clone(r.Context())
+		r.URL = &url.URL{Path: path.Join("/api/v1/namespaces", pod.Namespace, "pods", pod.Name, subresource), RawQuery: query.Encode()}
+		local.ServeHTTP(w, r)
+	}
+}
+
+func (m *Member) localPod(name types.NamespacedName) *v1.Pod {
+	remote := m.pods.remotePod(name)
+	switch {
+	case remote == nil:
+		return nil
+	case !isMirror(remote):
+		return m.pods.running(remote)
+	}
+	return m.mirrored(name)
+}
+
+// servePods lists the node's pods as the cluster knows them.
+func (m *Member) servePods(w http.ResponseWriter, _ *http.Request) {
+	list := v1.PodList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PodList"}, Items: []v1.Pod{}}
+	for _, pod := range m.pods.remotePods() {
+		list.Items = append(list.Items, *pod)
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(list) // fails only when the client has gone
+}

@@ -1,0 +1,88 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/minilet/minilet/agent/internal/store"
+)
+
+func isMirror(remote *v1.Pod) bool {
+	_, ok := remote.Annotations[v1.MirrorPodAnnotationKey]
+	return ok
+}
+
+func (m *Member) mirrorSuffix() string { return "-" + m.NodeName }
+
+// mirrored is the directory's pod that a name in the cluster stands for, if it has a place on the node.
+func (m *Member) mirrored(name types.NamespacedName) *v1.Pod {
+	localName, suffixed := strings.CutSuffix(name.Name, m.mirrorSuffix())
+	if local, ok := m.Store.Pods.Get(name.Namespace, localName); suffixed && ok && fromDirectory(local) && local.Status.StartTime != nil {
+		return local
+	}
+	return nil
+}
+
+func (s *podSync) reconcileMirror(ctx context.Context, name types.NamespacedName, mirror *v1.Pod) error {
+	switch local := s.mirrored(name); {
+	case local == nil && mirror == nil:
+		return nil
+	case mirror == nil:
+		owner := s.registered.Load()
+		if owner == nil {
+			return errors.New("the Node is not registered")
+		}
+		_, err := pods.in(s.api, name.Namespace).create(ctx, mirrorOf(local, name, owner))
+		return err
+	case local == nil || mirror.DeletionTimestamp != nil || mirror.Annotations[v1.MirrorPodAnnotationKey] != edition(local):
+		return s.remove(ctx, mirror)
+	default:
+		status := mergePodStatus(mirror.Status, local)
+		if status.ObservedGeneration = mirror.Generation; sameOnTheWire(status, mirror.Status) {
+			return nil
+		}
+		return s.writeStatus(ctx, mirror, status)
+	}
+}
+
+// edition changes when a pod needs a new mirror: a node may not relabel one.
+func edition(local *v1.Pod) string {
+	return string(local.UID) + "/" + labels.Set(local.Labels).String()
+}
+
+// mirrorOf has what the scheduler counts and what admission inspects. A mirror may name no object of the cluster, and
+// the rest of a manifest, with the passwords that it may hold, stays on the node.
+func mirrorOf(local *v1.Pod, name types.NamespacedName, owner *v1.Node) *v1.Pod {
+	outline := func(containers []v1.Container) (outlines []v1.Container) {
+		for _, c := range containers {
+			outlines = append(outlines, v1.Container{
+				Name: c.Name, Image: c.Image, Ports: c.Ports, Resources: c.Resources, SecurityContext: c.SecurityContext,
+				RestartPolicy: c.RestartPolicy, RestartPolicyRules: c.RestartPolicyRules,
+			})
+		}
+		return outlines
+	}
+	spec := &local.Spec
+	mirror := &v1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: name.Namespace, Name: name.Name, Labels: local.Labels, OwnerReferences: ownedBy(owner),
+			Annotations: map[string]string{v1.MirrorPodAnnotationKey: edition(local), store.SourceAnnotation: "file"},
+		},
+		Spec: v1.PodSpec{
+			NodeName: owner.Name, InitContainers: outline(spec.InitContainers), Containers: outline(spec.Containers),
+			Resources: spec.Resources, RestartPolicy: spec.RestartPolicy, SecurityContext: spec.SecurityContext,
+			HostNetwork: spec.HostNetwork, HostPID: spec.HostPID, HostIPC: spec.HostIPC,
+			Tolerations: []v1.Toleration{{Operator: v1.TolerationOpExists, Effect: v1.TaintEffectNoExecute}},
+		},
+	}
+	if strings.HasPrefix(spec.PriorityClassName, "system-") { // the only classes that both sources have
+		mirror.Spec.PriorityClassName = spec.PriorityClassName
+	}
+	return mirror
+}
