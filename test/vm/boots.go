@@ -27,6 +27,7 @@ var boots = []boot{
 			{Package: "cgroups"},
 			{Package: "hugepages"},
 			{Package: "test/e2e", Run: "TestMakeRun|TestContainersOfAPodShare|TestHostPorts|TestMetricsAndSummary"},
+			{Package: "test/e2e", Run: "TestMemoryEvictionGoesByClass"},
 			{Package: "test/e2e", Run: "TestKernelHasTheKubeletsLimits", Throwaway: true},
 			{Package: "test/testhost", Run: "TestNestedHostLeavesNothing", Throwaway: true},
 		},
