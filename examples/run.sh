@@ -48,16 +48,18 @@ until "$minilet" get pods >/dev/null 2>&1; do
 	kill -0 "$agent" 2>/dev/null || exit 1 # It has said why.
 	sleep 0.1
 done
-"$minilet" wait --for=condition=Ready pod/web --timeout=60s >/dev/null || true # The table shows what it waits for.
+"$minilet" wait --for=condition=Available deployment/web --timeout=60s >/dev/null || true # The table shows what it waits for.
 "$minilet" get pods -o wide
+web=$("$minilet" get service web -o 'jsonpath={.spec.clusterIP}') || true
 cat <<HINTS
 
 minilet is running the pods in $examples. In another terminal, try:
 
   alias minilet='${SUDO_USER:+sudo }$minilet --run-dir $MINILET_RUN_DIR'
-  minilet get pods
+  curl http://$web
+  minilet get all
   minilet logs -f clock -c shipper
-  minilet exec web -- wget -qO- localhost:8080
+  minilet exec hello -- wget -qO- http://web
   minilet describe pod sum
 
 Add, edit or remove a file in that folder, and the pods follow. Ctrl-C stops them and removes every trace.

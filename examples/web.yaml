@@ -1,4 +1,5 @@
-# A web server with probes, limits and no privileges. Edit the page: it changes without a restart.
+# A web application: three servers with probes, limits and no privileges, behind one address.
+# Edit the page, and it changes without a restart. Edit the template, and it rolls out without dropping a request.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -8,49 +9,67 @@ data:
     <h1>Hello from minilet</h1>
 ---
 apiVersion: v1
-kind: Pod
+kind: Service
 metadata:
   name: web
-  labels:
-    app: web
 spec:
-  securityContext:
-    runAsNonRoot: true
-    runAsUser: 65534
-    seccompProfile:
-      type: RuntimeDefault
-  containers:
-    - name: httpd
-      image: minilet.test/example:1
-      command: [sh, -c, "trap exit TERM; httpd -f -v -p 8080 -h /www & wait $!"]
-      ports:
-        - name: http
-          containerPort: 8080
-          # hostPort: 8080 # serves it on the host's addresses too
-      readinessProbe:
-        httpGet:
-          path: /
-          port: http
-        periodSeconds: 2
-      livenessProbe:
-        tcpSocket:
-          port: http
-        initialDelaySeconds: 5
-      resources:
-        requests:
-          cpu: 50m
-          memory: 16Mi
-        limits:
-          memory: 64Mi
+  # type: NodePort # would serve it to other machines too
+  selector:
+    app: web
+  ports:
+    - port: 80
+      targetPort: http
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: web
+spec:
+  replicas: 3
+  selector:
+    matchLabels:
+      app: web
+  template:
+    metadata:
+      labels:
+        app: web
+    spec:
       securityContext:
-        allowPrivilegeEscalation: false
-        readOnlyRootFilesystem: true
-        capabilities:
-          drop: [ALL]
-      volumeMounts:
+        runAsNonRoot: true
+        runAsUser: 65534
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: httpd
+          image: minilet.test/example:1
+          command: [sh, -c, "trap 'sleep 1; exit' TERM; httpd -f -v -p 8080 -h /www & wait $!"] # Open requests get a second.
+          ports:
+            - name: http
+              containerPort: 8080
+          readinessProbe:
+            httpGet:
+              path: /
+              port: http
+            periodSeconds: 2
+          livenessProbe:
+            tcpSocket:
+              port: http
+            initialDelaySeconds: 5
+          resources:
+            requests:
+              cpu: 50m
+              memory: 16Mi
+            limits:
+              memory: 64Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - name: pages
+              mountPath: /www
+      volumes:
         - name: pages
-          mountPath: /www
-  volumes:
-    - name: pages
-      configMap:
-        name: web-pages
+          configMap:
+            name: web-pages

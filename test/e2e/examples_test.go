@@ -39,14 +39,17 @@ func TestExamplesDoWhatTheySay(t *testing.T) {
 		n.Pod("sum").Await(node.Succeeded)
 		n.Pod("sum").AwaitLog("add", "The sum is 5050")
 
-		web := n.Pod("web")
-		page := "http://" + web.Await(node.Ready).Status.PodIP + ":8080/"
+		n.Minilet("wait", "deployment/web", "--for=jsonpath={.status.readyReplicas}=3", "--timeout=90s")
+		page := "http://" + n.Minilet("get", "service", "web", "-o", "jsonpath={.spec.clusterIP}")
 		n.AwaitPage(page, "Hello from minilet")
-		pid := web.PID("httpd")
+		servers := func() string {
+			return n.Minilet("get", "pods", "-l", "app=web", "-o", "jsonpath={.items[*].status.containerStatuses[0].containerID}")
+		}
+		before := servers()
 		n.Apply("web.yaml", strings.Replace(n.ReadFile("../../examples/web.yaml"), "Hello from", "Goodbye from", 1))
 		n.AwaitPage(page, "Goodbye from minilet")
-		if web.PID("httpd") != pid {
-			t.Error("editing the page restarted the server")
+		if servers() != before {
+			t.Error("editing the page restarted a server")
 		}
 	})
 }
@@ -63,7 +66,8 @@ func TestMakeRunLeavesNothingAfterCtrlC(t *testing.T) {
 			}
 			return nil
 		})
-		page := n.Minilet("--run-dir=/run/minilet-demo", "exec", "web", "--", "wget", "-qO-", "localhost:8080")
+		n.Minilet("--run-dir=/run/minilet-demo", "wait", "pod/hello", "--for=condition=Ready", "--timeout=90s")
+		page := n.Minilet("--run-dir=/run/minilet-demo", "exec", "hello", "--", "wget", "-qO-", "http://web")
 		if !strings.Contains(page, "Hello from minilet") {
 			t.Errorf("the suggested command printed %q", page)
 		}
