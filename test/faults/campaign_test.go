@@ -15,6 +15,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/minilet/minilet/test/internal/node"
+	"github.com/minilet/minilet/test/testhost"
 )
 
 const waiter = `containers: [{name: main, args: [wait]}]`
@@ -76,11 +77,16 @@ func (b bystander) expectUntouched(t *testing.T) {
 	}
 }
 
-// expectWholeLog waits for the log to grow, and returns how many lines it has.
+// expectLogToGrow returns the whole log.
+func (b bystander) expectLogToGrow() string {
+	last, _ := strconv.Atoi(strings.Trim(b.Logs("main", "--tail=1"), "line \n"))
+	return b.AwaitLog("main", fmt.Sprintln("line", last+1))
+}
+
+// expectWholeLog returns how many lines the log has.
 func (b bystander) expectWholeLog(t *testing.T) int {
 	t.Helper()
-	next := strings.Count(b.Logs("main"), "\n") + 1
-	return countLines(t, b.Name, b.AwaitLog("main", fmt.Sprintln("line", next)))
+	return countLines(t, b.Name, b.expectLogToGrow())
 }
 
 // countLines expects testapp's lines from the first on, each once.
@@ -131,3 +137,5 @@ func processes(program string) map[int][]string {
 	}
 	return found
 }
+
+func hostPortPage(port int) string { return fmt.Sprintf("http://%s:%d", testhost.NodeIP, port) }

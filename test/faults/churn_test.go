@@ -186,7 +186,7 @@ func (c *churn) settle() {
 		switch {
 		case v == nil:
 		case v.shape == withHostPort:
-			c.n.AwaitPage(fmt.Sprintf("http://%s:%d", testhost.NodeIP, v.port), "")
+			c.n.AwaitPage(hostPortPage(v.port), "")
 		case v.ends && !v.lostShim:
 			c.expectResult(v)
 		}

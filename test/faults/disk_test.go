@@ -1,0 +1,141 @@
+//go:build privileged
+
+package faults
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/minilet/minilet/test/internal/node"
+	"github.com/minilet/minilet/test/testhost"
+)
+
+const (
+	noSpace = "no space left on device"
+
+	claimAndService = `
+		apiVersion: v1
+		kind: PersistentVolumeClaim
+		metadata: {name: data}
+		spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}
+		---
+		apiVersion: v1
+		kind: Service
+		metadata: {name: web}
+		spec: {type: NodePort, selector: {app: web}, ports: [{port: 80, nodePort: 30080}]}`
+	claimUser = `
+		volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]
+		containers: [{name: main, args: [http=80, wait], volumeMounts: [{name: data, mountPath: /data}]}]`
+	servicePage = "http://" + testhost.NodeIP + ":30080"
+)
+
+// smallDisk is a mount of its own, so that filling it harms nothing else.
+type smallDisk string
+
+func mountSmallDisk(t *testing.T) smallDisk {
+	t.Helper()
+	dir, err := os.MkdirTemp("/var/lib", "disk-")
+	must(t, err)
+	must(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "size=16m,nr_inodes=2000,mode=755"))
+	return smallDisk(dir)
+}
+
+// fill takes all that is free of the disk's blocks or of its inodes.
+func (d smallDisk) fill(t *testing.T, what string) {
+	t.Helper()
+	content := map[string][]byte{"blocks": make([]byte, 1<<20), "inodes": nil}[what]
+	dir := string(d) + "/ballast"
+	err := os.MkdirAll(dir, 0o700)
+	for known, _ := os.ReadDir(dir); err == nil; known = append(known, nil) {
+		err = os.WriteFile(fmt.Sprintf("%s/%d", dir, len(known)), content, 0o600)
+	}
+	if !errors.Is(err, unix.ENOSPC) {
+		t.Fatal(err)
+	}
+}
+
+func (d smallDisk) free(t *testing.T) {
+	t.Helper()
+	must(t, os.RemoveAll(string(d)+"/ballast"))
+}
+
+func TestFullStateDisk(t *testing.T) {
+	for _, what := range []string{"blocks", "inodes"} {
+		t.Run(what, func(t *testing.T) {
+			node.Run(t, func(n *node.Node) {
+				disk := mountSmallDisk(t)
+				n.StateDir = string(disk) + "/state"
+				n.StartAgent()
+				bystander := newBystander(n)
+				leaving := n.ApplyPod("leaving", waiter)
+				crashing := n.ApplyPod("crashing", `containers: [{name: main, args: [await=crash, exit=3]}]`)
+				leaving.AwaitMarks("main start")
+				crashing.Await(node.Ready)
+
+				disk.fill(t, what)
+				n.Apply("data.yaml", claimAndService)
+				newcomer := n.ApplyPod("newcomer", claimUser, labelWeb)
+				newcomer.Await(explains(noSpace))
+				bystander.expectSupervised()
+				n.KillAgent()
+				disk.fill(t, what)
+				n.StartAgent()
+				bystander.expectSupervised()
+				crashing.Switch("crash", true)
+				crashing.Await(node.Exited("main", 3))
+				crashing.Switch("crash", false)
+				leaving.Remove()
+				leaving.AwaitOrder("main SIGTERM", "main exit")
+				leaving.AwaitGone()
+				t.Log("checked: on a full disk the agent starts, probes, sees exits, removes pods and says why others wait")
+
+				disk.free(t)
+				newcomer.Await(node.Ready)
+				crashing.Await(node.Restarted("main", 1), node.Ready)
+				n.AwaitPage(servicePage, "")
+				bystander.expectUntouched(t)
+				bystander.expectWholeLog(t)
+				t.Log("checked: once there is room, the waiting pod, claim, Service and restart all come about")
+				clearAndExpectNoLeak(t, n)
+			}, node.Stopped)
+		})
+	}
+}
+
+func TestFullLogDisk(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		disk := mountSmallDisk(t)
+		n.LogDir = string(disk) + "/logs"
+		n.StartAgent()
+		bystander := newBystander(n)
+		talker := n.ApplyPod("talker", `containers: [{name: main, args: [await=go, log=100000, mark=done, await=again, log=3, wait]}]`)
+		talker.Await(node.Ready)
+
+		disk.fill(t, "blocks")
+		talker.Switch("go", true)
+		talker.AwaitMarks("main done")
+		n.ApplyPod("newcomer", waiter).Await(node.Ready)
+		n.KillAgent()
+		n.StartAgent()
+		bystander.expectSupervised()
+		if !strings.Contains(n.AgentLog(), noSpace) {
+			t.Error("the agent does not say that it drops lines")
+		}
+		t.Log("checked: on a full disk containers start and write without blocking, and the agent says that it drops lines")
+
+		disk.free(t)
+		talker.Switch("again", true)
+		talker.AwaitLog("main", "line 1\nline 2\nline 3\n")
+		bystander.expectUntouched(t)
+		if starts := talker.Timeline().Count("main start"); starts != 1 {
+			t.Errorf("the talker started %d times", starts)
+		}
+		t.Log("checked: once there is room, logs go on")
+		clearAndExpectNoLeak(t, n)
+	}, node.Stopped)
+}

@@ -1,0 +1,103 @@
+//go:build privileged
+
+package faults
+
+import (
+	"io/fs"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/test/internal/node"
+)
+
+// formats are the files that minilet keeps in its state directory.
+var formats = []string{
+	"records/*.json", "node.json", "services.json", "imports.json", "report/sequence.json",
+	"manifests/*.json", "claims/*/*/claim.json", "network/pods/*", "spool/*/*.checkpoint", "authority.json",
+}
+
+var damages = map[string]func(content []byte, random *rand.Rand) []byte{
+	"empty":  func([]byte, *rand.Rand) []byte { return nil },
+	"hollow": func([]byte, *rand.Rand) []byte { return []byte("{}\n") },
+	"zeroed": func(content []byte, _ *rand.Rand) []byte { return make([]byte, len(content)) },
+	"cut":    func(content []byte, random *rand.Rand) []byte { return content[:random.IntN(len(content)-1)] },
+	"noise": func(content []byte, random *rand.Rand) []byte {
+		for i := range content {
+			content[i] = byte(random.Int())
+		}
+		return content
+	},
+}
+
+func labelWeb(pod *v1.Pod) { pod.Labels = map[string]string{"app": "web"} }
+
+// Every file is damaged at once, but for the bystander's own record.
+func TestDamagedRecords(t *testing.T) {
+	for name, damage := range damages {
+		t.Run(name, func(t *testing.T) {
+			node.Run(t, func(n *node.Node) {
+				random := seeded(t)
+				endpoint := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+				defer endpoint.Close()
+				n.Flags = append(n.Flags, "--report-url="+endpoint.URL, "--api-listen=127.0.0.1:6443")
+				n.StartAgent()
+				bystander := newBystander(n)
+				n.Apply("data.yaml", claimAndService)
+				victim := n.ApplyPod("victim", claimUser, labelWeb, func(pod *v1.Pod) {
+					pod.Spec.Containers[0].Ports = []v1.ContainerPort{{ContainerPort: 80, HostPort: firstHostPort}}
+				})
+				before, spared := victim.Await(node.Ready), bystander.Get().UID
+				victim.Exec("main", "echo precious >/data/file")
+				awaitNode(n, "Reporting", v1.ConditionTrue, "")
+
+				n.StopAgent()
+				for _, path := range storedFiles(t, n) {
+					if filepath.Base(path) != string(spared)+".json" {
+						must(t, os.WriteFile(path, damage([]byte(n.ReadFile(path)), random), 0))
+					}
+				}
+				n.StartAgent()
+
+				n.AwaitEvent(node.Name, "DamagedRecord", string(before.UID))
+				victim.Await(node.Replacing(before), node.Ready)
+				if data := victim.Exec("main", "cat /data/file"); data != "precious" {
+					t.Errorf("the claim holds %q", data)
+				}
+				n.AwaitPage(servicePage, "")
+				n.AwaitPage(hostPortPage(firstHostPort), "")
+				awaitNode(n, "Reporting", v1.ConditionTrue, "")
+				bystander.expectUntouched(t)
+				bystander.expectLogToGrow()
+				t.Logf("checked: with %v damaged, only the pod that lost its record is made anew, and its claim keeps its data", formats)
+				clearAndExpectNoLeak(t, n)
+			}, node.Stopped)
+		})
+	}
+}
+
+// storedFiles fails if a format has no file, or a file no format, so that a new format cannot go untested.
+func storedFiles(t *testing.T, n *node.Node) (paths []string) {
+	t.Helper()
+	for _, format := range formats {
+		matches, _ := filepath.Glob(filepath.Join(n.StateDir, format))
+		if len(matches) == 0 {
+			t.Errorf("no file matches %s", format)
+		}
+		paths = append(paths, matches...)
+	}
+	must(t, filepath.WalkDir(n.StateDir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && strings.HasSuffix(entry.Name(), ".json") && !slices.Contains(paths, path) {
+			t.Errorf("%s has a format that this test does not know", path)
+		}
+		return err
+	}))
+	return paths
+}
