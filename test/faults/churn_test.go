@@ -64,6 +64,10 @@ var (
 	shapes = []*shape{withSidecar, oneShot, retried, withHostPort, withVolumes, deployment}
 )
 
+func (s *shape) fill(name string, number, port int) string {
+	return strings.NewReplacer("NAME", name, "#", strconv.Itoa(number), "PORT", strconv.Itoa(port)).Replace(s.spec)
+}
+
 // version is one content that a manifest file has had.
 type version struct {
 	*shape
@@ -96,7 +100,7 @@ func (c *churn) change() {
 		shape: shapes[c.random.IntN(len(shapes))], number: len(c.versions),
 		pod: c.n.Pod(fmt.Sprint("slot", slot)), port: firstHostPort + slot, recorded: map[string]int{},
 	}
-	text := strings.NewReplacer("#", strconv.Itoa(v.number), "PORT", strconv.Itoa(v.port), "NAME", v.pod.Name).Replace(v.spec)
+	text := v.fill(v.pod.Name, v.number, v.port)
 	if v.shape == deployment {
 		c.n.Apply(v.pod.File(), text)
 	} else {

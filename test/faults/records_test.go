@@ -21,7 +21,7 @@ import (
 // formats are the files that minilet keeps in its state directory.
 var formats = []string{
 	"records/*.json", "node.json", "services.json", "imports.json", "report/sequence.json",
-	"manifests/*.json", "claims/*/*/claim.json", "network/pods/*", "spool/*/*.checkpoint", "authority.json",
+	"last-good/*.json", "workloads/*.json", "claims/*/*/claim.json", "network/pods/*", "spool/*/*.checkpoint", "api-authority.json",
 }
 
 var damages = map[string]func(content []byte, random *rand.Rand) []byte{
@@ -51,12 +51,14 @@ func TestDamagedRecords(t *testing.T) {
 				n.StartAgent()
 				bystander := newBystander(n)
 				n.Apply("data.yaml", claimAndService)
+				n.Apply("crowd.yaml", deployment.fill("crowd", 1, 0))
 				victim := n.ApplyPod("victim", claimUser, labelWeb, func(pod *v1.Pod) {
 					pod.Spec.Containers[0].Ports = []v1.ContainerPort{{ContainerPort: 80, HostPort: firstHostPort}}
 				})
 				before, spared := victim.Await(node.Ready), bystander.Get().UID
 				victim.Exec("main", "echo precious >/data/file")
 				awaitNode(n, "Reporting", v1.ConditionTrue, "")
+				n.Minilet("wait", "--for=condition=Available", "deployment/crowd", "--timeout=80s")
 
 				n.StopAgent()
 				for _, path := range storedFiles(t, n) {
@@ -74,9 +76,10 @@ func TestDamagedRecords(t *testing.T) {
 				n.AwaitPage(servicePage, "")
 				n.AwaitPage(hostPortPage(firstHostPort), "")
 				awaitNode(n, "Reporting", v1.ConditionTrue, "")
+				n.Minilet("wait", "--for=condition=Available", "deployment/crowd", "--timeout=80s")
 				bystander.expectUntouched(t)
 				bystander.expectLogToGrow()
-				t.Logf("checked: with %v damaged, only the pod that lost its record is made anew, and its claim keeps its data", formats)
+				t.Logf("checked: with %v damaged, only pods that lost their records are made anew, and a claim keeps its data", formats)
 				clearAndExpectNoLeak(t, n)
 			}, node.Stopped)
 		})
