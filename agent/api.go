@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"net/netip"
 	"slices"
 	"syscall"
@@ -43,7 +44,13 @@ func (p *parts) addAPI(source *directorySource) error {
 func (p *parts) addRemoteAPI(recovered <-chan struct{}) error {
 	authority, err := api.OpenAuthority(p.config.StateDir, p.config.NodeName)
 	if err != nil {
-		return err
+		// Pods need no authority, and whether to replace one is for those who hold its kubeconfigs to decide.
+		message := "The API is served on the socket only, until minilet is restarted: " + err.Error()
+		p.store.Record(p.node.Reference(), v1.EventTypeWarning, "FailedAPIListen", message)
+		p.routes.HandleFunc(api.KubeconfigRoute, func(w http.ResponseWriter, _ *http.Request) {
+			http.Error(w, message, http.StatusServiceUnavailable)
+		})
+		return nil
 	}
 	// Bound even if no interface has the address yet, or a late DHCP lease would keep every pod from starting.
 	early := net.ListenConfig{Control: func(_, _ string, socket syscall.RawConn) error {

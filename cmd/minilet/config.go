@@ -1,9 +1,11 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -54,9 +56,15 @@ func loadConfig(cmd *cobra.Command) (agent.Config, error) {
 func readConfigFile(sources *viper.Viper) (string, error) {
 	named := sources.GetString("config")
 	path := cmp.Or(named, defaultConfigFile)
-	sources.SetConfigFile(path)
 	sources.SetConfigType("yaml")
-	err := sources.ReadInConfig()
+	file, err := os.Open(path)
+	if err == nil {
+		defer file.Close()
+		var content []byte
+		if content, err = io.ReadAll(io.LimitReader(file, maxConfigBytes+1)); err == nil {
+			err = sources.ReadConfig(bytes.NewReader(content))
+		}
+	}
 	if parse, ok := errors.AsType[viper.ConfigParseError](err); ok {
 		return "", fmt.Errorf("%s: %w", path, parse.Unwrap())
 	}

@@ -15,7 +15,11 @@ import (
 	"github.com/minilet/minilet/agent"
 )
 
-const maxConfigBytes = 1 << 20
+const (
+	maxConfigBytes  = 1 << 20
+	maxConfigFaults = 50
+	longestSetting  = 100
+)
 
 // configFile decodes the configuration file for viper, into each flag's own syntax. Viper's own decoder would accept
 // unknown keys, lose line numbers, and fold the case of keys such as "2Mi".
@@ -45,7 +49,10 @@ func (configFile) Decode(data []byte, values map[string]any) error {
 			key, value := root.Content[i], root.Content[i+1]
 			text, err := trySetting(trial, key.Value, value)
 			if err != nil {
-				faults = append(faults, fmt.Errorf("line %d: %q: %w", key.Line, key.Value, err))
+				faults = append(faults, fmt.Errorf("line %d: %.*q: %w", key.Line, longestSetting, key.Value, err))
+			}
+			if len(faults) == maxConfigFaults {
+				return errors.Join(faults...)
 			}
 			values[key.Value] = text
 		}
@@ -106,7 +113,7 @@ func unknownSetting(known *pflag.FlagSet, key string) error {
 	known.VisitAll(func(flag *pflag.Flag) {
 		names.AddCommand(&cobra.Command{Use: flag.Name, Run: func(*cobra.Command, []string) {}})
 	})
-	if near := names.SuggestionsFor(strings.TrimLeft(key, "-")); len(near) > 0 {
+	if near := names.SuggestionsFor(strings.TrimLeft(key[:min(len(key), longestSetting)], "-")); len(near) > 0 {
 		return fmt.Errorf("unknown key; did you mean %s?", strings.Join(near, " or "))
 	}
 	return errors.New("unknown key; the keys are the flags in `minilet run --help`")

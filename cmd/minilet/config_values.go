@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -65,7 +66,13 @@ func (q quantityValue) Set(text string) (err error) {
 
 func verbatim(text string) (string, error) { return text, nil }
 
+// endlessQuantity is what the library would take hours to write out in full.
+var endlessQuantity = regexp.MustCompile(`[eE][-+]?\d{3}|.{64}`)
+
 func parseQuantity(text string) (resource.Quantity, error) {
+	if endlessQuantity.MatchString(text) {
+		return resource.Quantity{}, errors.New("a quantity may have at most 63 characters, and an exponent of two digits")
+	}
 	quantity, err := resource.ParseQuantity(text)
 	if err != nil || quantity.Sign() < 0 {
 		return quantity, fmt.Errorf("%q is not a quantity such as 250m, 64Mi or 2Gi", text)

@@ -69,6 +69,7 @@ func TestDamagedRecords(t *testing.T) {
 				n.StartAgent()
 
 				n.AwaitEvent(node.Name, "DamagedRecord", string(before.UID))
+				n.AwaitEvent(node.Name, "FailedAPIListen", "api-authority.json")
 				victim.Await(node.Replacing(before), node.Ready)
 				if data := victim.Exec("main", "cat /data/file"); data != "precious" {
 					t.Errorf("the claim holds %q", data)

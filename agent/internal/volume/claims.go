@@ -40,8 +40,12 @@ func (m *Manager) DeclareClaim(declared *v1.PersistentVolumeClaim) error {
 	m.claimsMu.Lock()
 	defer m.claimsMu.Unlock()
 
+	m.declared[types.NamespacedName{Namespace: declared.Namespace, Name: declared.Name}] = declared
+	return m.makeClaim(declared)
+}
+
+func (m *Manager) makeClaim(declared *v1.PersistentVolumeClaim) error {
 	claim := declared.DeepCopy()
-	m.declared[types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}] = true
 	claim.UID, claim.CreationTimestamp = uuid.NewUUID(), metav1.Now().Rfc3339Copy()
 	if existing, ok := m.cfg.Store.Claims.Get(claim.Namespace, claim.Name); ok {
 		claim.UID, claim.CreationTimestamp = existing.UID, existing.CreationTimestamp
@@ -87,7 +91,7 @@ func (m *Manager) discardClaim(namespace, name, to string) error {
 	if !ok {
 		return apierrors.NewNotFound(claimResource, name)
 	}
-	if m.declared[types.NamespacedName{Namespace: namespace, Name: name}] {
+	if m.declared[types.NamespacedName{Namespace: namespace, Name: name}] != nil {
 		return refuseDeletion(name, fmt.Sprintf("manifest %q still declares it: remove it there first", claim.Annotations[store.FileAnnotation]))
 	}
 	users, err := m.claimUsers(namespace, name)
@@ -154,6 +158,13 @@ func (m *Manager) useClaim(pod *v1.Pod, name string) error {
 	defer m.claimsMu.Unlock()
 
 	claim, ok := m.cfg.Store.Claims.Get(pod.Namespace, name)
+	if declared := m.declared[types.NamespacedName{Namespace: pod.Namespace, Name: name}]; !ok && declared != nil {
+		// The disk was full, say, when it was declared.
+		if err := m.makeClaim(declared); err != nil {
+			return err
+		}
+		claim, ok = declared, true
+	}
 	if !ok {
 		return fmt.Errorf("persistentvolumeclaim %q not found", name)
 	}

@@ -44,12 +44,12 @@ type Manager struct {
 	pods locker.Locker // by UID
 
 	claimsMu sync.Mutex // orders a claim's use against its deletion
-	declared map[types.NamespacedName]bool
+	declared map[types.NamespacedName]*v1.PersistentVolumeClaim
 }
 
 // Open returns a manager, and puts the claims that it finds on disk into the store.
 func Open(cfg Config) (*Manager, error) {
-	m := &Manager{cfg: cfg, declared: map[types.NamespacedName]bool{}}
+	m := &Manager{cfg: cfg, declared: map[types.NamespacedName]*v1.PersistentVolumeClaim{}}
 	if err := m.loadClaims(); err != nil {
 		return nil, fmt.Errorf("reading the claims in %s: %w", m.claimRoot(), err)
 	}

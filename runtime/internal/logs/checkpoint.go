@@ -10,6 +10,8 @@ import (
 const (
 	checkpointSuffix  = ".checkpoint"
 	checkpointVersion = 1
+	// lastCheckpointVersion tells the format of a later release from damage.
+	lastCheckpointVersion = 255
 )
 
 // A checkpoint says that the current log file, up to LogSize, holds the spools up to Copied. It is
@@ -26,13 +28,13 @@ func (c checkpoint) save(file *os.File) error {
 	return binary.Write(io.NewOffsetWriter(file, 0), binary.LittleEndian, c)
 }
 
-// loadCheckpoint finds none in a file that is new, or that a power cut has emptied or zeroed.
+// loadCheckpoint finds none in a file that is new or damaged.
 func loadCheckpoint(file *os.File) (c checkpoint, found bool, err error) {
 	data, err := io.ReadAll(file)
 	if err != nil {
 		return checkpoint{}, false, err
 	}
-	if n, _ := binary.Decode(data, binary.LittleEndian, &c); n == 0 || c.Version == 0 {
+	if n, _ := binary.Decode(data, binary.LittleEndian, &c); n == 0 || c.Version <= 0 || c.Version > lastCheckpointVersion {
 		return checkpoint{}, false, nil
 	}
 	if c.Version != checkpointVersion {

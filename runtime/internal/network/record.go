@@ -79,7 +79,7 @@ func (n *Network) load(uid types.UID) (*attachment, error) {
 	}
 	a := &attachment{UID: uid}
 	lines := json.NewDecoder(bytes.NewReader(data))
-	if lines.Decode(a) != nil {
+	if lines.Decode(a) != nil || a.Version == 0 {
 		// The record's content was lost, so today's chain is the best guess at who holds the address.
 		a.Chain, err = n.chainFor(a)
 		return a, err
