@@ -81,4 +81,4 @@ lint:
 clean:
 	rm -rf bin build dist
 
--include test/cluster/cluster.mk test/faults/faults.mk test/vm/vm.mk systemd/package.mk
+-include test/cluster/cluster.mk test/faults/faults.mk test/matrix/matrix.mk test/vm/vm.mk systemd/package.mk

@@ -179,6 +179,11 @@ func (n *Node) reset() {
 	if n.agentRuns() {
 		n.KillAgent()
 	}
+	if n.agent != nil {
+		if _, report, found := strings.Cut(n.AgentLog(), "WARNING: DATA RACE"); found {
+			n.t.Errorf("the race detector has found:%.6000s", report)
+		}
+	}
 	n.reviveContainerd()
 	n.Minilet(append([]string{"reset", "--claims"}, n.AgentFlags()...)...)
 	if mounts := n.mounts(); len(mounts) > 0 {
