@@ -9,7 +9,7 @@ const (
 	localClaims  = "every claim is a local directory"
 	onlyIPv4     = "Services have IPv4 addresses only"
 	noBalancer   = "a LoadBalancer answers on the node's address"
-	keptClaims   = "a claim's data is kept until minilet reset is asked to remove it"
+	keptClaims   = "a claim is kept until it is deleted by hand"
 	otherStorage = "only local volumes work; mount this one on the host and use hostPath, or use a persistentVolumeClaim"
 )
 

@@ -30,7 +30,12 @@ type deployment struct {
 
 func (d *deployment) step(p *pass) []store.Object {
 	spec, b := &d.Object.Spec, d.bounds()
-	health, before := d.muster(p, spec.MinReadySeconds), d.sizes()
+	before := d.sizes()
+	health := d.muster(p, spec.MinReadySeconds)
+	// A deleted pod is replaced in its own revision, which may be the only one that works.
+	for _, r := range d.Revisions {
+		d.add(before[r.Hash]-d.count(of(r.Hash)), r.Hash)
+	}
 	d.growInProportion(b)
 	if !spec.Paused && d.revise(p, spec.Template) {
 		d.Progress = progress{}
