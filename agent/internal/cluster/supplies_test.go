@@ -1,0 +1,86 @@
+package cluster
+
+import (
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+
+	"github.com/minilet/minilet/agent/internal/pod"
+)
+
+// A real API server issues no token for under ten minutes, so test/cluster cannot wait for this.
+func TestTokenIsReplacedWhenDueAndKeptWhileThatFails(t *testing.T) {
+	var issued atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_ = json.NewEncoder(w).Encode(authenticationv1.TokenRequest{Status: authenticationv1.TokenRequestStatus{
+			Token: fmt.Sprint("token-", issued.Add(1)), ExpirationTimestamp: metav1.NewTime(time.Now().Add(time.Hour)),
+		}})
+	}))
+	defer server.Close()
+	config := &rest.Config{Host: server.URL}
+	link := newLink(config)
+	api, err := link.client()
+	if err != nil || link.use(config) != nil {
+		t.Fatal("cannot make a client: ", err)
+	}
+	s := &supplier{config: Config{Log: slog.Default(), Pods: new(pod.Manager)}, client: api, alarms: map[types.UID]*time.Timer{}}
+	user := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "pod"}, Spec: v1.PodSpec{Volumes: []v1.Volume{{VolumeSource: v1.VolumeSource{
+		Projected: &v1.ProjectedVolumeSource{Sources: []v1.VolumeProjection{{ServiceAccountToken: new(v1.ServiceAccountTokenProjection)}}},
+	}}}}}
+	const key = "0/"
+	last := new(parcel)
+	expect := func(token string, due time.Duration) {
+		t.Helper()
+		next, before := new(parcel), time.Now()
+		err := s.renewTokens(t.Context(), user, last, next)
+		if wait := next.Renewals[key].Sub(before); err != nil || next.Tokens[key] != token || (wait-due).Abs() > time.Minute {
+			t.Fatalf("got %q, due in %v (%v); want %q, due in %v", next.Tokens[key], wait, err, token, due)
+		}
+		last = next
+	}
+	expect("token-1", 48*time.Minute)
+	expect("token-1", 48*time.Minute)
+	last.Renewals[key] = time.Now()
+	expect("token-2", 48*time.Minute)
+	server.Close()
+	last.Renewals[key] = time.Now()
+	expect("token-2", tokenRetry)
+}
+
+func TestServiceVariables(t *testing.T) {
+	list := newServiceList()
+	list.byNamespace = map[string]map[string][]v1.EnvVar{}
+	close(list.read)
+	for name, ip := range map[string]string{"default/kubernetes": "10.0.0.1", "default/other": "10.0.0.2", "shop/my-db": "fd00::3", "shop/headless": "None"} {
+		service := &v1.Service{Spec: v1.ServiceSpec{ClusterIP: ip, Ports: []v1.ServicePort{{Name: "sql-x", Port: 53, Protocol: v1.ProtocolUDP}}}}
+		service.Namespace, service.Name, _ = strings.Cut(name, "/")
+		list.put(service)
+	}
+	user := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop"}}
+	var got []string
+	for _, variable := range list.variables(user, nil) {
+		got = append(got, variable.Name+"="+variable.Value)
+	}
+	own := strings.Fields(`MY_DB_SERVICE_HOST=fd00::3 MY_DB_SERVICE_PORT=53 MY_DB_PORT=udp://[fd00::3]:53 MY_DB_SERVICE_PORT_SQL_X=53
+		MY_DB_PORT_53_UDP=udp://[fd00::3]:53 MY_DB_PORT_53_UDP_PROTO=udp MY_DB_PORT_53_UDP_PORT=53 MY_DB_PORT_53_UDP_ADDR=fd00::3`)
+	if got[0] != "KUBERNETES_SERVICE_HOST=10.0.0.1" || !slices.Equal(got[len(own):], own) {
+		t.Errorf("the pod gets %q", got)
+	}
+	user.Spec.EnableServiceLinks = new(false)
+	if unlinked := list.variables(user, nil); len(unlinked) != len(own) || unlinked[0].Value != "10.0.0.1" {
+		t.Errorf("without links it gets %v", unlinked)
+	}
+}

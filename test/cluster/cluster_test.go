@@ -1,0 +1,150 @@
+//go:build cluster
+
+package cluster
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	certificatesv1 "k8s.io/api/certificates/v1"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/test/testhost"
+)
+
+// cluster is a control plane and two nodes: a joins by a bootstrap token, and b has a kubeconfig of its own.
+type cluster struct {
+	*controlPlane
+	a, b *member
+}
+
+type story struct {
+	name string
+	tell func(cluster, user)
+}
+
+// TestCluster shares one cluster among its stories, since that takes longer to start than they do to run.
+func TestCluster(t *testing.T) {
+	testhost.Require(t)
+	c := startCluster(t)
+	t.Run("Together", func(t *testing.T) {
+		for _, s := range []story{
+			{"Registration", registersWithLease}, {"Rollout", rollsOutWithinBounds}, {"Workloads", runsEachWorkload},
+			{"Placement", placesPods}, {"ExtendedResource", landsOnItsResource}, {"Service", servesThroughKubeProxy},
+			{"Supplies", suppliesPods}, {"Deletion", deletesGracefully}, {"Refusal", refusesForGood}, {"InPlace", changesInPlace},
+			{"Mirror", mirrorsDirectoryPods}, {"SharedName", keepsSourcesApart}, {"Streams", streamsThroughAPIServer}, {"Guard", guardsKubeletAPI},
+		} {
+			t.Run(s.name, func(t *testing.T) {
+				t.Parallel()
+				s.tell(c, userOf(t, c.controlPlane))
+			})
+		}
+	})
+	// These disturb a whole node.
+	for _, s := range []story{
+		{"CutOff", survivesBeingCutOff}, {"Drain", movesPodsOffNodes}, {"Renewal", renewsItsCertificate}, {"Reset", leavesNoCredentials},
+	} {
+		t.Run(s.name, func(t *testing.T) { s.tell(c, userOf(t, c.controlPlane)) })
+	}
+}
+
+func startCluster(t *testing.T) cluster {
+	c := cluster{controlPlane: startControlPlane(t)}
+	c.a = startMember(t, c.controlPlane, "a", "192.0.2.11", bootstrapToken,
+		"--bootstrap-kubeconfig=/var/lib/given.conf --kubeconfig=/var/lib/node.conf --node-labels=disk=ssd")
+	c.b = startMember(t, c.controlPlane, "b", "192.0.2.12", "token-of-b",
+		"--kubeconfig=/var/lib/given.conf --node-labels=disk=hdd --register-with-taints=fresh=yes:PreferNoSchedule")
+	u := user{t, c.controlPlane, "default"}
+	for _, pair := range [][2]*member{{c.a, c.b}, {c.b, c.a}} {
+		node := await(u, "/api/v1/nodes/"+pair[0].name, schedulable)
+		pair[1].run(t, "ip route add "+node.Spec.PodCIDR+" via "+pair[0].ip)
+	}
+	u.kubectl("taint", "node", "b", "fresh=yes:PreferNoSchedule-") // fails unless it was registered
+	return c
+}
+
+func schedulable(node *v1.Node) bool {
+	return nodeReady(node) && !slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Effect != v1.TaintEffectPreferNoSchedule })
+}
+
+func registersWithLease(c cluster, u user) {
+	node := await(u, "/api/v1/nodes/a", nodeReady)
+	if s := node.Status; node.Labels["disk"] != "ssd" || s.Capacity.Cpu().IsZero() || s.Allocatable.Pods().Value() != 110 || s.Addresses[0].Address != c.a.ip {
+		u.Errorf("the Node has labels %v and status %+v", node.Labels, s)
+	}
+	type lease struct{ Spec struct{ RenewTime string } }
+	const path = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/a"
+	first := await(u, path, func(*lease) bool { return true })
+	await(u, path, func(later *lease) bool { return later.Spec.RenewTime > first.Spec.RenewTime })
+}
+
+func survivesBeingCutOff(c cluster, u user) {
+	u.create(`{apiVersion: v1, kind: Secret, metadata: {name: word}, stringData: {WORD: swordfish}}` + "\n" +
+		podYAML("steady", `nodeName: b, containers: [{APP, args: [wait]}]`) +
+		podYAML("doomed", `nodeName: b, containers: [{APP, args: [wait]}]`) +
+		podYAML("done", `nodeName: b, restartPolicy: Never, containers: [{APP, args: [await=../dev/shm/end]}]`) +
+		podYAML("crashing", `nodeName: b, containers: [{APP, args: [wait], envFrom: [{secretRef: {name: word}}]}]`))
+	steady := u.awaitPod("steady", serving)
+	for _, name := range []string{"doomed", "done", "crashing"} {
+		u.awaitPod(name, serving)
+	}
+
+	mend := c.b.cutOff(u.T)
+	u.kubectl("delete", "pod", "doomed", "--force")
+	u.create(podYAML("late", `nodeName: b, containers: [{APP, args: [wait]}]`))
+	c.b.killAgent(u.T)
+	c.b.startAgent(u.T)
+	c.b.awaitLocal(u.T, "exec -n cutoff done -- true", "")
+	_, _ = c.b.minilet(u.T, "exec -n cutoff done -- touch /dev/shm/end") // these two may end with their containers
+	_, _ = c.b.minilet(u.T, "exec -n cutoff crashing -- kill 1")
+	c.b.awaitLocal(u.T, "get -n cutoff pod crashing -o 'jsonpath={.status.containerStatuses[0].restartCount}'", "1")
+	c.b.awaitLocal(u.T, `exec -n cutoff crashing -- sh -c 'test -s /var/run/secrets/*/*/token && echo $WORD $KUBERNETES_SERVICE_HOST'`, "swordfish 10.96.0.1\n")
+	await(u, "/api/v1/nodes/b", func(node *v1.Node) bool { return !nodeReady(node) })
+	u.awaitPod("steady", func(pod *v1.Pod) bool { return !serving(pod) })
+
+	mend()
+	await(u, "/api/v1/nodes/b", schedulable)
+	if after := u.awaitPod("steady", serving); after.Status.ContainerStatuses[0].ContainerID != steady.Status.ContainerStatuses[0].ContainerID {
+		u.Errorf("the steady pod has restarted: %+v", after.Status)
+	}
+	u.awaitPod("crashing", func(pod *v1.Pod) bool { return serving(pod) && pod.Status.ContainerStatuses[0].RestartCount == 1 })
+	u.awaitPod("done", func(pod *v1.Pod) bool { return pod.Status.Phase == v1.PodSucceeded })
+	u.awaitPod("late", serving)
+	c.b.awaitLocal(u.T, "get -n cutoff pods -o 'jsonpath={.items[*].metadata.name}'", "crashing done late steady")
+}
+
+func renewsItsCertificate(c cluster, u user) {
+	await(u, "/apis/certificates.k8s.io/v1/certificatesigningrequests", func(list *certificatesv1.CertificateSigningRequestList) bool {
+		return slices.ContainsFunc(list.Items, func(r certificatesv1.CertificateSigningRequest) bool {
+			return r.Spec.Username == "system:node:a" && len(r.Status.Certificate) > 0
+		})
+	})
+	eventually(u.T, func() error {
+		if strings.Count(string(must(os.ReadFile(c.a.path("/var/log/agent")))), "The node has a new certificate") < 2 {
+			return errors.New("the node has not taken its second certificate")
+		}
+		return nil
+	})
+	// The bootstrap file is not needed again.
+	c.a.killAgent(u.T)
+	c.a.run(u.T, "rm /var/lib/given.conf")
+	c.a.startAgent(u.T)
+	u.create(podYAML("after", `nodeName: a, containers: [{APP, args: [wait]}]`))
+	u.awaitPod("after", serving)
+}
+
+func leavesNoCredentials(c cluster, u user) {
+	c.a.killAgent(u.T)
+	c.a.run(u.T, "ls /var/lib/node.conf /var/lib/minilet/cluster/client.pem")
+	if output, err := c.a.minilet(u.T, "reset "+c.a.agent); err != nil {
+		u.Fatalf("reset: %v: %s", err, output)
+	}
+	for _, file := range []string{"/var/lib/node.conf", "/var/lib/minilet/cluster", "/run/minilet/cluster"} {
+		if _, err := os.Stat(c.a.path(file)); err == nil {
+			u.Errorf("%s is left", file)
+		}
+	}
+}
