@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
@@ -27,7 +26,7 @@ type observer[T any] struct {
 	// listed gets all that there is, at the start and after each interruption.
 	listed  func([]*T)
 	changed func(object *T, gone bool)
-	// tried gets each error, and nil after each list.
+	// tried gets failures, and nil after each list.
 	tried func(error)
 }
 
@@ -45,12 +44,10 @@ func (c collection[T]) follow(ctx context.Context, selector string, o observer[T
 			o.tried(nil)
 			began := time.Now()
 			if err = c.watch(ctx, selector, all.Metadata.ResourceVersion, o.changed); time.Since(began) > lastRetry {
-				pause = firstRetry
+				pause, err = firstRetry, nil // the next list tells whether anything is wrong
 			}
-		} else if ctx.Err() == nil {
-			o.tried(err)
 		}
-		if apierrors.IsForbidden(err) {
+		if err != nil && ctx.Err() == nil {
 			o.tried(err)
 		}
 		if !sleep(ctx, wait.Jitter(pause, 0.5)) {

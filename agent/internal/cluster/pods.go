@@ -53,12 +53,12 @@ func (s *podSync) run(ctx context.Context) {
 
 // listed drops what has gone before it adds what has come, which the scheduler may have put in its place.
 func (s *podSync) listed(ctx context.Context, all []*v1.Pod) {
-	exists := map[types.UID]bool{}
+	exists := map[types.NamespacedName]bool{}
 	for _, pod := range all {
-		exists[pod.UID] = true
+		exists[nameOf(pod)] = true
 	}
 	for _, pod := range slices.Concat(s.remotePods(), slices.DeleteFunc(s.Store.Pods.List(""), fromDirectory)) {
-		if !exists[pod.UID] {
+		if !exists[nameOf(pod)] {
 			s.changed(ctx, pod, true)
 		}
 	}
