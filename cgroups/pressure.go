@@ -79,6 +79,20 @@ func watchUsage(dir string, threshold int64) (*os.File, error) {
 	return os.NewFile(uintptr(fd), usage.Name()), nil
 }
 
+// RefreshRootMemory brings RootMemory up to date as soon as any pod's memory changes again.
+//
+// The kernel sums up memory.stat only for a cgroup that it has marked as changed, and stops marking at the first level
+// that has the mark already. A race can leave it on a container and not above, and the sums then stand still for up to
+// 2 s, showing page cache that has long been given up. Reading the container's own file ends that.
+func (t *Tree) RefreshRootMemory() error {
+	return walk(t.dir("memory", t.driver.path(t.root)), func(dir string) error {
+		if _, err := readFile(dir, "memory.stat"); !gone(err) {
+			return err
+		}
+		return nil
+	})
+}
+
 // HostMemoryStall is the time so far in which all work on the host stood waiting for memory. It needs a kernel with PSI.
 func (t *Tree) HostMemoryStall() (time.Duration, error) {
 	text, err := readFile(t.proc, "pressure/memory")

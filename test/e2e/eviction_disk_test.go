@@ -39,7 +39,7 @@ func fillDisk(t *testing.T, disk string, leave int64) (undo func()) {
 	file, err := os.Create(disk + "/other")
 	check(err)
 	defer file.Close()
-	check(unix.Fallocate(int(file.Fd()), 0, 0, int64(stat.Bavail)*int64(stat.Bsize)-leave<<20))
+	check(unix.Fallocate(int(file.Fd()), 0, 0, int64(stat.Bavail)*stat.Bsize-leave<<20))
 	return func() { check(os.Remove(file.Name())) }
 }
 

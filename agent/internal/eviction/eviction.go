@@ -62,7 +62,7 @@ func New(config Config) *Manager {
 	m := &Manager{Config: config, killedAt: map[types.UID]time.Time{}}
 	m.disks = &diskGauge{stateDir: config.StateDir, logDir: config.LogDir, runtime: config.Runtime, volumes: config.Volumes}
 
-	memory := memoryGauge{cgroups: config.Cgroups}
+	memory := &memoryGauge{cgroups: config.Cgroups}
 	m.memory = &monitor{
 		Manager: m, rule: memoryRule, condition: v1.NodeMemoryPressure, alarms: m.alarms(memorySignals), hints: make(chan struct{}, 1),
 		pace: pace{rate: 1 << 30, shortestWait: 10 * time.Millisecond, longestRest: 100 * time.Millisecond},
@@ -71,7 +71,7 @@ func New(config Config) *Manager {
 		memory.stall = &stallMeter{}
 		m.memory.afterEviction = memory.stall.reset
 	}
-	m.memory.gauge = memory
+	m.memory.gauge, m.memory.inDoubt = memory, func() bool { return memory.doubted }
 	m.disk = &monitor{
 		Manager: m, rule: diskRule, condition: v1.NodeDiskPressure, alarms: m.alarms(diskSignals), gauge: m.disks,
 		pace:    pace{rate: 1 << 30, shortestWait: time.Second, longestRest: time.Minute},
@@ -106,12 +106,7 @@ func (m *Manager) Run(ctx context.Context) {
 func (m *Manager) relayHints(ctx context.Context) {
 	pods, err := m.Cgroups.RootMemory()
 	if margin := m.Policy.hardLevel(podsMemory, pods.Limit); err == nil && margin > 0 {
-		err = m.Cgroups.WatchRootMemory(ctx, margin, func() {
-			select {
-			case m.memory.hints <- struct{}{}:
-			default:
-			}
-		})
+		err = m.Cgroups.WatchRootMemory(ctx, margin, m.memory.hint)
 	}
 	if err != nil {
 		m.Log.Info("Watching memory by sampling alone", "error", err)

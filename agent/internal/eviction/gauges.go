@@ -14,15 +14,24 @@ import (
 type memoryGauge struct {
 	cgroups *cgroups.Tree
 	stall   *stallMeter // nil unless a threshold needs it
+
+	host, pods cgroups.Memory // at the last sample
+	doubted    bool           // the last sample should soon be repeated
 }
 
-func (g memoryGauge) sample(context.Context) (sample, error) {
+func (g *memoryGauge) sample(context.Context) (sample, error) {
 	host, hostErr := g.cgroups.HostMemory()
 	pods, podsErr := g.cgroups.RootMemory()
 	s := sample{hostMemory: {host.Available(), host.Limit}}
+	g.doubted = false
 	if pods.Limit < host.Limit { // Otherwise the host runs short first.
 		s[podsMemory] = reading{pods.Available(), pods.Limit}
+		if podsErr == nil && mayBeStale(g.host, host, g.pods, pods) {
+			podsErr = g.cgroups.RefreshRootMemory()
+			g.doubted = true
+		}
 	}
+	g.host, g.pods = host, pods
 	if g.stall == nil {
 		return s, errors.Join(hostErr, podsErr)
 	}
@@ -33,7 +42,15 @@ func (g memoryGauge) sample(context.Context) (sample, error) {
 	return s, errors.Join(hostErr, podsErr, err)
 }
 
-func (g memoryGauge) weigh(_ context.Context, pod *v1.Pod) (holdings, error) {
+// mayBeStale says that the host, whose figures never lag, has lost memory that the pods' figures do not account for.
+func mayBeStale(hostBefore, host, podsBefore, pods cgroups.Memory) bool {
+	const noise = 4 << 20
+	anonymous := (host.RSS - hostBefore.RSS) - (pods.RSS - podsBefore.RSS)
+	ofAnyKind := (hostBefore.Available() - host.Available()) - (podsBefore.Available() - pods.Available())
+	return hostBefore.Limit > 0 && pods.Reclaimable > noise && max(anonymous, ofAnyKind) > noise
+}
+
+func (g *memoryGauge) weigh(_ context.Context, pod *v1.Pod) (holdings, error) {
 	memory, err := g.cgroups.PodMemory(pod)
 	if err != nil {
 		return nil, unlessAbsent(err)

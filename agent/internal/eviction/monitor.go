@@ -48,6 +48,8 @@ type monitor struct {
 	hints     chan struct{}
 	// reclaim, if set, frees what it can without evicting, until satisfied says that it is enough.
 	reclaim func(ctx context.Context, satisfied func() bool) error
+	// inDoubt, if set, says that the last sample is not to be relied on for long.
+	inDoubt func() bool
 	// afterEviction may be nil.
 	afterEviction func()
 	// freesLate says that a leaving pod's holdings drop out of sight before they are free.
@@ -79,6 +81,14 @@ func (m *monitor) run(ctx context.Context) {
 	}
 }
 
+// hint brings the next round forward.
+func (m *monitor) hint() {
+	select {
+	case m.hints <- struct{}{}:
+	default:
+	}
+}
+
 // round returns how long the next one can wait.
 func (m *monitor) round(ctx context.Context) time.Duration {
 	wait := longestWait
@@ -92,6 +102,9 @@ func (m *monitor) round(ctx context.Context) time.Duration {
 		wait = time.Until(m.restUntil)
 	} else {
 		m.weighed = nil
+	}
+	if m.inDoubt != nil && m.inDoubt() {
+		return 0
 	}
 	now := time.Now()
 	for _, a := range m.alarms {
