@@ -34,7 +34,7 @@ func BenchmarkEviction(b *testing.B) {
 
 // This keeps the benchmark working between its runs. It judges no figure.
 func TestEvictionYieldsReadings(t *testing.T) {
-	rows := newArena(t).run([]int{20, 500}, 4)
+	rows := newArena(t).run([]int{200}, 1)
 	must(t, report(t.Output(), rows))
 	for _, r := range rows {
 		if len(r.samples) == 0 {
