@@ -65,6 +65,7 @@ func (d smallDisk) free(t *testing.T) {
 }
 
 func TestFullStateDisk(t *testing.T) {
+	t.Parallel()
 	for _, what := range []string{"blocks", "inodes"} {
 		t.Run(what, func(t *testing.T) {
 			node.Run(t, func(n *node.Node) {

@@ -41,6 +41,7 @@ func labelWeb(pod *v1.Pod) { pod.Labels = map[string]string{"app": "web"} }
 
 // Every file is damaged at once, but for the bystander's own record.
 func TestDamagedRecords(t *testing.T) {
+	t.Parallel()
 	for name, damage := range damages {
 		t.Run(name, func(t *testing.T) {
 			node.Run(t, func(n *node.Node) {
