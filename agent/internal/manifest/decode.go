@@ -119,7 +119,7 @@ func (d *decoder) decodeStruct(node *yaml.Node, into reflect.Value, path *field.
 		d.lines[child.String()] = e.line
 		if index, known := fields[e.key]; known {
 			d.decode(e.value, into.FieldByIndex(index), child)
-		} else {
+		} else if !d.full() { // a suggestion is slow to find
 			d.fail(child, "unknown field%s", suggestField(e.key, into.Type()))
 		}
 	}

@@ -24,16 +24,37 @@ const (
 	maxDepth         = 64
 )
 
+// maxMarks bounds the parser's tree, which takes a hundred times the memory of "x,x,x" before its nodes can be counted.
+const maxMarks = 2 * maxNodes
+
+// countMarks counts the punctuation that can begin a key or a value, whether or not it stands in a string.
+func countMarks(line []byte) (marks int) {
+	for i, c := range line {
+		switch c {
+		case ',', ':', '?', '[', '{':
+			marks++
+		case '-':
+			if i+1 == len(line) || line[i+1] <= ' ' || line[i+1] >= utf8.RuneSelf { // YAML has line breaks beyond ASCII
+				marks++
+			}
+		}
+	}
+	return marks
+}
+
 // parse returns the root node of each document in a file.
 func parse(data []byte) ([]*yaml.Node, *Problem) {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil {
 		return nil, &Problem{Cause: "cannot decode the text; save it as UTF-8"}
 	}
-	line := 0
+	line, marks := 0, 0
 	for content := range bytes.Lines(text) {
 		if line++; !utf8.Valid(content) || bytes.IndexByte(content, 0) >= 0 {
 			return nil, &Problem{Line: line, Cause: "not UTF-8 text; save the file as UTF-8"}
+		}
+		if marks += countMarks(content); marks > maxMarks {
+			return nil, &Problem{Line: line, Cause: fmt.Sprintf("more than %d commas, colons, dashes and brackets; split the file", maxMarks)}
 		}
 	}
 	// JSON is nearly a subset of YAML, but for surrogate pairs and for objects that follow each other.

@@ -80,7 +80,9 @@ func (n *Network) load(uid types.UID) (*attachment, error) {
 	a := &attachment{UID: uid}
 	lines := json.NewDecoder(bytes.NewReader(data))
 	if lines.Decode(a) != nil || a.Version == 0 {
-		// The record's content was lost, so today's chain is the best guess at who holds the address.
+		// The record's content was lost, so today's chain is the best guess at who holds the address. The pod may have
+		// had host ports: told of any one, portmap removes all that it has for the pod.
+		a.Ports = []cni.PortMapping{{HostPort: 1, ContainerPort: 1, Protocol: "tcp"}}
 		a.Chain, err = n.chainFor(a)
 		return a, err
 	}
