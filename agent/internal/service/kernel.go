@@ -2,6 +2,7 @@ package service
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"net"
 	"net/netip"
@@ -15,20 +16,44 @@ import (
 // routeProtocol marks the route as minilet's. No routing daemon has this number.
 const routeProtocol = 87
 
-// routeRange keeps a route to the Services' range while there are any. The host looks for a route before the rules see
-// its packet, and an offline host has no default one.
+// routeRange keeps a route to the Services' range while there are any, and none to a range that they had before. The host
+// looks for a route before the rules see its packet, and an offline host has no default one.
 func routeRange(cidr netip.Prefix, wanted bool) error {
 	const loopbackIndex = 1
 	route := &netlink.Route{
 		LinkIndex: loopbackIndex, Protocol: routeProtocol,
 		Dst: &net.IPNet{IP: cidr.Masked().Addr().AsSlice(), Mask: net.CIDRMask(cidr.Bits(), 32)},
 	}
+	ours, err := netlink.RouteListFiltered(netlink.FAMILY_V4, route, netlink.RT_FILTER_OIF|netlink.RT_FILTER_PROTOCOL)
+	if err != nil {
+		return err
+	}
+	for _, old := range ours {
+		if wanted && old.Dst.String() == route.Dst.String() {
+			continue
+		}
+		if err := netlink.RouteDel(&old); err != nil && !errors.Is(err, unix.ESRCH) {
+			return err
+		}
+	}
 	if wanted {
 		if err := netlink.RouteAdd(route); !errors.Is(err, unix.EEXIST) {
 			return err
 		}
-	} else if err := netlink.RouteDel(route); !errors.Is(err, unix.ESRCH) {
-		return err
+	}
+	return nil
+}
+
+// checkRange refuses a range that holds an address of the host. The rules turn away all that goes there, ssh included.
+func checkRange(cidr netip.Prefix) error {
+	addresses, err := net.InterfaceAddrs()
+	if err != nil {
+		return fmt.Errorf("list the host's addresses: %w", err)
+	}
+	for _, address := range addresses {
+		if own, err := netip.ParsePrefix(address.String()); err == nil && cidr.Contains(own.Addr()) {
+			return fmt.Errorf("the service-cidr %s holds this host's address %s; choose a range that the host's networks do not use", cidr, own.Addr())
+		}
 	}
 	return nil
 }

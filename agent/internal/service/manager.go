@@ -26,7 +26,7 @@ import (
 
 const (
 	retryAfter = 2 * time.Second
-	// recheckEvery bounds the outage after a firewall's reload has flushed the table.
+	// recheckEvery bounds the outage after a firewall's reload has flushed the table, or the host has moved into the range.
 	recheckEvery = 10 * time.Second
 )
 
@@ -155,7 +155,8 @@ func (m *Manager) Run(ctx context.Context) {
 			again, recheck = nil, true
 		}
 		m.syncing.Lock()
-		if recheck && !tableExists() {
+		// The host may have got its address since, as it does after a boot.
+		if recheck && (!tableExists() || checkRange(m.config.CIDR) != nil) {
 			m.written = false
 		}
 		err := m.sync()
@@ -176,7 +177,7 @@ func (m *Manager) Run(ctx context.Context) {
 
 // Purge removes the rules, the route and the record of addresses.
 func (m *Manager) Purge() error {
-	return errors.Join(writeTable(nil, m.config.CIDR), routeRange(m.config.CIDR, false), m.ledger.save(nil))
+	return errors.Join(m.install(nil), m.ledger.save(nil))
 }
 
 func (m *Manager) wake() {
@@ -236,7 +237,7 @@ func (m *Manager) writeRoutes(routes []route) error {
 		return nil
 	}
 	m.written = false
-	if err := errors.Join(writeTable(routes, m.config.CIDR), routeRange(m.config.CIDR, len(routes) > 0)); err != nil {
+	if err := m.install(routes); err != nil {
 		return fmt.Errorf("write the rules for Services: %w", err)
 	}
 	previous := m.routes
@@ -246,6 +247,18 @@ func (m *Manager) writeRoutes(routes []route) error {
 	}
 	m.written = true
 	return nil
+}
+
+// install puts just these routes in the kernel, or none if they would cut the host off.
+func (m *Manager) install(routes []route) error {
+	var clash error
+	if len(routes) > 0 {
+		clash = checkRange(m.config.CIDR)
+	}
+	if clash != nil {
+		routes = nil
+	}
+	return errors.Join(clash, writeTable(routes, m.config.CIDR), routeRange(m.config.CIDR, len(routes) > 0))
 }
 
 // writeNames also covers each pod that is new in the store: its file may date from just before the last change.
