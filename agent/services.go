@@ -10,6 +10,7 @@ import (
 
 	"github.com/minilet/minilet/agent/internal/manifest"
 	"github.com/minilet/minilet/agent/internal/service"
+	"github.com/minilet/minilet/agent/internal/store"
 )
 
 func (c Config) validateServiceCIDR() error {
@@ -30,7 +31,7 @@ func (p *parts) openServices(context.Context) (err error) {
 			address, _ := netip.ParseAddr(p.node.IPs()[0])
 			return address
 		},
-		Serves:       func(*v1.Pod) bool { return true },
+		Serves:       func(pod *v1.Pod) bool { return !store.FromCluster(pod) },
 		RewriteHosts: func(pod *v1.Pod) error { return p.runtime.RewriteHosts(pod) }, // the runtime is opened later
 		Store:        p.store, Log: p.log,
 	})
