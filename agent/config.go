@@ -94,7 +94,7 @@ func (c Config) Validate() error {
 		}
 	}
 	faults = append(faults, c.Node.validate(), c.API.validate())
-	faults = append(faults, c.Eviction.validate(), c.Report.validate(), c.Cluster.validate(), c.validateServiceCIDR())
+	faults = append(faults, c.Eviction.validate(), c.Report.validate(), c.Cluster.validate(), c.validateServiceCIDR(), c.validateLayout())
 	nameFaults := validation.IsDNS1123Subdomain(c.NodeName)
 	require(len(nameFaults) == 0, "node-name", strings.Join(nameFaults, "; "))
 	require(c.Containerd == PrivateContainerd || filepath.IsAbs(c.Containerd), "containerd", `must be the absolute path of a socket, or "private"`)

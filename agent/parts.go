@@ -69,10 +69,16 @@ func assemble(ctx context.Context, config Config) (*parts, error) {
 }
 
 func (p *parts) openDirectories(context.Context) (err error) {
-	for _, dir := range []string{p.config.StateDir, p.config.RunDir} {
-		if err := os.MkdirAll(dir, 0o711); err != nil {
-			return err
-		}
+	if err := p.config.takeDirectory(p.config.StateDir); err != nil {
+		return fmt.Errorf("state-dir: %w", err)
+	}
+	unlock, err := lockState(p.config.StateDir)
+	if err != nil {
+		return err
+	}
+	p.closers = append(p.closers, unlock)
+	if err := p.config.takeDirectory(p.config.RunDir); err != nil {
+		return fmt.Errorf("run-dir: %w", err)
 	}
 	if p.socket, err = api.Listen(p.config.Socket()); err != nil {
 		return err

@@ -25,9 +25,11 @@ func Reset(ctx context.Context, config Config, claims bool) error {
 		return err
 	}
 	// What is not empty holds something of the user's.
-	for _, dir := range []string{config.ImageDir, config.LogDir, config.StateDir, config.RunDir} {
+	for _, dir := range []string{config.ImageDir, config.LogDir} {
 		_ = syscall.Rmdir(dir)
 	}
+	config.releaseDirectory(config.RunDir)
+	config.releaseDirectory(config.StateDir)
 	return nil
 }
 

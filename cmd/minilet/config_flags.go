@@ -47,7 +47,7 @@ func settings(c *agent.Config) *pflag.FlagSet {
 
 func directorySettings(flags *pflag.FlagSet, c *agent.Config) {
 	flags.StringVar(&c.Manifests, "manifests", "/etc/minilet/manifests", "`directory` of the manifests to run")
-	flags.StringVar(&c.StateDir, "state-dir", "/var/lib/minilet", "`directory` of pod records, volumes and claims")
+	flags.StringVar(&c.StateDir, "state-dir", "/var/lib/minilet", "`directory` of pod records, volumes and claims, for minilet alone")
 	flags.StringVar(&c.RunDir, "run-dir", "/run/minilet", "`directory` of the agent's socket and other state that a reboot clears")
 	flags.StringVar(&c.LogDir, "log-dir", "/var/log/pods", "`directory` of container logs")
 	flags.StringVar(&c.ImageDir, "image-dir", "/var/lib/minilet/images", "`directory` whose OCI and docker archives are imported")

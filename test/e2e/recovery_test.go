@@ -180,8 +180,11 @@ func TestResetRemovesEveryTraceButRefusesBesideAnAgent(t *testing.T) {
 		web := n.ApplyPod("web", waiter)
 		web.AwaitMarks("main start")
 		reset := append([]string{"reset"}, n.AgentFlags()...)
-		if refused := n.Try("", reset...); refused.Code == 0 || len(web.Timeline()) != 1 {
-			t.Fatalf("reset beside a running agent gave %+v", refused)
+		for _, runDir := range []string{n.RunDir, n.RunDir + "-other"} {
+			refused := n.Try("", append(reset, "--run-dir="+runDir)...)
+			if refused.Code == 0 || !strings.Contains(refused.Stderr, "another minilet") || len(web.Timeline()) != 1 {
+				t.Fatalf("reset in %s beside a running agent gave %+v", runDir, refused)
+			}
 		}
 		n.StopAgent()
 		n.Minilet(reset...)

@@ -52,7 +52,7 @@ func lockSocket(socketPath string) (*os.File, error) {
 	}
 	switch err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); {
 	case errors.Is(err, syscall.EWOULDBLOCK):
-		return nil, errors.Join(fmt.Errorf("another minilet is serving %s: stop it, or choose another --run-dir", socketPath), lock.Close())
+		return nil, errors.Join(fmt.Errorf("another minilet is serving %s: stop it first, as a host can have only one", socketPath), lock.Close())
 	case err != nil:
 		return nil, errors.Join(fmt.Errorf("locking %s: %w", dir, err), lock.Close())
 	}
