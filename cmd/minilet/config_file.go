@@ -39,7 +39,7 @@ func (configFile) Decode(data []byte, values map[string]any) error {
 		if err := documents.Decode(&document); errors.Is(err, io.EOF) {
 			return errors.Join(faults...)
 		} else if err != nil {
-			return err
+			return explainSyntax(data, err)
 		}
 		root := document.Content[0]
 		if root.Kind != yaml.MappingNode && root.Tag != "!!null" {
@@ -57,6 +57,21 @@ func (configFile) Decode(data []byte, values map[string]any) error {
 			values[key.Value] = text
 		}
 	}
+}
+
+// explainSyntax names what pasting tends to bring in, and the parser's own words do not show.
+func explainSyntax(data []byte, err error) error {
+	for i, line := range strings.Split(string(data), "\n") {
+		switch line = strings.TrimLeft(line, " "); {
+		case strings.HasPrefix(line, "\t"):
+			return fmt.Errorf("%w; line %d is indented with a tab, where YAML takes only spaces", err, i+1)
+		case strings.HasPrefix(line, "```"):
+			return fmt.Errorf("%w; line %d is a Markdown fence", err, i+1)
+		case strings.Contains(line, "\u00a0"):
+			return fmt.Errorf("%w; line %d has a no-break space", err, i+1)
+		}
+	}
+	return err
 }
 
 // trySetting returns a value as its flag would take it, having set it in trial.
@@ -108,13 +123,17 @@ func settingText(flag *pflag.Flag, value *yaml.Node) (string, error) {
 }
 
 func unknownSetting(known *pflag.FlagSet, key string) error {
+	if near := flagsNear(known, strings.TrimLeft(key, "-")); len(near) > 0 {
+		return fmt.Errorf("unknown key; did you mean %s?", strings.Join(near, " or "))
+	}
+	return errors.New("unknown key; the keys are the flags in `minilet run --help`")
+}
+
+func flagsNear(known *pflag.FlagSet, name string) []string {
 	// Cobra finds near misses only among commands.
 	names := &cobra.Command{SuggestionsMinimumDistance: 3}
 	known.VisitAll(func(flag *pflag.Flag) {
 		names.AddCommand(&cobra.Command{Use: flag.Name, Run: func(*cobra.Command, []string) {}})
 	})
-	if near := names.SuggestionsFor(strings.TrimLeft(key[:min(len(key), longestSetting)], "-")); len(near) > 0 {
-		return fmt.Errorf("unknown key; did you mean %s?", strings.Join(near, " or "))
-	}
-	return errors.New("unknown key; the keys are the flags in `minilet run --help`")
+	return names.SuggestionsFor(name)
 }

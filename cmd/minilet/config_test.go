@@ -74,9 +74,14 @@ func TestBadSettingIsNamedWithItsPlace(t *testing.T) {
 		"max-pods: 0":                            "max-pods: must be at least 1",
 		"manifests: [/a, /b]":                    `"manifests": must be written as`,
 		"state-dir: ''":                          "state-dir: must be the absolute path",
+		"state-dir: /etc/minilet":                "manifests: must lie outside state-dir",
+		"state-dir: /run/minilet":                "run-dir: must differ from state-dir",
 		"system-reserved: {memory: 1gb}":         `"1gb" is not a quantity`,
 		"system-reserved: {memroy: 1Gi}":         `system-reserved: "memroy" is not`,
 		"system-reserved: {memory: {more: 1Gi}}": "plain value",
+		"system-reserved:\n\tcpu: 1":             "line 2 is indented with a tab",
+		"```yaml\nmax-pods: 1\n```":              "line 1 is a Markdown fence",
+		"node-name:\u00a0a\nmax-pods: 1":         "line 1 has a no-break space",
 		"- max-pods":                             `expected settings of the form "key: value"`,
 		"max-pods: [":                            "line 1",
 		strings.Repeat("#", maxConfigBytes+1):    "larger than the limit",
@@ -88,6 +93,16 @@ func TestBadSettingIsNamedWithItsPlace(t *testing.T) {
 	t.Setenv("MINILET_POD_CIDR", "everywhere")
 	if _, err := configFrom(t, ""); err == nil || !strings.Contains(err.Error(), "MINILET_POD_CIDR") {
 		t.Errorf("a bad variable gives %v", err)
+	}
+}
+
+func TestMistypedFlagGetsItsLikelyName(t *testing.T) {
+	for flag, want := range map[string]string{"--manifest=/a": "did you mean --manifests?", "--frobnicate": "see 'minilet run --help'", "-m": "see 'minilet run --help'"} {
+		root := newRootCommand()
+		root.SetArgs([]string{"run", flag})
+		if err := root.Execute(); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s gives %v, not %q", flag, err, want)
+		}
 	}
 }
 

@@ -1,9 +1,12 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 )
 
 func newRootCommand() *cobra.Command {
@@ -15,9 +18,7 @@ func newRootCommand() *cobra.Command {
 	}
 	root.PersistentFlags().String("config", "", "configuration file (default /etc/minilet/minilet.yaml, if present)")
 	root.PersistentFlags().String("run-dir", "/run/minilet", "directory of the agent's socket and other state that a reboot clears")
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
-	})
+	root.SetFlagErrorFunc(explainFlagError)
 	root.AddCommand(
 		newGetCommand(),
 		newDescribeCommand(),
@@ -39,4 +40,13 @@ func newRootCommand() *cobra.Command {
 		newDoctorCommand(),
 	)
 	return root
+}
+
+func explainFlagError(cmd *cobra.Command, err error) error {
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && unknown.GetSpecifiedShortnames() == "" {
+		if near := flagsNear(cmd.Flags(), unknown.GetSpecifiedName()); len(near) > 0 {
+			return fmt.Errorf("%w; did you mean --%s?", err, strings.Join(near, " or --"))
+		}
+	}
+	return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 }
