@@ -85,7 +85,7 @@ func TestMissingDirectoryStopsNothing(t *testing.T) {
 		web.Await(node.Ready)
 		away := n.Manifests + ".away"
 		must(t, os.Rename(n.Manifests, away))
-		n.AwaitEvent(".", "InvalidManifest", "")
+		n.AwaitEvent(".", "InvalidManifest", n.Manifests+" cannot be read")
 		n.KillAgent()
 		n.StartAgent()
 

@@ -35,7 +35,7 @@ func walk(root string, watch func(place string) error) *tree {
 		folders: map[string][]string{}, links: map[string][]string{}, watched: map[string]error{}, watch: watch,
 	}
 	if place, info, err := t.follow(".", "/", root); err != nil {
-		t.faults["."] = err
+		t.faults["."] = fmt.Errorf("the directory %s %w", root, cause(err))
 	} else {
 		t.addFolder(".", place, info, nil)
 	}
