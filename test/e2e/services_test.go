@@ -113,6 +113,7 @@ func TestServiceAnswersPodsTheHostAndOutsideWhileTheAgentIsDown(t *testing.T) {
 			}
 		}
 		answered("the pod itself", one.Exec("one", "wget -qO- http://web"))
+		answered("the pod itself, by node port", one.Exec("one", fmt.Sprint("wget -qO- http://", testhost.NodeIP, ":", web.Spec.Ports[0].NodePort)))
 		for _, name := range []string{"web.default", "web.default.svc", "web.default.svc.cluster.local"} {
 			answered("another namespace", client.Exec("main", "wget -qO- http://"+name))
 		}
@@ -171,7 +172,9 @@ func TestOnlyReadyPodsGetAServicesTraffic(t *testing.T) {
 			}
 		}
 		shell(t, "nft delete table ip minilet-services")
-		n.Eventually(func() error { return exec.CommandContext(t.Context(), "nft", "list", "table", "ip", "minilet-services").Run() })
+		n.Eventually(func() error {
+			return exec.CommandContext(t.Context(), "nft", "list", "table", "ip", "minilet-services").Run()
+		})
 		awaitAnswerers(n, web, "two")
 	})
 }
