@@ -179,6 +179,25 @@ func TestOnlyReadyPodsGetAServicesTraffic(t *testing.T) {
 	})
 }
 
+// A stop of all pods and an emptied kernel stand in for the reboot.
+func TestServiceIsThereBeforeTheFirstPodAfterAReboot(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		before := applyService(n, "web", `ports: [{port: 80, targetPort: http}]`).Spec.ClusterIP
+		one := applyBackend(n, "one", 8080, func(pod *v1.Pod) {
+			pod.Spec.InitContainers = []v1.Container{{Name: "look", Image: testhost.Image, Command: []string{"grep", "web.default", "/etc/hosts"}}}
+		})
+		awaitAnswerers(n, before, "one")
+		n.StopAgent()
+		shell(t, "nft flush ruleset; ip route del 10.86.0.0/16")
+
+		n.StartAgent()
+		awaitAnswerers(n, before, "one")
+		if look := one.Await(node.Ready).Status.InitContainerStatuses[0]; look.RestartCount != 1 || !strings.HasPrefix(one.Logs("look"), before) {
+			t.Errorf("the init container did not find the Service at once: %+v", look)
+		}
+	}, node.Flags("--stop-pods-on-exit"))
+}
+
 func TestUDPClientMovesOnWhenItsPodLeaves(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		dns := applyService(n, "dns", `ports: [{port: 53, protocol: UDP}]`)
