@@ -90,12 +90,15 @@ func (p *parts) openDirectories(context.Context) (err error) {
 func (p *parts) openRuntime(ctx context.Context) (err error) {
 	c := p.config
 	address := c.Containerd
+	private := runtime.PrivateConfig{StateDir: c.StateDir, RunDir: c.RunDir, Log: p.log}
 	if address == PrivateContainerd {
-		if p.private, err = runtime.StartPrivate(ctx, runtime.PrivateConfig{StateDir: c.StateDir, RunDir: c.RunDir, Log: p.log}); err != nil {
+		if p.private, err = runtime.StartPrivate(ctx, private); err != nil {
 			return fmt.Errorf("start the private containerd: %w", err)
 		}
 		p.closers = append(p.closers, func() error { p.private.Detach(); return nil })
 		address = p.private.Address()
+	} else if private.Listening(ctx) {
+		return errors.New("the last agent's private containerd still runs, and has its pods; give --containerd=private, to run with it or to reset")
 	}
 	p.runtime, err = runtime.Open(runtime.Config{
 		Address: address, Namespace: containerdNamespace, Snapshotter: c.Snapshotter,

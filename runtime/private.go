@@ -62,12 +62,20 @@ type Private struct {
 	supervised chan struct{} // closed when the supervisor has ended
 }
 
+// Listening says whether a private containerd answers in the run directory, as one does that an earlier agent left running.
+func (cfg PrivateConfig) Listening(ctx context.Context) bool {
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", (&Private{runDir: cfg.runDir()}).Address())
+	return err == nil && conn.Close() == nil
+}
+
+func (cfg PrivateConfig) runDir() string { return filepath.Join(cfg.RunDir, "containerd") }
+
 // StartPrivate adopts the containerd that an earlier agent left running, or starts one from PATH, and
 // returns once it listens. It is then restarted whenever it dies, until Detach or Stop; ctx bounds only
 // the start.
 func StartPrivate(ctx context.Context, cfg PrivateConfig) (*Private, error) {
 	dataDir, dataErr := filepath.Abs(filepath.Join(cfg.StateDir, "containerd"))
-	runDir, runErr := filepath.Abs(filepath.Join(cfg.RunDir, "containerd"))
+	runDir, runErr := filepath.Abs(cfg.runDir())
 	if err := errors.Join(dataErr, runErr); err != nil {
 		return nil, err
 	}

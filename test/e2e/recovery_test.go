@@ -149,6 +149,10 @@ func TestPrivateContainerdOutlivesTheAgent(t *testing.T) {
 		web.Await(node.Ready)
 		pid := web.PID("main")
 		n.StopAgent()
+		other := append(append([]string{"reset"}, n.AgentFlags()...), "--containerd="+n.Dir+"/other.sock")
+		if refused := n.Try("", other...); refused.Code == 0 || !strings.Contains(refused.Stderr, "--containerd=private") {
+			t.Errorf("reset with another containerd gave %+v", refused)
+		}
 		n.StartAgent()
 		if web.PID("main") != pid || web.Exec("main", "echo here") != "here" {
 			t.Error("the pod was not adopted")
