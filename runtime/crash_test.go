@@ -88,6 +88,23 @@ func TestShimThatNeverAnswersIsReplaced(t *testing.T) {
 	wantText(t, "output", n.log(run), "ran")
 }
 
+func TestBundleThatContainerdHasForgottenIsRemoved(t *testing.T) {
+	n := newTestNode(t)
+	run, launch := firstRun(n.unconnectedPod(v1.PodSpec{}), 0), n.script("echo ran")
+	n.must(os.MkdirAll(filepath.Join(filepath.Dir(n.daemon.Address), "state/io.containerd.runtime.v2.task/minilet", run.ID(), "rootfs"), 0o700))
+	n.eventually("the run is completed", func() error { return n.life(n.ctx, run, launch) })
+	wantText(t, "output", n.log(run), "ran")
+}
+
+func TestMountPointThatACrashHasLeftIsRemoved(t *testing.T) {
+	n := newTestNode(t)
+	point := filepath.Join(n.imageMountRoot(), "containerd-mount1")
+	n.must(os.Mkdir(point, 0o700))
+	if n.must(n.prepareFolders()); fileExists(point) {
+		t.Error("it is still there")
+	}
+}
+
 // life takes a run from Create to Release, as an agent does that remembers nothing.
 func (n *testNode) life(ctx context.Context, run Run, launch Launch) error {
 	if err := n.Create(ctx, run, launch); err != nil {

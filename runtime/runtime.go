@@ -122,6 +122,10 @@ func (r *Runtime) prepareFolders() error {
 	}
 	// An agent that was killed while it looked into an image has left that image mounted.
 	failures, err := mount.CleanupTempMounts(unix.MNT_DETACH)
+	points, _ := os.ReadDir(r.imageMountRoot()) // it has just been made
+	for _, point := range points {
+		failures = append(failures, removeEmpty(filepath.Join(r.imageMountRoot(), point.Name())))
+	}
 	return errors.Join(append(failures, err, r.dropAbandonedStreams())...)
 }
 

@@ -175,10 +175,18 @@ func (r *Runtime) killOrphanedShim(ctx context.Context, record containers.Contai
 // has it drop the container, and tells it to exit unless it has others. So this asks for a task
 // whose root cannot be mounted.
 func (r *Runtime) dismissShim(ctx context.Context, id string) error {
-	_, err := r.client.TaskService().Create(ctx, &tasksapi.CreateTaskRequest{
+	doomed := &tasksapi.CreateTaskRequest{
 		ContainerID: id,
 		Rootfs:      []*apitypes.Mount{{Type: "bind", Source: os.DevNull + "/none", Options: []string{"bind"}}},
-	})
+	}
+	began := time.Now()
+	_, err := r.client.TaskService().Create(ctx, doomed)
+	for bundle, blocked := r.bundleInTheWay(id, err); blocked; bundle, blocked = r.bundleInTheWay(id, err) {
+		if err := r.outwaitBundle(ctx, id, bundle, began); err != nil {
+			return fmt.Errorf("clear up after an interrupted create: %w", err)
+		}
+		_, err = r.client.TaskService().Create(ctx, doomed)
+	}
 	switch status.Code(err) {
 	case codes.Unavailable, codes.DeadlineExceeded, codes.AlreadyExists:
 		return fmt.Errorf("clear up after an interrupted create: %w", err)

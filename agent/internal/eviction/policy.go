@@ -74,6 +74,9 @@ func (a amount) of(capacity int64) int64 { return a.quantity + int64(a.percent*f
 // maxQuantity keeps sums of amounts from overflowing.
 const maxQuantity = 1 << 60
 
+// maxAmountLength, and a short exponent, keep the library from taking hours to write a number out.
+const maxAmountLength = 63
+
 func parseAmount(text string) (amount, error) {
 	if number, isShare := strings.CutSuffix(text, "%"); isShare {
 		percent, err := strconv.ParseFloat(number, 64)
@@ -81,6 +84,9 @@ func parseAmount(text string) (amount, error) {
 			return amount{}, fmt.Errorf("%q is not a share from 0%% to 100%%", text)
 		}
 		return amount{percent: percent}, nil
+	}
+	if _, exponent, _ := strings.Cut(strings.ToLower(text), "e"); len(text) > maxAmountLength || len(exponent) > len("-99") {
+		return amount{}, fmt.Errorf("%.*q has too many digits for a quantity", maxAmountLength, text)
 	}
 	quantity, err := resource.ParseQuantity(text)
 	if err != nil || quantity.Sign() < 0 || quantity.CmpInt64(maxQuantity) > 0 {

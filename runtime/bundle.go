@@ -1,0 +1,56 @@
+package runtime
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"time"
+
+	"github.com/containerd/containerd/v2/core/mount"
+	"golang.org/x/sys/unix"
+)
+
+// A bundle is the folder that containerd keeps for a task. One that it was making when it was killed can outlast its
+// restart. No task of that ID can then be created, and no call removes the folder.
+
+// bundlePatience is how long a bundle without a task may still be that of a create which containerd is undoing.
+const bundlePatience = 10 * time.Second
+
+var bundleExists = regexp.MustCompile(`mkdir (/.*/io\.containerd\.runtime\.v2\.task/([^/]+/[0-9a-f]{64})): file exists`)
+
+// bundleInTheWay returns the path of the container's bundle, if that is why a create has failed.
+func (r *Runtime) bundleInTheWay(id string, err error) (path string, found bool) {
+	if match := bundleExists.FindStringSubmatch(fmt.Sprint(err)); match != nil && match[2] == r.cfg.Namespace+"/"+id {
+		return match[1], true
+	}
+	return "", false
+}
+
+// outwaitBundle gives containerd a moment more to remove a bundle, or removes it once that has had its time.
+func (r *Runtime) outwaitBundle(ctx context.Context, id, path string, since time.Time) error {
+	switch _, err := r.taskState(ctx, id); {
+	case !notFound(err):
+		return cmp.Or(err, errors.New("its task has appeared meanwhile"))
+	case time.Since(since) < bundlePatience:
+		return pause(ctx, waitRetryPause)
+	case !fileExists(path):
+		return fmt.Errorf("containerd has left %s, which minilet cannot see: remove it", path)
+	default:
+		return removeBundle(path)
+	}
+}
+
+func removeBundle(path string) error {
+	// By itself and first, so that nothing is deleted through it.
+	rootfs := path + "/rootfs"
+	if err := mount.UnmountRecursive(rootfs, unix.MNT_DETACH); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	if err := os.Remove(rootfs); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	return os.RemoveAll(path)
+}
