@@ -6,11 +6,12 @@ import (
 	"errors"
 	"os"
 	"slices"
-	"strings"
 	"testing"
+	"time"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/util/cert"
 
 	"github.com/minilet/minilet/test/testhost"
 )
@@ -83,29 +84,33 @@ func registersWithLease(c cluster, u user) {
 
 func survivesBeingCutOff(c cluster, u user) {
 	u.create(`{apiVersion: v1, kind: Secret, metadata: {name: word}, stringData: {WORD: swordfish}}` + "\n" +
-		podYAML("steady", `nodeName: b, containers: [{APP, args: [wait]}]`) +
-		podYAML("doomed", `nodeName: b, containers: [{APP, args: [wait]}]`) +
-		podYAML("done", `nodeName: b, restartPolicy: Never, containers: [{APP, args: [await=../dev/shm/end]}]`) +
+		podYAML("steady", "nodeName: b, "+idle) +
+		podYAML("doomed", "nodeName: b, "+idle) +
+		podYAML("done", `nodeName: b, restartPolicy: Never, containers: [{APP, args: [wait]}]`) +
 		podYAML("crashing", `nodeName: b, containers: [{APP, args: [wait], envFrom: [{secretRef: {name: word}}]}]`))
 	steady := u.awaitPod("steady", serving)
 	for _, name := range []string{"doomed", "done", "crashing"} {
 		u.awaitPod(name, serving)
 	}
 
-	mend := c.b.cutOff(u.T)
+	// The agent of a lives through the cut, and that of b starts during it.
+	mendA, mendB := c.a.cutOff(u.T), c.b.cutOff(u.T)
 	u.kubectl("delete", "pod", "doomed", "--force")
-	u.create(podYAML("late", `nodeName: b, containers: [{APP, args: [wait]}]`))
+	u.create(podYAML("late", "nodeName: b, "+idle) + podYAML("other", "nodeName: a, "+idle))
 	c.b.killAgent(u.T)
 	c.b.startAgent(u.T)
 	c.b.awaitLocal(u.T, "exec -n cutoff done -- true", "")
-	_, _ = c.b.minilet(u.T, "exec -n cutoff done -- touch /dev/shm/end") // these two may end with their containers
+	_, _ = c.b.minilet(u.T, "exec -n cutoff done -- kill 1") // these two may end with their containers
 	_, _ = c.b.minilet(u.T, "exec -n cutoff crashing -- kill 1")
 	c.b.awaitLocal(u.T, "get -n cutoff pod crashing -o 'jsonpath={.status.containerStatuses[0].restartCount}'", "1")
 	c.b.awaitLocal(u.T, `exec -n cutoff crashing -- sh -c 'test -s /var/run/secrets/*/*/token && echo $WORD $KUBERNETES_SERVICE_HOST'`, "swordfish 10.96.0.1\n")
-	await(u, "/api/v1/nodes/b", func(node *v1.Node) bool { return !nodeReady(node) })
+	await(u, "/api/v1/nodes", func(list *v1.NodeList) bool { return !nodeReady(&list.Items[0]) && !nodeReady(&list.Items[1]) })
 	u.awaitPod("steady", func(pod *v1.Pod) bool { return !serving(pod) })
 
-	mend()
+	mendA()
+	mendB()
+	await(u, "/api/v1/nodes/a", schedulable)
+	u.awaitPod("other", serving)
 	await(u, "/api/v1/nodes/b", schedulable)
 	if after := u.awaitPod("steady", serving); after.Status.ContainerStatuses[0].ContainerID != steady.Status.ContainerStatuses[0].ContainerID {
 		u.Errorf("the steady pod has restarted: %+v", after.Status)
@@ -123,8 +128,9 @@ func renewsItsCertificate(c cluster, u user) {
 		})
 	})
 	eventually(u.T, func() error {
-		if strings.Count(string(must(os.ReadFile(c.a.path("/var/log/agent")))), "The node has a new certificate") < 2 {
-			return errors.New("the node has not taken its second certificate")
+		kept := must(cert.CertsFromFile(c.a.path("/var/lib/minilet/cluster/client.pem")))[0]
+		if time.Until(kept.NotAfter) < certificateLife/2 {
+			return errors.New("the node has no certificate that would outlast a slow restart")
 		}
 		return nil
 	})
@@ -132,7 +138,7 @@ func renewsItsCertificate(c cluster, u user) {
 	c.a.killAgent(u.T)
 	c.a.run(u.T, "rm /var/lib/given.conf")
 	c.a.startAgent(u.T)
-	u.create(podYAML("after", `nodeName: a, containers: [{APP, args: [wait]}]`))
+	u.create(podYAML("after", "nodeName: a, "+idle))
 	u.awaitPod("after", serving)
 }
 

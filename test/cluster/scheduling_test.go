@@ -119,7 +119,6 @@ func servesThroughKubeProxy(_ cluster, u user) {
 		u.awaitOutput("200 OK", "exec", client, "--", "sh", "-c", "timeout 3 wget -SO- http://$WEB_SERVICE_HOST:$WEB_SERVICE_PORT/status/200 2>&1")
 	}
 	// Between pods there is no NAT.
-	u.kubectl("exec", "far", "--", "wget", "-qO-", "http://"+server.Status.PodIP+":8080/status/200")
 	caller := u.command("exec", "far", "--", "wget", "-qO-", "http://"+server.Status.PodIP+":8080/delay/80s")
 	if err := caller.Start(); err != nil {
 		u.Fatal(err)

@@ -34,8 +34,8 @@ func userOf(t *testing.T, c *controlPlane) user {
 	await(u, u.in("serviceaccounts/default"), func(*v1.ServiceAccount) bool { return true })
 	t.Cleanup(func() {
 		if t.Failed() {
-			output, _ := u.try("", "get", "pods,events", "-o", "wide")
-			t.Log("\n" + output)
+			// Not through u, whose commands end with the test.
+			t.Log("\n" + run(t, "kubectl", "--kubeconfig", c.path("admin.conf"), "--cache-dir", c.path("cache"), "-n", u.namespace, "get", "pods,events", "-o", "wide"))
 		}
 	})
 	return u

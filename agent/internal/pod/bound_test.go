@@ -28,7 +28,9 @@ func (w *world) edit(change func(*v1.Pod)) {
 }
 
 func deletedWithin(graceSeconds int64) func(*v1.Pod) {
-	return func(pod *v1.Pod) { pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = new(metav1.Time), &graceSeconds }
+	return func(pod *v1.Pod) {
+		pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = new(metav1.Time), &graceSeconds
+	}
 }
 
 func TestBoundPodTakesItsGraceFromTheDeletionAndStaysUntilUnbound(t *testing.T) {
