@@ -104,7 +104,7 @@ func (m *member) awaitLocal(t *testing.T, args, want string) {
 	t.Helper()
 	eventually(t, func() error {
 		if got, err := m.minilet(t, args); err != nil || got != want {
-			return fmt.Errorf("minilet %s gives %q (%v), not %q", args, got, err, want)
+			return fmt.Errorf("minilet %s gives %q (error: %s), not %q", args, got, fmt.Sprint(err), want)
 		}
 		return nil
 	})

@@ -87,14 +87,14 @@ func Open(config Config) (*Member, error) {
 func (m *Member) Run(ctx context.Context) {
 	var loops sync.WaitGroup
 	defer loops.Wait()
-	defer m.supplier.stop()
+	defer m.stopWatches()
 	loops.Go(func() { m.identity.keepValid(ctx) })
 	select {
 	case <-m.identity.joined:
 	case <-ctx.Done():
 		return
 	}
-	for _, loop := range []func(context.Context){m.keepNode, m.pods.run, m.supplier.run, m.forwardEvents} {
+	for _, loop := range []func(context.Context){m.keepNode, m.pods.run, m.keepSupplies, m.forwardEvents} {
 		loops.Go(func() { loop(ctx) })
 	}
 }

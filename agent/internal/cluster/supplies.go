@@ -78,8 +78,8 @@ func (s *supplier) parcelFile(pod types.UID) string {
 	return filepath.Join(folder(s.config.RunDir), string(pod)+".json")
 }
 
-// run follows the Services, and takes back the supplies of pods that have ended.
-func (s *supplier) run(ctx context.Context) {
+// keepSupplies follows the Services, and takes back the supplies of pods that have ended.
+func (s *supplier) keepSupplies(ctx context.Context) {
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	loops.Go(func() { s.services.follow(ctx, s.client, outages(s.config.Log, "read the cluster's Services")) })
@@ -90,7 +90,7 @@ func (s *supplier) run(ctx context.Context) {
 	})
 }
 
-func (s *supplier) stop() {
+func (s *supplier) stopWatches() {
 	s.configMaps.stop()
 	s.secrets.stop()
 }

@@ -51,13 +51,13 @@ func TestWhatFollowsAnExit(t *testing.T) {
 
 func TestCrashLoopBacksOffUpToTheCapAndIsForgiven(t *testing.T) {
 	w := worldOf(t, `containers: [{name: c}]`)
-	for _, wait := range []time.Duration{0, 10, 20, 40, 40} {
+	for _, wait := range []int64{0, 10, 20, 40, 40} {
 		w.exit("c", 1)
 		if waiting := w.statusOf("c").State.Waiting; wait > 0 && waiting.Reason != reasonCrashLoop {
 			t.Errorf("it waits for %s", waiting.Reason)
 		}
 		w.crash("boot") // back-off is not forgotten
-		w.pass(wait * time.Second)
+		w.pass(seconds(wait))
 	}
 	w.expect("0s start c", "0s start c", "10s start c", "30s start c", "1m10s start c", "1m50s start c")
 	w.pass(stableAfter)

@@ -215,18 +215,7 @@ func (s *state) resume(boot string, now time.Time) {
 		s.nextEpoch(now)
 	}
 	s.Boot = boot
-
-	// The clock may have been set back since.
-	if s.Ending != nil {
-		grace := max(s.gracePeriod(), seconds(ptr.Deref(s.Pod.DeletionGracePeriodSeconds, 0)))
-		s.Ending.Deadline = earliest(s.Ending.Deadline, now.Add(grace))
-		s.Ending.ReturnAt = earliest(s.Ending.ReturnAt, now.Add(s.backoff.Max))
-	}
-	for _, h := range s.Containers {
-		if h.Current.exited() {
-			h.Current.Exit.RestartAt = earliest(h.Current.Exit.RestartAt, now.Add(s.backoff.Max))
-		}
-	}
+	s.anchor(now)
 }
 
 // nextEpoch gives up the sandbox and all that ran in it.
