@@ -20,7 +20,7 @@ import (
 	"github.com/minilet/minilet/cgroups"
 )
 
-// PrivateContainerd, as Config.Containerd, has the agent start and supervise a containerd of its own.
+// PrivateContainerd is the Config.Containerd that has the agent start and supervise a containerd of its own.
 const PrivateContainerd = "private"
 
 // Config is everything that can be set. Each field is a flag of `minilet run`, whose help describes it.

@@ -36,7 +36,7 @@ func diagnose(c Config, f hostFacts) []Finding {
 	for _, p := range f.programs {
 		findings = append(findings, checkProgram(p))
 	}
-	findings = append(findings, checkCNI(c, f), checkCgroups(c, f), checkHugepages(c, f), checkSwap(f))
+	findings = append(findings, checkCNI(c, f), checkFirewall(c, f.firewalls, f.firewallErr), checkCgroups(c, f), checkHugepages(c, f), checkSwap(f))
 	for _, d := range f.directories {
 		findings = append(findings, checkDirectory(d))
 	}

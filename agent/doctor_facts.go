@@ -34,6 +34,8 @@ type hostFacts struct {
 	network        string
 	missingPlugins []string
 	cniErr         error
+	firewalls      []firewall
+	firewallErr    error
 
 	systemd       bool
 	cgroupVersion int
@@ -64,6 +66,7 @@ func Doctor(ctx context.Context, c Config) []Finding {
 	f := hostFacts{configErr: c.Validate(), programs: findPrograms(c), directories: statDirectories(c), systemd: systemd.Booted()}
 	f.containerdVersion, f.containerdErr = containerdVersion(ctx, c.Containerd)
 	f.network, f.missingPlugins, f.cniErr = inspectCNI(c)
+	f.firewalls, f.firewallErr = findDroppingFirewalls(ctx)
 	f.cgroupVersion, f.controllers, f.swapAccounted = inspectCgroups("/sys/fs/cgroup")
 	f.pools, f.poolsErr = hugepages.Pools()
 	var info unix.Sysinfo_t

@@ -111,7 +111,7 @@ func (b *batch) add(chain *nftables.Chain, parts ...[]expr.Any) {
 }
 
 func (b *batch) addRoute(r route) error {
-	matches := r.front.matches()
+	matches := r.matches()
 	if len(r.backends) == 0 {
 		b.add(b.refuse, matches, reject(r.protocol))
 	}
