@@ -12,6 +12,7 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/component-helpers/scheduling/corev1"
 
+	"github.com/minilet/minilet/agent/internal/node"
 	"github.com/minilet/minilet/agent/internal/volume"
 )
 
@@ -93,7 +94,7 @@ func (e *limitEnforcer) check(ctx context.Context, s sample) {
 		}
 		e.accounts[pod.UID] = a
 		a.slack -= moved
-		if len(a.limits) > 0 && a.due(time.Now()) && corev1.PodPriority(pod) < criticalPriority && e.stage(pod) == staying {
+		if len(a.limits) > 0 && a.due(time.Now()) && corev1.PodPriority(pod) < node.CriticalPriority && e.stage(pod) == staying {
 			e.audit(ctx, pod, a)
 		}
 	}

@@ -6,10 +6,9 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-)
 
-// criticalPriority and above is never evicted.
-const criticalPriority = 2_000_000_000
+	"github.com/minilet/minilet/agent/internal/node"
+)
 
 // A stage is how far a pod is on its way out.
 type stage int
@@ -31,7 +30,7 @@ type candidate struct {
 	request  int64
 }
 
-func (c candidate) exempt() bool { return c.priority >= criticalPriority }
+func (c candidate) exempt() bool { return c.priority >= node.CriticalPriority }
 
 // A criterion is negative if a goes before b.
 type criterion func(a, b candidate) int

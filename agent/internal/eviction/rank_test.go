@@ -9,6 +9,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/minilet/minilet/agent/internal/node"
 )
 
 func pod(name string, class v1.PodQOSClass, usage int64) candidate {
@@ -39,7 +41,7 @@ func TestEachResourceHasItsOrder(t *testing.T) {
 		burstable("over", 120).requesting(100),
 		burstable("far-over", 110).requesting(10),
 		bestEffort("best-effort", 1).at(9),
-		bestEffort("critical", 999).at(criticalPriority),
+		bestEffort("critical", 999).at(node.CriticalPriority),
 		bestEffort("killed", 999).being(killed),
 	}
 	for want, r := range map[string]rule{
@@ -73,7 +75,7 @@ func TestAsManyGoAsTheShortfallNeeds(t *testing.T) {
 		{"disk that pods cannot free", diskRule, hard, []candidate{bestEffort("a", 60), bestEffort("b", 39)}, ""},
 		{"disk that takes two", diskRule, hard, []candidate{bestEffort("a", 60), bestEffort("b", 40)}, "a b"},
 		{"disk spares the idle", diskRule, hard, []candidate{bestEffort("idle", 1), guaranteed("filler", 500).at(1)}, "filler"},
-		{"PIDs held by an exempt pod", pidRule, hard, []candidate{bestEffort("a", 5), bestEffort("b", 500).at(criticalPriority)}, ""},
+		{"PIDs held by an exempt pod", pidRule, hard, []candidate{bestEffort("a", 5), bestEffort("b", 500).at(node.CriticalPriority)}, ""},
 	} {
 		if victims, _ := c.rule.choose(c.pods, 100, c.hard); names(victims) != c.want {
 			t.Errorf("%s: got %q, want %q", c.name, names(victims), c.want)
@@ -102,7 +104,7 @@ func TestVictimsAreEnoughAndNoMore(t *testing.T) {
 		pods := make([]candidate, random.IntN(10))
 		for i := range pods {
 			pods[i] = pod(fmt.Sprint(i), classOrder[random.IntN(3)], 10*random.Int64N(12)).requesting(50 * random.Int64N(3)).
-				at([]int32{0, 0, 0, 7, criticalPriority}[random.IntN(5)]).being(stage(max(random.IntN(10)-6, 0)))
+				at([]int32{0, 0, 0, 7, node.CriticalPriority}[random.IntN(5)]).being(stage(max(random.IntN(10)-6, 0)))
 		}
 		victims, _ := r.choose(pods, shortfall, hard)
 		if fault := faultIn(r, pods, victims, shortfall, hard); fault != "" {

@@ -52,6 +52,7 @@ func (n *Node) Request(request Request) {
 	defer n.mu.Unlock()
 	previous := n.seats[name]
 	if previous != nil && previous.Pod.UID == request.Pod.UID {
+		delete(n.proposals, previous)
 		relabelled := !maps.Equal(previous.Pod.Labels, request.Pod.Labels)
 		if previous.setMetadata(request.Pod.ObjectMeta); relabelled {
 			n.admitWaiting()
@@ -83,9 +84,11 @@ func (n *Node) Request(request Request) {
 func (n *Node) Withdraw(name types.NamespacedName) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if s := n.seats[name]; s != nil && s.Admitted {
+	switch s := n.seats[name]; {
+	case s == nil || s.Bound: // a cluster's pod has the name, and stays
+	case s.Admitted:
 		n.markLeaving(s)
-	} else if n.unseat(s) {
+	case n.unseat(s):
 		n.admitWaiting()
 	}
 }
@@ -163,6 +166,7 @@ func (n *Node) unseat(s *seat) (freed bool) {
 	}
 	freed = s.Admitted || n.holders.Has(s)
 	delete(n.seats, s.name())
+	delete(n.proposals, s)
 	n.waiting.Delete(s)
 	n.holders.Delete(s)
 	n.present.remove(s)
@@ -181,6 +185,7 @@ func (n *Node) evict(s *seat, eviction Eviction) {
 
 func (n *Node) markLeaving(s *seat) {
 	s.Leaving = true
+	delete(n.proposals, s)
 	n.future.remove(s)
 	s.cancelExpulsion()
 }

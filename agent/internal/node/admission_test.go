@@ -3,6 +3,7 @@ package node
 import (
 	"cmp"
 	"fmt"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -115,6 +116,76 @@ func TestEditedPodKeepsItsPlaceButADeletedOneQueues(t *testing.T) {
 	r.expect("OutOfcpu", older)
 	r.expect("TaintToleration", r.ask("web", needs("cpu: 2")))
 	r.expect("running", older)
+}
+
+// propose offers an edit of a pod, and returns where the latest answer goes.
+func (r *rig) propose(name, spec string) *string {
+	answer := new("unanswered")
+	edited := &v1.Pod{Spec: parse[v1.PodSpec](r.t, "{"+spec+"}")}
+	edited.Namespace, edited.Name = "default", name
+	r.Propose(edited, func(obstacle string) { *answer = cmp.Or(obstacle, "granted") })
+	return answer
+}
+
+func (r *rig) expectAnswer(want string, answers ...*string) {
+	r.t.Helper()
+	for _, answer := range answers {
+		if !strings.Contains(*answer, want) {
+			r.t.Errorf("the answer is %q, want %q", *answer, want)
+		}
+	}
+}
+
+func TestEditStopsAPodOnlyForASuccessorThatCanStart(t *testing.T) {
+	for spec, want := range map[string]string{
+		needs("cpu: 3"):                           "granted",
+		needs("cpu: 4"):                           "requests 4, other pods have 1",
+		"priority: 1, " + needs("cpu: 4"):         "granted",
+		"nodeName: elsewhere, " + needs("cpu: 4"): "granted",
+		"priorityClassName: typo":                 "no PriorityClass typo",
+		needs("memory: 2Gi"):                      "ResourceQuota cap",
+	} {
+		r := newRig(t)
+		web, db := r.ask("web", needs("cpu: 2, memory: 1Gi")), r.ask("db", needs("cpu: 1"))
+		if strings.Contains(spec, "memory") {
+			declare(r, r.config.Store.ResourceQuotas, "metadata: {name: cap, namespace: default}, spec: {hard: {memory: 1Gi}}")
+		}
+		r.expectAnswer(want, r.propose("web", spec))
+		r.expect("running", web, db, r.ask("other/exact", needs("cpu: 1")))
+		r.expect("OutOfcpu", r.ask("other/extra", needs("cpu: 1m")))
+	}
+}
+
+func TestPostponedEditGoesAheadOnceItCan(t *testing.T) {
+	r := newRig(t)
+	r.ask("a", needs("cpu: 1"))
+	r.ask("b", needs("cpu: 1"))
+	r.ask("c", needs("cpu: 1"))
+	r.expectAnswer("granted", r.propose("a", needs("cpu: 2")))
+	second := r.propose("b", needs("cpu: 2"))
+	r.expectAnswer("other pods have 3", second)
+	r.Release(keyOf("c"))
+	r.expectAnswer("granted", second)
+
+	r.ask("d", "")
+	classed := r.propose("d", "priorityClassName: late")
+	declare(r, r.config.Store.PriorityClasses, "metadata: {name: late}, value: 1")
+	r.expectAnswer("granted", classed)
+
+	r.ask("tcp", port("protocol: TCP"))
+	r.ask("udp", port("protocol: UDP"))
+	swap := r.propose("tcp", port("protocol: UDP"))
+	r.expectAnswer("taken by pod default/udp", swap)
+	r.expectAnswer("granted", r.propose("udp", port("protocol: TCP")), swap)
+}
+
+func TestWithdrawnManifestLeavesAClusterPodOfItsNameInPlace(t *testing.T) {
+	r := newRig(t)
+	r.ask("web", needs("cpu: 3"), bound)
+	r.Withdraw(keyOf("web"))
+	if next := r.ask("next", needs("cpu: 3")); strings.Contains(next.state(), "will make room") {
+		t.Errorf("the pod waits for one that stays: %s", next.state())
+	}
 }
 
 func TestClusterPodIsHeldOnlyToRoomAndNeverWaits(t *testing.T) {

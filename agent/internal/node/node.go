@@ -57,9 +57,10 @@ type Node struct {
 	policies   *Policies // nil until the manifests have been read
 	seats      map[types.NamespacedName]*seat
 	waiting    sets.Set[*seat]
-	holders    sets.Set[*seat] // those of the waiting that get their room when leaving pods have gone
-	present    *crowd          // the admitted pods
-	future     *crowd          // the same without those that are leaving, and with the holders
+	holders    sets.Set[*seat]     // those of the waiting that get their room when leaving pods have gone
+	present    *crowd              // the admitted pods
+	future     *crowd              // the same without those that are leaving, and with the holders
+	proposals  map[*seat]*proposal // by the running pod, which is in future
 	figuresDue bool
 }
 
@@ -80,7 +81,7 @@ func New(ctx context.Context, config Config) (*Node, error) {
 // open makes a node that has no resources yet.
 func open(config Config) (n *Node, err error) {
 	n = &Node{
-		config: config, seats: map[types.NamespacedName]*seat{},
+		config: config, seats: map[types.NamespacedName]*seat{}, proposals: map[*seat]*proposal{},
 		waiting: sets.New[*seat](), holders: sets.New[*seat](), present: newCrowd(), future: newCrowd(),
 	}
 	n.status = v1.NodeStatus{Conditions: initialConditions(), NodeInfo: systemInfo(config.Version)}

@@ -64,16 +64,17 @@ func cordoned(spec *v1.PodSpec, node *v1.Node) refusal {
 // pressed has the kubelet's rules, except that an evicted pod never returns to the pressure that it may have caused.
 func pressed(s *seat, node *v1.Node) refusal {
 	for _, p := range pressures {
-		if conditionOf(node.Status.Conditions, p.condition).Status != v1.ConditionTrue {
+		condition := conditionOf(node.Status.Conditions, p.condition)
+		if condition.Status != v1.ConditionTrue {
 			continue
 		}
 		if s.Returning {
-			return refuse(string(p.condition), "The node is low on %s. An evicted pod returns when that has cleared.", p.resource)
+			return refuse(string(p.condition), "An evicted pod returns when %s has cleared. %s", p.condition, condition.Message)
 		}
 		bearable := p.condition == v1.NodeMemoryPressure &&
 			(cgroups.QOSClass(s.Pod) != v1.PodQOSBestEffort || tolerates(noSchedule(p.taint), s.Pod.Spec.Tolerations...))
-		if !bearable && s.priority() < criticalPriority {
-			return refuse(string(p.condition), "The node is low on %s, and takes no new pod of this kind until that has cleared.", p.resource)
+		if !bearable && s.priority() < CriticalPriority {
+			return refuse(string(p.condition), "The pod starts when %s has cleared. %s", p.condition, condition.Message)
 		}
 	}
 	return refusal{}

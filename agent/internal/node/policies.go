@@ -9,12 +9,12 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// criticalPriority is that of system-cluster-critical. From there up, a new pod is admitted under pressure.
-const criticalPriority = 2_000_000_000
+// CriticalPriority is that of system-cluster-critical. From there up, a pod is admitted under pressure, and never evicted for it.
+const CriticalPriority = 2_000_000_000
 
 var systemClasses = map[string]*schedulingv1.PriorityClass{
-	"system-cluster-critical": {Value: criticalPriority},
-	"system-node-critical":    {Value: criticalPriority + 1000},
+	"system-cluster-critical": {Value: CriticalPriority},
+	"system-node-critical":    {Value: CriticalPriority + 1000},
 }
 
 // Policies are a set of PriorityClasses, LimitRanges and ResourceQuotas, and what pods have used of the quotas.

@@ -30,6 +30,9 @@ func (n *Node) PoliciesChanged() {
 	for s := range n.waiting {
 		s.complete(n.policies)
 	}
+	for _, p := range n.proposals {
+		p.successor.complete(n.policies)
+	}
 	n.admitWaiting()
 }
 
@@ -77,6 +80,7 @@ func (n *Node) admitWaiting() {
 			again = again || n.awaited(s)
 		}
 	}
+	n.reviewProposals()
 }
 
 // awaited reports whether s has been admitted, and another pod was refused for want of one like it.

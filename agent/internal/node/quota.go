@@ -139,17 +139,21 @@ func (n *Node) overQuota(s *seat) refusal {
 }
 
 func (n *Node) chargeQuotas(s *seat, book func(total, amounts v1.ResourceList)) {
+	n.bookQuotas(s, book)
+	for _, q := range n.quotasOf(s) {
+		n.publishQuota(q)
+	}
+}
+
+func (n *Node) bookQuotas(s *seat, book func(total, amounts v1.ResourceList)) {
 	for _, q := range n.quotasOf(s) {
 		book(q.used, q.charge(s.Pod))
-		n.publishQuota(q)
 	}
 }
 
 func (n *Node) recountQuotas() {
 	for s := range n.present.members {
-		for _, q := range n.quotasOf(s) {
-			add(q.used, q.charge(s.Pod))
-		}
+		n.bookQuotas(s, add)
 	}
 	for _, quotas := range n.policies.quotas {
 		for _, q := range quotas {

@@ -20,10 +20,11 @@ type state struct {
 	// mounted is the generation that the volumes show, or zero.
 	inputs, mounted int
 
-	refusal fault // why the node has no room yet
-	busy    map[step]bool
-	faults  map[step]fault
-	pulls   map[int]string // progress, by container
+	refusal   fault  // why the node has no room yet
+	postponed string // why the pod runs on although its manifest has been edited
+	busy      map[step]bool
+	faults    map[step]fault
+	pulls     map[int]string // progress, by container
 }
 
 func newState(r record, backoff Backoff) *state {

@@ -82,7 +82,7 @@ func (s *state) explanation() (reason, message string) {
 	case s.Admission == nil && s.refusal.reason != "":
 		return s.refusal.reason, s.refusal.message
 	}
-	return "", s.firstFault(save, forget, tearDown, vacate, prepare, connect, mount).message
+	return "", cmp.Or(s.firstFault(save, forget, tearDown, vacate, prepare, connect, mount).message, s.postponed)
 }
 
 func (s *state) firstFault(verbs ...verb) fault {

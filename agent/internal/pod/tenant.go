@@ -26,6 +26,29 @@ func (w *worker) leaveNode() {
 	}
 }
 
+// makeWayFor stops the pod for its edited version, once the node would admit that.
+func (w *worker) makeWayFor(edited *v1.Pod) {
+	s := w.state
+	if s.Admission == nil || s.Ending != nil {
+		w.delete(nil)
+		return
+	}
+	w.Node.Propose(edited, func(obstacle string) {
+		tenant{w, s}.post(func() {
+			switch {
+			case w.declared != edited:
+			case obstacle == "":
+				w.delete(nil)
+			default:
+				first := s.postponed == ""
+				if s.postponed = "The pod runs as it was, until its edited version can start. " + obstacle; first {
+					w.warn(w.reference(), "EditPostponed", s.postponed)
+				}
+			}
+		})
+	})
+}
+
 // tenant turns the node's rulings on one pod into messages.
 type tenant struct {
 	worker *worker

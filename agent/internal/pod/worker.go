@@ -105,6 +105,10 @@ func (w *worker) advance(now time.Time) {
 	if going && s.Ending != nil && s.Ending.Cause == expired {
 		w.warn(w.reference(), s.Ending.Reason, s.Ending.Message)
 	}
+	if s.postponed != "" && s.Ending != nil { // there is nothing left to lose
+		s.postponed = ""
+		w.delete(nil)
+	}
 	var err error
 	if w.encoded, err = json.Marshal(s.record); err != nil { // only a year beyond 9999 can cause it
 		s.fail(step{verb: save}, "", err.Error(), s.inputs, now)
@@ -127,9 +131,12 @@ func (w *worker) declare(pod *v1.Pod) {
 		if pod != nil {
 			w.reportNameTaken("", "the cluster")
 		}
-	case pod == nil || !equality.Semantic.DeepEqual(pod.Spec, s.Pod.Spec):
+	case pod == nil:
 		w.delete(nil)
+	case !equality.Semantic.DeepEqual(pod.Spec, s.Pod.Spec):
+		w.makeWayFor(pod)
 	case s.Pod.DeletionTimestamp == nil:
+		s.postponed = ""
 		s.relabel(pod)
 		if w.seated {
 			w.enterNode()
