@@ -78,13 +78,7 @@ func (p *parts) addCluster(recovered <-chan struct{}) error {
 		return err
 	}
 	p.pods.Cluster = member
-	p.always(func(ctx context.Context) {
-		select {
-		case <-recovered:
-			member.Run(ctx)
-		case <-ctx.Done():
-		}
-	})
+	p.after(recovered, member.Run)
 	return p.addKubeletAPI(member)
 }
 

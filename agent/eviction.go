@@ -36,7 +36,7 @@ func (c EvictionConfig) policy() eviction.Policy {
 	return policy
 }
 
-func (p *parts) addEviction(source *directorySource) {
+func (p *parts) addEviction(ctx context.Context, source *directorySource) {
 	manager := eviction.New(eviction.Config{
 		Policy: p.config.Eviction.policy(), StateDir: p.config.StateDir, LogDir: p.config.LogDir,
 		Declared: func() ([]*v1.PodSpec, bool) {
@@ -46,15 +46,10 @@ func (p *parts) addEviction(source *directorySource) {
 		Evicted: p.metrics.Evicted,
 		Node:    p.node, Store: p.store, Cgroups: p.cgroups, Runtime: p.runtime, Volumes: p.volumes, Log: p.log,
 	})
+	manager.Observe(ctx)
 	p.routes.HandleFunc("GET /apis/minilet.dev/v1/evictionorder", manager.ServeOrder)
-	p.always(func(ctx context.Context) {
-		// Until then no worker would answer an eviction, and no image could be deleted to spare a pod.
-		select {
-		case <-source.read:
-			manager.Run(ctx)
-		case <-ctx.Done():
-		}
-	})
+	// Until then no worker would answer an eviction, and no image could be deleted to spare a pod.
+	p.after(source.read, manager.Run)
 }
 
 // declaredPods are the manifests' pods and pod templates. The store shows a pod only once its predecessor has gone, and a

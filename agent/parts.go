@@ -143,3 +143,14 @@ func (p *parts) close() error {
 func (p *parts) always(task func(context.Context)) {
 	p.tasks = append(p.tasks, func(ctx context.Context) error { task(ctx); return nil })
 }
+
+// after is always, for a task that starts when ready is closed.
+func (p *parts) after(ready <-chan struct{}, task func(context.Context)) {
+	p.always(func(ctx context.Context) {
+		select {
+		case <-ready:
+			task(ctx)
+		case <-ctx.Done():
+		}
+	})
+}

@@ -60,16 +60,12 @@ func (p *parts) addReport(recovered <-chan struct{}) error {
 	changed := make(chan struct{}, 1)
 	p.always(func(ctx context.Context) { p.store.Pods.Notify(ctx, changed) })
 	p.always(func(ctx context.Context) { p.store.Nodes.Notify(ctx, changed) })
-	p.always(func(ctx context.Context) {
-		select {
-		case <-recovered:
-			report.Run(ctx, report.Config{
-				Period: c.Period, StateDir: p.config.StateDir,
-				State: p.reportedState, Changed: changed, Usage: p.usage.Node, Send: endpoint.Send,
-				SetCondition: p.node.SetCondition, Attempted: p.metrics.Reported, Log: p.log,
-			})
-		case <-ctx.Done():
-		}
+	p.after(recovered, func(ctx context.Context) {
+		report.Run(ctx, report.Config{
+			Period: c.Period, StateDir: p.config.StateDir,
+			State: p.reportedState, Changed: changed, Usage: p.usage.Node, Send: endpoint.Send,
+			SetCondition: p.node.SetCondition, Attempted: p.metrics.Reported, Log: p.log,
+		})
 	})
 	return nil
 }

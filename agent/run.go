@@ -49,18 +49,12 @@ func Run(ctx context.Context, config Config) (err error) {
 	p.always(func(ctx context.Context) { p.reportStatus(ctx, source.read) })
 	p.always(func(ctx context.Context) { systemd.Watchdog(ctx, p.pods.Responsive) })
 	p.always(func(ctx context.Context) { p.reloadOn(ctx, hangups, directory) })
-	p.always(func(ctx context.Context) {
-		// Started sooner, a recovered pod would find its ConfigMaps and Secrets missing.
-		select {
-		case <-source.read:
-			p.pods.Run(ctx)
-		case <-ctx.Done():
-		}
-	})
+	// Started sooner, a recovered pod would find its ConfigMaps and Secrets missing.
+	p.after(source.read, p.pods.Run)
 	if err := errors.Join(p.addMetrics(ctx, source.read), p.addReport(source.read), p.addCluster(source.read)); err != nil {
 		return err
 	}
-	p.addEviction(source)
+	p.addEviction(ctx, source)
 	if err := p.addAPI(source); err != nil {
 		return err
 	}

@@ -27,38 +27,40 @@ func newDirectorySource(p *parts) *directorySource {
 }
 
 func (s *directorySource) apply(update manifest.Update) {
-	// Pods and workloads come last, to find what they name.
+	// Pods and workloads come last, to find what they name, and the room of those that go.
 	var pods []*v1.Pod
-	var workloads []manifest.Change
-	policiesChanged := !s.complete.Load()
+	var workloads []store.Object
+	var policiesChanged bool
 	for _, change := range update.Changes {
 		policiesChanged = policiesChanged || slices.Contains([]string{"PriorityClass", "LimitRange", "ResourceQuota", "Namespace"}, change.Key.Kind)
 		if declared, ok := change.Object.(*v1.Pod); ok {
 			pods = append(pods, declared)
-		} else if workload.IsKind(change.Key.Kind) {
-			workloads = append(workloads, change)
-		} else {
+		} else if !workload.IsKind(change.Key.Kind) {
 			s.applyChange(change)
+		} else if change.Object != nil {
+			workloads = append(workloads, change.Object)
+		} else {
+			s.workloads.Withdraw(workload.Key(change.Key))
 		}
 	}
 	s.services.Sync()
-	if policiesChanged {
+	starting := !s.complete.Load()
+	if policiesChanged && !starting {
 		s.node.PoliciesChanged()
 	}
 	s.node.SortByPrecedence(pods)
 	for _, declared := range pods {
 		s.workloads.BarePods().Declare(declared)
 	}
-	for _, change := range workloads {
-		if change.Object != nil {
-			s.workloads.Declare(change.Object)
-		} else {
-			s.workloads.Withdraw(workload.Key(change.Key))
-		}
+	for _, declared := range workloads {
+		s.workloads.Declare(declared)
 	}
 	if update.Complete && !s.complete.Swap(true) {
 		s.workloads.WithdrawUndeclared()
 		s.pods.WithdrawUndeclared()
+	}
+	if starting { // Admission opens only now, so that nothing is preempted for room that a removed pod is about to free.
+		s.node.PoliciesChanged()
 	}
 	for _, file := range update.Files {
 		s.reportFile(file)

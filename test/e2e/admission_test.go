@@ -112,6 +112,37 @@ func TestAdmissionPreemptsTheFewestPodsOfLowerPriority(t *testing.T) {
 	}, fourSlots)
 }
 
+func TestAdmissionPreemptsNothingForThePlaceOfAPodRemovedWhileTheAgentWasDown(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		low, old := n.ApplyPod("low", takingSlots(2)), n.ApplyPod("old", "priority: 5"+takingSlots(2))
+		low.Await(node.Ready)
+		old.Await(node.Ready)
+		n.KillAgent()
+		old.Remove()
+		urgent := n.ApplyPod("urgent", "priority: 10"+takingSlots(2))
+		n.StartAgent()
+		urgent.Await(node.Ready)
+		expectUndisturbed(t, low)
+	}, fourSlots)
+}
+
+func TestAdmissionLetsAPodRunOnUntilItsEditCanStart(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		web, other := n.ApplyPod("web", takingSlots(2)), n.ApplyPod("other", takingSlots(2))
+		first := web.Await(node.Ready)
+		other.Await(node.Ready)
+		web.Apply(takingSlots(3)).AwaitEvent("EditPostponed", "requests 3, other pods have 2")
+		n.KillAgent()
+		n.StartAgent()
+		web.Await(node.Ready, node.Condition{What: "saying why it is unchanged", Holds: func(pod *v1.Pod) bool {
+			return strings.Contains(pod.Status.Message, "until its edited version can start")
+		}})
+		expectUndisturbed(t, web)
+		other.Remove()
+		web.Await(node.Replacing(first), node.Ready)
+	}, fourSlots)
+}
+
 func TestAdmissionAppliesLimitRangesAndQuotas(t *testing.T) {
 	const policies = `
 		apiVersion: v1

@@ -86,10 +86,31 @@ func TestDiskFullOfOtherDataEvictsNobody(t *testing.T) {
 		awaitPressure(n, v1.NodeDiskPressure, v1.ConditionTrue)
 		ended.AwaitEvent("LogsRemoved", "low on disk")
 		late := n.ApplyPod("late", `containers: [{name: main, args: [wait]}]`)
-		late.Await(node.Condition{What: "refused for pressure", Holds: func(pod *v1.Pod) bool { return pod.Status.Reason == "DiskPressure" }})
+		late.Await(refused("DiskPressure", "nodefs.available was"))
 		undo()
 		late.Await(node.Ready)
 		assertNotEvicted(t, n, writer)
+	}, "--eviction-hard=nodefs.available<100Mi")
+}
+
+// Dead containers and a run directory that has forgotten the boot stand in for the reboot.
+func TestPressureAtBootKeepsOutOnlyNewPods(t *testing.T) {
+	onSmallDisk(t, func(n *node.Node, disk string) {
+		resident := n.ApplyPod("resident", `containers: [{name: main, args: [wait]}]`)
+		resident.Await(node.Ready)
+		process := resident.PID("main")
+		n.KillAgent()
+		must(t, unix.Kill(process, unix.SIGKILL))
+		must(t, os.Remove(n.RunDir+"/boot"))
+		fillDisk(t, disk, 40)
+		late := n.ApplyPod("late", `containers: [{name: main, args: [wait]}]`)
+
+		n.StartAgent()
+		late.Await(refused("DiskPressure", "against a hard threshold of 100Mi, on the file system of "+n.StateDir+". Free some, or change --eviction-hard"))
+		back := resident.Await(node.Restarted("main", 1), node.Ready)
+		if exit := node.LastExit(back, "main"); exit.Message != "The host went down." {
+			t.Errorf("the agent saw no reboot: %+v", exit)
+		}
 	}, "--eviction-hard=nodefs.available<100Mi")
 }
 

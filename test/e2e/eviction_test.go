@@ -107,7 +107,9 @@ func TestMemoryEvictionGoesByClassBeforeTheKernelKills(t *testing.T) {
 		if !slices.ContainsFunc(tainted.Spec.Taints, func(taint v1.Taint) bool { return taint.Key == v1.TaintNodeMemoryPressure }) {
 			t.Errorf("the node's taints are %v", tainted.Spec.Taints)
 		}
-	}, node.PodMemory(360))
+		n.ApplyPod("late", takingSlots(0)).Await(refused("MemoryPressure", "hard threshold of 100Mi"))
+		awaitMetrics(n, "/metrics", `minilet_evictions_total\{eviction_signal="allocatableMemory.available"\} 3$`)
+	}, node.PodMemory(360), node.Flags("--metrics-listen="+metricsAddress))
 }
 
 func TestMemoryInAVolumeCostsOnlyItsOwnPod(t *testing.T) {

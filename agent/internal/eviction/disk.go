@@ -54,6 +54,18 @@ func (g *diskGauge) sample(ctx context.Context) (sample, error) {
 	return s, errors.Join(nodeErr, err)
 }
 
+// whereabouts names the file system behind a signal that has been read, as the end of a sentence.
+func (g *diskGauge) whereabouts(s signal) string {
+	switch s {
+	case nodeSpace, nodeInodes:
+		return ", on the file system of " + g.stateDir
+	case imageSpace, imageInodes, layerSpace, layerInodes:
+		return ", on the file system of " + *g.imageStore.Load()
+	default:
+		return ""
+	}
+}
+
 // readFileSystem gives inodes no capacity where, as on btrfs, they are made on demand.
 func readFileSystem(dir string) (space, inodes reading, err error) {
 	var stat unix.Statfs_t

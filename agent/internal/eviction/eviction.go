@@ -93,6 +93,16 @@ func (m *Manager) alarms(signals []signal) (alarms []*alarm) {
 	return alarms
 }
 
+// Observe sets the node's conditions, and evicts nothing. Call it before Run and before any pod is admitted, or a restart
+// of the agent would let in the pods that pressure keeps out.
+func (m *Manager) Observe(ctx context.Context) {
+	for _, resource := range []*monitor{m.memory, m.disk, m.pids} {
+		if len(resource.alarms) > 0 {
+			resource.observe(ctx)
+		}
+	}
+}
+
 // Run protects the node until ctx ends.
 func (m *Manager) Run(ctx context.Context) {
 	var watchers sync.WaitGroup

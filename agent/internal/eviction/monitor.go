@@ -132,12 +132,18 @@ func (m *monitor) observe(ctx context.Context) (due bool) {
 	}
 	switch {
 	case pressing != nil && !m.pressed:
-		m.Node.SetPressure(m.condition, true, fmt.Sprintf("The node is low on %s: %s.", m.resource, pressing.readings()))
+		m.Node.SetPressure(m.condition, true, m.describePressure(pressing))
 	case pressing == nil && m.pressed:
 		m.Node.SetPressure(m.condition, false, "")
 	}
 	m.pressed, m.sampledAt = pressing != nil, now
 	return due
+}
+
+// describePressure is what the node's condition says, and each pod that it keeps waiting.
+func (m *monitor) describePressure(a *alarm) string {
+	return fmt.Sprintf("The node is low on %s: %s%s. Free some, or change --%s; the condition outlasts the shortage by %v.",
+		m.resource, a.readings(), m.disks.whereabouts(a.signal), thresholdFlag(a.hard), m.Policy.settings.TransitionPeriod)
 }
 
 // relieve evicts for the first due threshold that needs it, and says whether relief is on its way.

@@ -170,9 +170,9 @@ func (s Settings) checkRanges() error {
 
 // threshold returns one with no level where there is none, or where 0% or 100% turns it off.
 func (s Settings) threshold(name signal, hard bool) (t threshold, err error) {
-	flag, levels := "eviction-soft", s.Soft
+	flag, levels := thresholdFlag(hard), s.Soft
 	if hard {
-		flag, levels = "eviction-hard", s.Hard
+		levels = s.Hard
 	}
 	t = threshold{signal: name, hard: hard}
 	if text, key, ok := lookUp(s.MinimumReclaim, name); ok {
@@ -203,6 +203,13 @@ func (s Settings) threshold(name signal, hard bool) (t threshold, err error) {
 		}
 	}
 	return t, nil
+}
+
+func thresholdFlag(hard bool) string {
+	if hard {
+		return "eviction-hard"
+	}
+	return "eviction-soft"
 }
 
 func lookUp[V string | time.Duration](given map[string]V, name signal) (value V, key signal, ok bool) {

@@ -151,6 +151,7 @@ func (m *Manager) WithdrawUndeclared() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for name := range m.unheard {
+		m.Node.Withdraw(name)
 		w := m.workers[name]
 		w.inbox.post(func() { w.declare(nil) })
 	}
