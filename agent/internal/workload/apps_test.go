@@ -159,6 +159,32 @@ func TestVersionsNeverOverlapWhereTheyMustNot(t *testing.T) {
 	}
 }
 
+func TestPauseDoesNotLetRecreateOverlapVersions(t *testing.T) {
+	const spec = "TEMPLATE, strategy: {type: Recreate}"
+	w := newWorld(t)
+	w.apply("Deployment", "v1", spec)
+	w.settle()
+	w.apply("Deployment", "v2", spec)
+	if w.apply("Deployment", "v2", spec+", paused: true"); len(w.wanted) > 0 {
+		t.Fatal("a new pod starts while the old one is there")
+	}
+	w.settle()
+	w.expect("v2")
+}
+
+func TestDeadlineThatPassedWhileTheAgentWasDownWaitsForNewsOfTheRollout(t *testing.T) {
+	w := newWorld(t)
+	w.apply("Deployment", "bad", "TEMPLATE")
+	w.settle()
+	w.now = w.now.Add(time.Hour)
+	w.restart()
+	w.expectProgress(reasonUpdating)
+	w.wait(catchUpTime)
+	w.expectProgress(reasonTimedOut)
+	w.restart()
+	w.expectProgress(reasonTimedOut)
+}
+
 func TestStatefulSetStartsUpwardsAndUpdatesDownwards(t *testing.T) {
 	const spec = `TEMPLATE, replicas: 3, ordinals: {start: 1},
   volumeClaimTemplates: [{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1}}}}]`
@@ -230,4 +256,27 @@ func TestNewerRecordStopsTheAgentAndADamagedOneDoesNot(t *testing.T) {
 	w.restart()
 	w.settle()
 	w.expect("v1")
+}
+
+func (w *world) damageRecord() {
+	w.must(os.WriteFile(w.controller.archive.path(keyOf(w.object)), nil, 0o600))
+	w.restart()
+	w.settle()
+}
+
+func TestDamagedRecordStopsNoPodOfTheCurrentTemplate(t *testing.T) {
+	for kind, spec := range map[string]string{
+		"Deployment": "replicas: 3", "ReplicaSet": "replicas: 3", "StatefulSet": "replicas: 11", "DaemonSet": "minReadySeconds: 0", "Job": "parallelism: 2",
+	} {
+		t.Run(kind, func(t *testing.T) {
+			w := newWorld(t)
+			w.apply(kind, "v1", "TEMPLATE, "+spec)
+			w.settle()
+			before := w.names()
+			if w.damageRecord(); !slices.Equal(w.names(), before) {
+				t.Errorf("the pods %v have become %v", before, w.names())
+			}
+			w.expectStarted(len(before))
+		})
+	}
 }

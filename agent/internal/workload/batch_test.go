@@ -168,3 +168,26 @@ func TestNextTimeOfASchedule(t *testing.T) {
 		}
 	}
 }
+
+func TestDamagedRecordRepeatsNoWorkThatAPodStillShows(t *testing.T) {
+	w := newWorld(t)
+	w.apply("Job", "v1", "TEMPLATE, completions: 3, parallelism: 2, completionMode: Indexed")
+	w.settle()
+	w.finish(v1.PodSucceeded)
+	w.damageRecord()
+	w.expectJob("1 active, 2 succeeded, 0 failed")
+	w.finish(v1.PodSucceeded)
+	w.damageRecord()
+	w.expectJob("0 active, 3 succeeded, 0 failed: CompletionsReached")
+	w.expectStarted(3)
+}
+
+func TestJobThatFinishedWhileTheAgentWasDownHasNotMissedItsDeadline(t *testing.T) {
+	w := newWorld(t)
+	w.apply("Job", "v1", "TEMPLATE, activeDeadlineSeconds: 60")
+	w.settle()
+	w.now = w.now.Add(time.Hour)
+	w.restart()
+	w.finish(v1.PodSucceeded)
+	w.expectJob("0 active, 1 succeeded, 0 failed: CompletionsReached")
+}

@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -76,7 +77,7 @@ func Recover(config Config) (*Controller, error) {
 		entries: map[Key]*entry{}, residents: map[Key]map[string]bool{},
 	}
 	records, err := c.archive.load(func(damage error) {
-		c.Store.Record(c.Node.Reference(), v1.EventTypeWarning, "DamagedRecord", "A workload starts afresh: "+damage.Error())
+		c.Store.Record(c.Node.Reference(), v1.EventTypeWarning, "DamagedRecord", "A workload goes on from its file and its pods: "+damage.Error())
 	})
 	if err != nil {
 		return nil, fmt.Errorf("load the workloads' records: %w", err)
@@ -88,6 +89,11 @@ func Recover(config Config) (*Controller, error) {
 	c.due = workqueue.NewTypedDelayingQueue[Key]()
 	for _, pod := range c.Store.Pods.List("") {
 		c.notice(pod)
+	}
+	for key := range c.residents {
+		if c.entries[key] == nil && IsKind(key.Kind) {
+			c.entries[key] = &entry{Controller: c, key: key, state: kinds[key.Kind](), lost: true}
+		}
 	}
 	return c, nil
 }
@@ -106,7 +112,7 @@ func (c *Controller) Declare(object store.Object) {
 	object.SetUID(uuid.NewUUID())
 	object.SetCreationTimestamp(metav1.NewTime(c.now()).Rfc3339Copy())
 	e := c.entries[key]
-	e.heard, e.unsaved = true, object
+	e.heard, e.unsaved = cmp.Or(e.heard, c.now()), object
 	_ = e.sync("") // it is reported, and tried again
 }
 
@@ -124,7 +130,7 @@ func (c *Controller) WithdrawUndeclared() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, e := range c.entries {
-		if !e.heard {
+		if e.heard.IsZero() {
 			e.remove()
 		}
 	}
@@ -135,7 +141,7 @@ func (c *Controller) WithdrawUndeclared() {
 func (c *Controller) Dismiss(pod *v1.Pod) (owned bool, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if key, ok := ownerOf(pod); ok && c.entries[key] != nil && c.entries[key].heard {
+	if key, ok := ownerOf(pod); ok && c.entries[key] != nil && !c.entries[key].heard.IsZero() {
 		return true, c.entries[key].sync(pod.Name)
 	}
 	return false, nil
@@ -154,7 +160,7 @@ func (c *Controller) Run(ctx context.Context) {
 			return
 		}
 		c.mu.Lock()
-		if e := c.entries[key]; e != nil && e.heard {
+		if e := c.entries[key]; e != nil && !e.heard.IsZero() {
 			_ = e.sync("") // it is reported, and tried again
 		} else {
 			c.observe(key) // forgets the pods that have gone

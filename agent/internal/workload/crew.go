@@ -247,6 +247,7 @@ func (c *crew) makePods(owner store.Object, finish func(member, *v1.Pod)) []*v1.
 		template := c.revision(m.Revision).Template
 		pods[i] = &v1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
 		pods[i].Name, pods[i].Namespace, pods[i].OwnerReferences = m.Name, owner.GetNamespace(), controlledBy(owner)
+		pods[i].Annotations = with(template.Annotations, templateAnnotation, m.Revision)
 		if finish != nil {
 			finish(m, pods[i])
 		}

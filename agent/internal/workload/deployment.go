@@ -41,12 +41,12 @@ func (d *deployment) step(p *pass) []store.Object {
 		d.Progress = progress{}
 	}
 	var vacancies int32
-	switch {
+	switch recreates := spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType; {
 	case len(d.Revisions) == 0: // paused from the start
+	case recreates && (!spec.Paused || d.count(of(d.latest().Hash).others()) == 0): // a pause must not cut its wait short
+		vacancies = d.recreate(p, b.replicas, health, templateHashLabel)
 	case spec.Paused:
 		vacancies = d.hold(b, health)
-	case spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType:
-		vacancies = d.recreate(p, b.replicas, health, templateHashLabel)
 	default:
 		vacancies = d.roll(b, health)
 	}

@@ -79,7 +79,7 @@ func (d *deployment) judgeProgress(p *pass, b bounds, health census) {
 	case best.Complete || serving == b.replicas && d.count(everyone) == b.replicas:
 		best.Complete = true
 		d.setCondition(p, appsv1.DeploymentProgressing, v1.ConditionTrue, reasonComplete, set+" has successfully progressed.")
-	case !p.reached(best.At.Add(seconds(*d.Object.Spec.ProgressDeadlineSeconds))):
+	case !d.timedOut(p):
 		d.setCondition(p, appsv1.DeploymentProgressing, v1.ConditionTrue, reasonUpdating, set+" is progressing.")
 	default:
 		message := set + " has timed out progressing." + d.holdUp(p, health)
@@ -87,6 +87,15 @@ func (d *deployment) judgeProgress(p *pass, b bounds, health census) {
 			p.warn(d.Object, reasonTimedOut, message)
 		}
 	}
+}
+
+// timedOut does not take back a verdict from before a restart.
+func (d *deployment) timedOut(p *pass) bool {
+	deadline := d.Progress.At.Add(seconds(*d.Object.Spec.ProgressDeadlineSeconds))
+	if slices.ContainsFunc(d.Conditions, func(c appsv1.DeploymentCondition) bool { return c.Reason == reasonTimedOut }) {
+		return p.reached(deadline)
+	}
+	return p.overdue(deadline)
 }
 
 // holdUp says which new pod the rollout waits for, and what serves meanwhile.

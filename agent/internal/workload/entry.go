@@ -18,6 +18,8 @@ const (
 	retryPeriod = 5 * time.Second
 	// Timers do not notice when the clock is set, or the host sleeps.
 	longestWait = time.Minute
+	// catchUpTime is ample for the workers to learn what their pods did while the agent was down.
+	catchUpTime = 15 * time.Second
 )
 
 // entry is a workload, and what has been done for it. It belongs to the Controller's lock.
@@ -26,7 +28,8 @@ type entry struct {
 	key     Key
 	state   workload
 	saved   []byte       // the state as the disk has it
-	heard   bool         // it has been declared to this process
+	lost    bool         // it has recovered pods, but no record
+	heard   time.Time    // when it was first declared to this process, if it has been
 	unsaved store.Object // a declaration that the state lacks
 
 	declared map[string]*v1.Pod // nil before the first time
@@ -38,6 +41,9 @@ func (e *entry) sync(deleted string) error {
 	p := e.newPass(deleted)
 	if e.unsaved != nil {
 		e.state.declare(e.unsaved)
+	}
+	if e.lost && e.saved == nil {
+		e.state.salvage(p)
 	}
 	about, objects := reference(e.state.object()), e.state.step(p)
 	changed, err := e.save()
@@ -74,7 +80,7 @@ func (e *entry) newPass(deleted string) *pass {
 	for name := range e.declared {
 		e.expect(e.key, name)
 	}
-	p := &pass{now: e.now(), pods: e.observe(e.key), matches: e.Node.Matches, retryAfter: e.RetryAfter}
+	p := &pass{now: e.now(), resumed: e.heard, pods: e.observe(e.key), matches: e.Node.Matches, retryAfter: e.RetryAfter}
 	if pod := p.pods[deleted]; pod != nil {
 		marked := *pod
 		marked.DeletionTimestamp = new(p.stamp())

@@ -131,7 +131,7 @@ func (j *job) judge(p *pass) {
 		j.setCondition(p, batchv1.JobSuccessCriteriaMet, v1.ConditionTrue, batchv1.JobReasonCompletionsReached, "Reached expected number of succeeded pods")
 	case j.Failed > *spec.BackoffLimit || j.restarts(p) >= max(*spec.BackoffLimit, 1):
 		j.setCondition(p, batchv1.JobFailureTarget, v1.ConditionTrue, batchv1.JobReasonBackoffLimitExceeded, "Job has reached the specified backoff limit")
-	case spec.ActiveDeadlineSeconds != nil && j.Started != nil && p.reached(j.Started.Add(seconds(*spec.ActiveDeadlineSeconds))):
+	case spec.ActiveDeadlineSeconds != nil && j.Started != nil && p.overdue(j.Started.Add(seconds(*spec.ActiveDeadlineSeconds))):
 		j.setCondition(p, batchv1.JobFailureTarget, v1.ConditionTrue, batchv1.JobReasonDeadlineExceeded, "Job was active longer than specified deadline")
 	}
 }

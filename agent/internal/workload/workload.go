@@ -20,6 +20,8 @@ type workload interface {
 	object() store.Object
 	// declare takes a new version of the object, with the UID and creation time that it gets if it is the first.
 	declare(store.Object)
+	// salvage rebuilds what it can of a lost state from the pods. It follows the first declare.
+	salvage(*pass)
 	// step decides which pods should exist now, and returns the object and those that it owns, with their statuses.
 	step(*pass) []store.Object
 	// pods returns the pods that should exist. They share memory with the state.
@@ -63,6 +65,7 @@ func (d *declared[T]) declare(next store.Object) {
 // pass is what one step sees, and what it asks for besides pods.
 type pass struct {
 	now        time.Time
+	resumed    time.Time          // when this process first heard of the workload
 	pods       map[string]*v1.Pod // the workload's own, by name, wanted or not
 	matches    func(*v1.PodSpec) bool
 	retryAfter func(failures int) time.Duration
@@ -83,6 +86,15 @@ func (p *pass) reached(t time.Time) bool {
 		p.wake = t
 	}
 	return !p.now.Before(t)
+}
+
+// overdue is reached for a deadline. One that passed while the agent was down is put off, as the store shows the pods
+// as they were before until their workers have looked.
+func (p *pass) overdue(deadline time.Time) bool {
+	if deadline.Before(p.resumed) && !p.reached(p.resumed.Add(catchUpTime)) {
+		return false
+	}
+	return p.reached(deadline)
 }
 
 // stamp is the time as an object keeps it, in whole seconds.
