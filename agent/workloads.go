@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -13,7 +12,7 @@ import (
 // addWorkloads runs the controller until running ends, and no longer: a shutdown is no time to start or replace pods.
 func (p *parts) addWorkloads(running context.Context) (err error) {
 	p.workloads, err = workload.Recover(workload.Config{
-		StateDir: p.config.StateDir, RetryAfter: p.jobBackoff, MakeClaim: p.makeClaim, Store: p.store, Node: p.node, Pods: p.pods,
+		StateDir: p.config.StateDir, RetryAfter: p.pods.Backoff.After, MakeClaim: p.makeClaim, Store: p.store, Node: p.node, Pods: p.pods,
 	})
 	p.always(func(ctx context.Context) {
 		ctx, stop := context.WithCancel(ctx)
@@ -22,15 +21,6 @@ func (p *parts) addWorkloads(running context.Context) (err error) {
 		p.workloads.Run(ctx)
 	})
 	return err
-}
-
-// jobBackoff spaces out a Job's pods like the restarts of a container.
-func (p *parts) jobBackoff(failures int) time.Duration {
-	wait := p.config.RestartBackoff
-	for ; failures > 1 && wait < p.config.RestartBackoffMax; failures-- {
-		wait *= 2
-	}
-	return min(wait, p.config.RestartBackoffMax)
 }
 
 // makeClaim leaves the claim undeclared, so that it can be deleted once no pod uses it.

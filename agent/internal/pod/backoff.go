@@ -14,7 +14,8 @@ var (
 	stepBackoff = Backoff{Initial: 250 * time.Millisecond, Max: 10 * time.Second}
 )
 
-func (b Backoff) after(failures int) time.Duration {
+// After returns the wait that follows so many failures.
+func (b Backoff) After(failures int) time.Duration {
 	if failures == 0 {
 		return 0
 	}

@@ -21,7 +21,7 @@ func (m *Manager) sweepRegularly(ctx context.Context) {
 			if failures++; failures == 1 {
 				m.Log.Warn("Cannot look for or remove the remains of unknown pods; trying again", "error", err)
 			}
-			wait = stepBackoff.after(failures)
+			wait = stepBackoff.After(failures)
 		}
 		select {
 		case <-ctx.Done():

@@ -80,9 +80,9 @@ func (s *state) fail(st step, reason, message string, inputs int, now time.Time)
 	switch {
 	case inputs != s.inputs: // what it lacked may have come meanwhile
 	case reason == reasonPullError:
-		f.retryAt = now.Add(pullBackoff.after(f.count))
+		f.retryAt = now.Add(pullBackoff.After(f.count))
 	default:
-		f.retryAt = now.Add(stepBackoff.after(f.count))
+		f.retryAt = now.Add(stepBackoff.After(f.count))
 	}
 	s.faults[st] = f
 }
@@ -134,7 +134,7 @@ func (s *state) exited(i int, ended runtime.Exit, now time.Time) {
 		}
 	}
 	// The wait counts from the exit, but on this process's clock, which cannot jump.
-	e.Backoff = s.backoff.after(r.Crashes)
+	e.Backoff = s.backoff.After(r.Crashes)
 	e.RestartAt = now.Add(e.Backoff - min(max(now.Sub(e.At), 0), e.Backoff))
 	r.Exit = e
 	maps.DeleteFunc(s.faults, func(st step, _ fault) bool {
@@ -194,7 +194,7 @@ func (s *state) evict(eviction node.Eviction, now time.Time) {
 		if s.Admission != nil && now.Sub(s.Admission.At) >= stableAfter {
 			s.Evictions = 0
 		}
-		e.ReturnAt = now.Add(s.backoff.after(s.Evictions + 1))
+		e.ReturnAt = now.Add(s.backoff.After(s.Evictions + 1))
 	}
 	s.end(e)
 }
