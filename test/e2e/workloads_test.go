@@ -87,6 +87,19 @@ func expectStarts(t *testing.T, n *node.Node, app string, want int) {
 	}
 }
 
+func expectOneStartPerJob(t *testing.T, n *node.Node, cronJob string) {
+	t.Helper()
+	ran := map[string]bool{}
+	for _, mark := range n.Pod(cronJob).Timeline() {
+		if job := mark.Event[:strings.LastIndex(mark.Event, "-")]; strings.HasSuffix(mark.Event, " start") {
+			if ran[job] {
+				t.Errorf("%s ran twice", job)
+			}
+			ran[job] = true
+		}
+	}
+}
+
 func TestWorkloadDeploymentSurvivesABadVersionAndAKill(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		deploy := func(version string) {
@@ -191,9 +204,7 @@ func TestWorkloadStatefulSetKeepsOrderNamesAndData(t *testing.T) {
 
 func TestWorkloadJobRunsOnceUnlessItIsEdited(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		apply := func(name, spec, args string) {
-			applyWorkload(n, "Job", name, spec+", template: "+podTemplate(n, name, "restartPolicy: Never,", "args: ["+args+"],"))
-		}
+		apply := func(name, spec, args string) { applyJob(n, name, spec, v1.RestartPolicyNever, args) }
 		apply("good", "completions: 3, parallelism: 2, completionMode: Indexed", "mark=v1")
 		apply("bad", "backoffLimit: 1", "exit=1")
 		apply("slow", "activeDeadlineSeconds: 1", "wait")
@@ -233,14 +244,6 @@ func TestWorkloadCronJobFiresAndKeepsItsHistoryShort(t *testing.T) {
 			return *c.Spec.Suspend && len(c.Status.Active) == 0 && c.Status.LastSuccessfulTime != nil
 		})
 		awaitAppPods(n, "tick", 1, node.Succeeded)
-		ran := map[string]bool{}
-		for _, mark := range n.Pod("tick").Timeline() {
-			if job := mark.Event[:strings.LastIndex(mark.Event, "-")]; strings.HasSuffix(mark.Event, " start") {
-				if ran[job] {
-					t.Errorf("%s ran twice", job)
-				}
-				ran[job] = true
-			}
-		}
+		expectOneStartPerJob(t, n, "tick")
 	})
 }
