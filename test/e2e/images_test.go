@@ -5,9 +5,16 @@ package e2e
 import (
 	"fmt"
 	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
 	"testing"
+
+	v1 "k8s.io/api/core/v1"
 
 	"github.com/minilet/minilet/test/internal/node"
 	"github.com/minilet/minilet/test/testhost"
@@ -54,4 +61,30 @@ func TestArchiveThatAppearsStartsThePodThatWaitsForIt(t *testing.T) {
 		n.AwaitEvent(node.Name, "Imported", testhost.Image)
 		pod.Await(node.Ready)
 	}, node.Stopped)
+}
+
+func TestPullShowsItsProgress(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		goOn := make(chan struct{})
+		proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: testhost.Registry(t, "", "").Host})
+		proxy.ModifyResponse = func(layer *http.Response) error {
+			if layer.ContentLength > 1<<20 {
+				select {
+				case <-goOn:
+				case <-t.Context().Done():
+				}
+			}
+			return nil
+		}
+		slow := httptest.NewServer(proxy)
+		t.Cleanup(slow.Close)
+
+		pod := n.ApplyPod("web", fmt.Sprintf(`containers: [{name: main, image: "%s/testapp:1", args: [wait]}]`, slow.Listener.Addr()))
+		pod.Await(node.Condition{What: "showing its pull's figures", Holds: func(pod *v1.Pod) bool {
+			waiting := node.Status(pod, "main").State.Waiting
+			return waiting != nil && regexp.MustCompile(`: \d+\.\d of [1-9]\d*\.\d MiB`).MatchString(waiting.Message)
+		}})
+		close(goOn)
+		pod.Await(node.Ready)
+	})
 }
