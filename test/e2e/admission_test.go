@@ -143,6 +143,25 @@ func TestAdmissionLetsAPodRunOnUntilItsEditCanStart(t *testing.T) {
 	}, fourSlots)
 }
 
+func TestAdmissionPostponesAnEditOnlyUntilItIsUndoneOrThePodEnds(t *testing.T) {
+	const spec = "restartPolicy: Never\ncontainers: [{name: main, args: [await=go]}]"
+	postponed := func(want bool) node.Condition {
+		return node.Condition{What: fmt.Sprint("postponing an edit: ", want), Holds: func(pod *v1.Pod) bool {
+			return pod.Status.Phase == v1.PodRunning && strings.Contains(pod.Status.Message, "no PriorityClass typo") == want
+		}}
+	}
+	node.Run(t, func(n *node.Node) {
+		job := n.ApplyPod("job", spec)
+		first := job.Await(node.Ready)
+		job.Apply("priorityClassName: typo\n" + spec).Await(postponed(true))
+		job.Apply(spec).Await(postponed(false))
+		job.Apply("priorityClassName: typo\n" + spec).Await(postponed(true))
+		expectUndisturbed(t, job)
+		job.Switch("go", true)
+		job.Await(node.Replacing(first), refused("PriorityClassNotFound", "typo"))
+	})
+}
+
 func TestAdmissionAppliesLimitRangesAndQuotas(t *testing.T) {
 	const policies = `
 		apiVersion: v1
