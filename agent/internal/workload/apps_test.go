@@ -185,6 +185,50 @@ func TestDeadlineThatPassedWhileTheAgentWasDownWaitsForNewsOfTheRollout(t *testi
 	w.expectProgress(reasonTimedOut)
 }
 
+// breakPods makes the pods of an image unready for good.
+func (w *world) breakPods(image string) {
+	for _, pod := range w.store.Pods.List("") {
+		if pod = pod.DeepCopy(); imageOf(pod) == image {
+			pod.Status.Conditions = []v1.PodCondition{{Type: v1.PodReady, Status: v1.ConditionFalse}}
+			w.store.Pods.Put(pod)
+		}
+	}
+}
+
+func TestTimeWithoutAnAgentDoesNotProveANewPod(t *testing.T) {
+	for kind, spec := range map[string]string{
+		"Deployment": "replicas: 1", "StatefulSet": "replicas: 2", "DaemonSet": "updateStrategy: {rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}",
+	} {
+		t.Run(kind, func(t *testing.T) {
+			w := newWorld(t)
+			for _, image := range []string{"v1", "v1", "v1", "v2"} { // the repeats give each pod its time
+				w.apply(kind, image, "TEMPLATE, minReadySeconds: 60, "+spec)
+				w.settle()
+				w.now = w.now.Add(time.Hour)
+			}
+			w.restart()
+			w.breakPods("v2")
+			w.wait(catchUpTime)
+			w.settle()
+			w.expect("v1 v2")
+		})
+	}
+}
+
+func TestParallelStatefulSetThatIsAllDownCanBeMended(t *testing.T) {
+	const spec = "TEMPLATE, replicas: 3, podManagementPolicy: Parallel"
+	w := newWorld(t)
+	w.apply("StatefulSet", "v1", spec)
+	w.settle()
+	w.breakPods("v1")
+	w.apply("StatefulSet", "bad", spec)
+	w.settle()
+	w.expect("v1 v1 bad")
+	w.apply("StatefulSet", "v2", spec)
+	w.settle()
+	w.expect("v2 v2 v2")
+}
+
 func TestStatefulSetStartsUpwardsAndUpdatesDownwards(t *testing.T) {
 	const spec = `TEMPLATE, replicas: 3, ordinals: {start: 1},
   volumeClaimTemplates: [{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1}}}}]`

@@ -1,7 +1,6 @@
 package workload
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -112,7 +111,10 @@ func (c *Controller) Declare(object store.Object) {
 	object.SetUID(uuid.NewUUID())
 	object.SetCreationTimestamp(metav1.NewTime(c.now()).Rfc3339Copy())
 	e := c.entries[key]
-	e.heard, e.unsaved = cmp.Or(e.heard, c.now()), object
+	if !e.heard && e.saved != nil {
+		e.resumed = c.now()
+	}
+	e.heard, e.unsaved = true, object
 	_ = e.sync("") // it is reported, and tried again
 }
 
@@ -130,7 +132,7 @@ func (c *Controller) WithdrawUndeclared() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, e := range c.entries {
-		if e.heard.IsZero() {
+		if !e.heard {
 			e.remove()
 		}
 	}
@@ -141,7 +143,7 @@ func (c *Controller) WithdrawUndeclared() {
 func (c *Controller) Dismiss(pod *v1.Pod) (owned bool, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if key, ok := ownerOf(pod); ok && c.entries[key] != nil && !c.entries[key].heard.IsZero() {
+	if key, ok := ownerOf(pod); ok && c.entries[key] != nil && c.entries[key].heard {
 		return true, c.entries[key].sync(pod.Name)
 	}
 	return false, nil
@@ -160,7 +162,7 @@ func (c *Controller) Run(ctx context.Context) {
 			return
 		}
 		c.mu.Lock()
-		if e := c.entries[key]; e != nil && !e.heard.IsZero() {
+		if e := c.entries[key]; e != nil && e.heard {
 			_ = e.sync("") // it is reported, and tried again
 		} else {
 			c.observe(key) // forgets the pods that have gone

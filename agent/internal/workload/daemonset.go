@@ -25,7 +25,7 @@ func (d *daemonSet) step(p *pass) []store.Object {
 	switch rolling := spec.UpdateStrategy.RollingUpdate; {
 	case !mayStay:
 		d.dismissAll(everyone)
-	case !mayStart:
+	case !mayStart || d.unsure(p, spec.MinReadySeconds):
 	case spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType:
 		d.dismiss(d.count(everyone)-1, everyone, health)
 		vacancies = d.vacancy(p)

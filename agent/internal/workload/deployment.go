@@ -47,7 +47,7 @@ func (d *deployment) step(p *pass) []store.Object {
 		vacancies = d.recreate(p, b.replicas, health, templateHashLabel)
 	case spec.Paused:
 		vacancies = d.hold(b, health)
-	default:
+	case !d.unsure(p, spec.MinReadySeconds):
 		vacancies = d.roll(b, health)
 	}
 	d.add(vacancies, d.latest().Hash)

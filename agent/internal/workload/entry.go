@@ -29,7 +29,8 @@ type entry struct {
 	state   workload
 	saved   []byte       // the state as the disk has it
 	lost    bool         // it has recovered pods, but no record
-	heard   time.Time    // when it was first declared to this process, if it has been
+	heard   bool         // it has been declared to this process
+	resumed time.Time    // when that was, if it had a record by then
 	unsaved store.Object // a declaration that the state lacks
 
 	declared map[string]*v1.Pod // nil before the first time
@@ -80,7 +81,7 @@ func (e *entry) newPass(deleted string) *pass {
 	for name := range e.declared {
 		e.expect(e.key, name)
 	}
-	p := &pass{now: e.now(), resumed: e.heard, pods: e.observe(e.key), matches: e.Node.Matches, retryAfter: e.RetryAfter}
+	p := &pass{now: e.now(), resumed: e.resumed, pods: e.observe(e.key), matches: e.Node.Matches, retryAfter: e.RetryAfter}
 	if pod := p.pods[deleted]; pod != nil {
 		marked := *pod
 		marked.DeletionTimestamp = new(p.stamp())

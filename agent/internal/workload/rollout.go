@@ -22,6 +22,12 @@ func portion(amount *intstr.IntOrString, replicas int32, roundUp bool) int32 {
 	return int32(min(n, int(replicas)))
 }
 
+// unsure says that a rollout must wait: a new pod may seem to have lasted minReadySeconds only because nobody watched it.
+func (c *crew) unsure(p *pass, minReadySeconds int32) bool {
+	updated := of(c.latest().Hash)
+	return minReadySeconds > 0 && c.count(updated) > 0 && c.count(updated.others()) > 0 && p.catchingUp()
+}
+
 // roll dismisses what a rolling update to the latest revision can spare, and returns how many of that to hire.
 func (c *crew) roll(b bounds, health census) (vacancies int32) {
 	updated := of(c.latest().Hash)

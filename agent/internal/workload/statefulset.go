@@ -26,7 +26,7 @@ func (s *statefulSet) step(p *pass) []store.Object {
 	health := s.muster(p, spec.MinReadySeconds)
 	s.revise(p, s.template())
 	s.shrink(p, health)
-	if spec.UpdateStrategy.Type == appsv1.RollingUpdateStatefulSetStrategyType {
+	if spec.UpdateStrategy.Type == appsv1.RollingUpdateStatefulSetStrategyType && !s.unsure(p, spec.MinReadySeconds) {
 		s.update(p, health)
 	}
 	s.fill(p, health)
@@ -75,9 +75,9 @@ func (s *statefulSet) ordered() bool {
 	return s.Object.Spec.PodManagementPolicy == appsv1.OrderedReadyPodManagement
 }
 
-// unavailable counts the wanted ordinals that have no available pod.
-func (s *statefulSet) unavailable(health census) int32 {
-	first, _, end := s.ordinals()
+// unavailable counts the wanted ordinals, from first on, that have no available pod.
+func (s *statefulSet) unavailable(first int32, health census) int32 {
+	_, _, end := s.ordinals()
 	return end - first - s.count(between(first, end).and(health.atLeast(available)))
 }
 
@@ -93,7 +93,7 @@ func (s *statefulSet) shrink(p *pass, health census) {
 		if between(first, end)(m) {
 			continue
 		}
-		if s.ordered() && (s.unavailable(health) > 0 || len(s.leaving(p)) > 0) {
+		if s.ordered() && (s.unavailable(first, health) > 0 || len(s.leaving(p)) > 0) {
 			return
 		}
 		s.retire(p, m)
@@ -105,7 +105,7 @@ func (s *statefulSet) shrink(p *pass, health census) {
 func (s *statefulSet) update(p *pass, health census) {
 	first, partition, end := s.ordinals()
 	limit := max(1, portion(s.Object.Spec.UpdateStrategy.RollingUpdate.MaxUnavailable, end-first, false))
-	down := s.unavailable(health)
+	down := s.unavailable(first, health)
 	inTurn := !s.ordered() || s.count(between(first, end)) == s.count(everyone) && len(s.leaving(p)) == 0
 	for _, m := range slices.Backward(slices.Clone(s.Members)) {
 		if m.Revision == s.latest().Hash || !between(partition, end)(m) {
@@ -115,7 +115,8 @@ func (s *statefulSet) update(p *pass, health census) {
 		if health[m.Name] == available {
 			after++
 		}
-		inTurn = inTurn && after <= limit
+		// Replacing a pod that is down costs nothing, and a parallel one does not wait for those below to come back.
+		inTurn = inTurn && (after <= limit || after == down && !s.ordered() && s.unavailable(m.Ordinal+1, health) < limit)
 		if inTurn || health[m.Name] < ready && m.Revision != s.Proven {
 			down = after
 			s.retire(p, m)

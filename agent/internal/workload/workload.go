@@ -65,7 +65,7 @@ func (d *declared[T]) declare(next store.Object) {
 // pass is what one step sees, and what it asks for besides pods.
 type pass struct {
 	now        time.Time
-	resumed    time.Time          // when this process first heard of the workload
+	resumed    time.Time          // when this process took over from an earlier one, if it has
 	pods       map[string]*v1.Pod // the workload's own, by name, wanted or not
 	matches    func(*v1.PodSpec) bool
 	retryAfter func(failures int) time.Duration
@@ -88,10 +88,12 @@ func (p *pass) reached(t time.Time) bool {
 	return !p.now.Before(t)
 }
 
-// overdue is reached for a deadline. One that passed while the agent was down is put off, as the store shows the pods
-// as they were before until their workers have looked.
+// catchingUp says that the store may still show the pods as they were before the agent went down.
+func (p *pass) catchingUp() bool { return !p.reached(p.resumed.Add(catchUpTime)) }
+
+// overdue is reached for a deadline, but puts off one that passed while the agent was down.
 func (p *pass) overdue(deadline time.Time) bool {
-	if deadline.Before(p.resumed) && !p.reached(p.resumed.Add(catchUpTime)) {
+	if deadline.Before(p.resumed) && p.catchingUp() {
 		return false
 	}
 	return p.reached(deadline)
