@@ -1,6 +1,6 @@
-// Package bench is `make bench`. In one run on one throwaway host, it measures minilet beside the
-// floor, a bare program that only calls containerd and CNI, and says which targets are met.
+// Package bench is `make bench`. In one run on one throwaway host, it measures minilet, the kubelet,
+// podman and the floor, a bare program that only calls containerd and CNI. docs/benchmarks.md has the method.
 //
-// To compare with another agent, implement subject and add it to the suite's subjects. To measure
-// something else, write a method of suite that returns rows, and call it in run.
+// The benchmarks only take readings, each with its targets. Results judges and presents them, so a
+// run that has been saved can be shown again.
 package bench

@@ -26,9 +26,7 @@ import (
 
 const (
 	floorNamespace = "floor"
-	floorWorkers   = 4
-	floorNetwork   = `{"cniVersion": "0.4.0", "name": "floor", "plugins": [{"type": "bridge", "bridge": "floor0", "isDefaultGateway": true,
-		"ipam": {"type": "host-local", "dataDir": "/run/floor", "subnet": "10.99.0.0/16"}}]}`
+	podsAtATime    = 4 // for those who have no agent to decide
 )
 
 // floor does the least that starts a pod: it pins three namespaces, creates a container while CNI
@@ -47,21 +45,37 @@ type floorPod struct {
 	task      containerd.Task
 }
 
-func newFloor(t testing.TB) *floor {
-	daemon := testhost.Containerd(t)
+func newFloor(t testing.TB, daemon *testhost.Daemon) *floor {
 	daemon.Ctr(t, floorNamespace, "images", "import", testhost.ImageArchive(t))
 	client, err := containerd.New(daemon.Address, containerd.WithDefaultNamespace(floorNamespace))
 	must(t, err)
 	t.Cleanup(func() { client.Close() })
 	image, err := client.GetImage(t.Context(), testhost.Image)
 	must(t, err)
-	network, err := cni.New(cni.WithPluginDir([]string{"/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"}))
+	network, err := cni.New(cni.WithPluginDir([]string{cniPlugins(t)}))
 	must(t, err)
-	must(t, network.Load(cni.WithConfListBytes([]byte(floorNetwork))))
-	return &floor{t: t, client: client, image: image, network: network}
+	must(t, network.Load(cni.WithConfListBytes(bridgeNetwork("floor", "10.99.0.0/16"))))
+	f := &floor{t: t, client: client, image: image, network: network}
+	f.start(1) // The first pod pays for the bridge.
+	f.clear()
+	return f
 }
 
-func (*floor) String() string { return "floor" }
+// bridgeNetwork is a CNI configuration like minilet's own.
+func bridgeNetwork(name, subnet string) []byte {
+	return fmt.Appendf(nil, `{"cniVersion": "0.4.0", "name": "%[1]s", "plugins": [{"type": "bridge", "bridge": "%[1]s0", "isDefaultGateway": true,
+		"ipam": {"type": "host-local", "dataDir": "/run/%[1]s-addresses", "subnet": "%[2]s"}}]}`, name, subnet)
+}
+
+func cniPlugins(t testing.TB) string {
+	for _, dir := range []string{"/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"} {
+		if _, err := os.Stat(dir + "/bridge"); err == nil {
+			return dir
+		}
+	}
+	t.Fatal("the CNI plugins are not installed")
+	return ""
+}
 
 func (f *floor) start(pods int) time.Duration {
 	f.pods = make([]floorPod, pods)
@@ -77,7 +91,7 @@ func (f *floor) forEachPod(act func(context.Context, *floorPod) error) time.Dura
 	ctx, cancel := context.WithTimeout(namespaces.WithNamespace(f.t.Context(), floorNamespace), testhost.Patience)
 	defer cancel()
 	var workers errgroup.Group
-	workers.SetLimit(floorWorkers)
+	workers.SetLimit(podsAtATime)
 	start := time.Now()
 	for i := range f.pods {
 		workers.Go(func() error { return act(ctx, &f.pods[i]) })

@@ -3,138 +3,181 @@
 package bench
 
 import (
+	"flag"
 	"fmt"
 	"os"
+	"os/exec"
+	"regexp"
+	"runtime"
+	"strings"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/minilet/minilet/test/testhost"
 )
 
-func BenchmarkTargets(b *testing.B) {
-	rows := newSuite(b, scale{starts: 21, crowds: 3, crowd: 110, window: 10 * time.Second}).run()
-	must(b, report(os.Stdout, rows))
-	for _, r := range rows {
-		if r.missed() {
-			b.Errorf("%s: %s", r.measure, r.verdict())
-		}
-	}
-}
-
-// This keeps the benchmark working between its runs. It judges no figure.
-func TestEveryMeasureYieldsAReading(t *testing.T) {
-	for _, r := range newSuite(t, scale{starts: 1, crowds: 1, crowd: 2, window: time.Millisecond}).run() {
-		if len(r.samples) == 0 {
-			t.Errorf("%s of %s has no samples", r.measure, r.subject)
-		}
-	}
-}
-
-// subject is something that runs pods. Each pod has one container that waits, on a bridge network.
-type subject interface {
-	fmt.Stringer
-	// start returns the time from asking for the pods until the last has started.
-	start(pods int) time.Duration
-	// clear returns the time that it takes to remove all pods.
-	clear() time.Duration
-}
-
+// scale is how much a run measures.
 type scale struct {
-	starts int           // samples of one pod's start
-	crowds int           // samples of everything else
-	crowd  int           // pods on a full node
-	window time.Duration // one sample of CPU use
+	singles, slowSingles int           // samples of what happens to one pod: the kubelet takes seconds over each
+	crowds, peerCrowds   int           // samples of a full node's start and removal
+	windows              int           // samples of CPU and memory
+	window               time.Duration // one of those
+	crowd                int           // pods on a full node
+	fewPods, manyPods    int
+	fewFiles, manyFiles  int
 }
 
+var scales = map[string]scale{
+	"tiny": {
+		singles: 1, slowSingles: 1, crowds: 1, peerCrowds: 1, windows: 1, window: time.Millisecond,
+		crowd: 2, fewPods: 1, manyPods: 2, fewFiles: 2, manyFiles: 4,
+	},
+	"standard": {
+		singles: 11, slowSingles: 3, crowds: 3, peerCrowds: 1, windows: 3, window: 5 * time.Second,
+		crowd: 110, fewPods: 50, manyPods: 500, fewFiles: 10, manyFiles: 1000,
+	},
+	"thorough": {
+		singles: 31, slowSingles: 11, crowds: 5, peerCrowds: 5, windows: 6, window: 10 * time.Second,
+		crowd: 110, fewPods: 50, manyPods: 500, fewFiles: 10, manyFiles: 1000,
+	},
+}
+
+var (
+	scaleName   = flag.String("scale", "standard", "how much to measure: tiny, standard or thorough")
+	resultsFile = flag.String("results", "", "the `file` in which the benchmarks save their readings")
+
+	// measured is shared by all benchmarks, since a target compares readings that several have taken.
+	measured Results
+)
+
+func TestMain(m *testing.M) {
+	code := m.Run()
+	if len(measured.Readings) > 0 {
+		fmt.Print("\n", measured.Text())
+	}
+	if count := measured.Missed(); count > 0 {
+		fmt.Println("Targets missed:", count)
+		code = 1
+	}
+	os.Exit(code)
+}
+
+// This keeps the benchmarks working between their runs. It judges no figure, and needs no peer.
+func TestEveryMeasureYieldsAReading(t *testing.T) {
+	s := &suite{scales["tiny"], t, &Results{}}
+	agent := newMinilet(t)
+	bare := newFloor(t, agent.node.Containerd)
+	s.onePod(agent, bare, s.singles)
+	s.fullNode(agent, bare, s.crowds)
+	s.probedNode(agent)
+	s.growingNode(agent)
+	s.growingDirectory(agent)
+	for _, reading := range s.results.Readings {
+		for _, target := range reading.Targets {
+			if target.Of != "" && target.Of != "kubelet" && target.Of != "podman" && s.results.index(reading.Measure, target.Of) < 0 {
+				t.Errorf("%q was not measured of %s", reading.Measure, target.Of)
+			}
+		}
+	}
+	t.Log("\n" + s.results.Text())
+}
+
+// suite takes readings. Its methods are the measures.
 type suite struct {
 	scale
-	t        testing.TB
-	floor    *floor
-	minilet  *minilet
-	subjects []subject // the floor first
+	t       testing.TB
+	results *Results
 }
 
-func newSuite(t testing.TB, size scale) *suite {
-	s := &suite{scale: size, t: t, floor: newFloor(t), minilet: newMinilet(t)}
-	s.subjects = []subject{s.floor, s.minilet}
-	for _, subject := range s.subjects { // The first pod pays for the image and the bridge.
-		subject.start(1)
-		subject.clear()
+// newSuite saves the results when b ends, so a run that is cut short keeps what it has.
+func newSuite(b *testing.B) *suite {
+	testhost.Require(b)
+	size, known := scales[*scaleName]
+	if !known {
+		b.Fatalf("the scale %q is not tiny, standard or thorough", *scaleName)
 	}
-	return s
-}
-
-func (s *suite) run() []row {
-	empty := s.agentCost("no pods", 0)
-	one, _ := s.startAndClear(1, s.starts)
-	many, cleared := s.startAndClear(s.crowd, s.crowds)
-
-	rows := s.compare("manifest to first instruction", one, 1.5)
-	rows = append(rows, s.initContainers(one[s.floor])...)
-	rows = append(rows, s.compare(fmt.Sprintf("%d pods started", s.crowd), many, 1.5)...)
-	rows = append(rows, s.compare(fmt.Sprintf("%d pods removed", s.crowd), cleared, 0)...)
-	rows = append(rows, empty...)
-	rows = append(rows, s.crowdCost("idle", barePod, 0)...)
-	return append(rows, s.crowdCost("probed each second", probedPod, 5)...)
-}
-
-// startAndClear has the subjects take turns, so that a change in the machine's pace touches all alike.
-func (s *suite) startAndClear(pods, rounds int) (started, cleared map[subject]samples) {
-	started, cleared = map[subject]samples{}, map[subject]samples{}
-	for range rounds {
-		for _, subject := range s.subjects {
-			started[subject] = append(started[subject], subject.start(pods).Seconds())
-			cleared[subject] = append(cleared[subject], subject.clear().Seconds())
+	measured.note(describeMachine(b))
+	for _, program := range []string{"containerd", "runc"} {
+		noteVersion(b, program)
+	}
+	b.Cleanup(func() {
+		if *resultsFile != "" {
+			must(b, measured.Save(*resultsFile))
 		}
-	}
-	return started, cleared
+	})
+	return &suite{size, b, &measured}
 }
 
-// compare gives each subject a row. The limit is minilet's.
-func (s *suite) compare(measure string, seconds map[subject]samples, limit float64) (rows []row) {
-	for _, subject := range s.subjects {
-		r := row{measure: measure, subject: subject.String(), unit: "s", samples: seconds[subject], floor: seconds[s.floor]}
-		if subject == s.minilet {
-			r.limit = limit
-		}
-		rows = append(rows, r)
-	}
-	return rows
+// measure is a quantity, and what minilet aims for in it.
+type measure struct {
+	name, unit string
+	targets    []Target
 }
 
-func (s *suite) initContainers(bareStart samples) []row {
-	var total, added samples
-	for range s.starts {
-		without := s.minilet.startWith(barePod, 1)
-		s.minilet.clear()
-		with := s.minilet.startWith(initPod, 1)
-		s.minilet.clear()
-		total, added = append(total, with.Seconds()), append(added, (with-without).Seconds())
+// record adds a sample. The targets hold for the subject "minilet".
+func (s *suite) record(m measure, subject string, sample float64) {
+	if subject != "minilet" {
+		m.targets = nil
 	}
-	return []row{
-		{measure: "the same after 3 init containers", subject: s.minilet.String(), unit: "s", samples: total},
-		{measure: "what the 3 add", subject: s.minilet.String(), unit: "s", samples: added, floor: bareStart, limit: 3},
-	}
+	s.recordAgainst(m, subject, sample, m.targets...)
 }
 
-func (s *suite) crowdCost(state, spec string, cpuLimit float64) []row {
-	s.minilet.startWith(spec, s.crowd)
-	s.minilet.awaitReady()
-	defer s.minilet.clear()
-	return s.agentCost(fmt.Sprintf("%d pods %s", s.crowd, state), cpuLimit)
+func (s *suite) recordAgainst(m measure, subject string, sample float64, targets ...Target) {
+	reading := s.results.reading(m.name, subject)
+	reading.Unit, reading.Targets, reading.Samples = m.unit, targets, append(reading.Samples, sample)
 }
 
-func (s *suite) agentCost(state string, cpuLimit float64) []row {
-	agent := process{s.t, s.minilet.node.AgentPID()}
-	time.Sleep(s.window / 2) // Start-up's last work is not what is measured.
-	var cpu, memory samples
-	for range s.crowds {
-		cpu = append(cpu, agent.percentOfACore(s.window))
-		memory = append(memory, agent.residentMiB())
+// withPeer runs a sub-benchmark if the peer is installed, and else has the report say so.
+func withPeer(b *testing.B, program string, benchmark func(*testing.B)) {
+	if _, err := exec.LookPath(program); err != nil {
+		measured.note(program + " is left out: it is not installed. `make bench-peers` installs it")
+		return
 	}
-	return []row{
-		{measure: "agent's CPU, " + state, subject: s.minilet.String(), unit: "%", samples: cpu, limit: cpuLimit},
-		{measure: "agent's RSS, " + state, subject: s.minilet.String(), unit: "MiB", samples: memory},
-	}
+	b.Run(program, func(b *testing.B) {
+		noteVersion(b, program)
+		benchmark(b)
+	})
 }
+
+func noteVersion(t testing.TB, program string) {
+	measured.note(program + " " + regexp.MustCompile(`\d+\.\d+\.\d+`).FindString(run(t, program, "--version")))
+}
+
+func describeMachine(t testing.TB) string {
+	var (
+		system  unix.Utsname
+		memory  unix.Sysinfo_t
+		cgroups unix.Statfs_t
+	)
+	must(t, unix.Uname(&system))
+	must(t, unix.Sysinfo(&memory))
+	must(t, unix.Statfs("/sys/fs/cgroup", &cgroups))
+	processor, cgroupVersion := runtime.GOARCH, 1
+	cpus, err := os.ReadFile("/proc/cpuinfo")
+	must(t, err)
+	if model := regexp.MustCompile(`model name\s*: (.*)`).FindSubmatch(cpus); model != nil {
+		processor = string(model[1])
+	}
+	if cgroups.Type == unix.CGROUP2_SUPER_MAGIC {
+		cgroupVersion = 2
+	}
+	kernel := regexp.MustCompile(`^[\d.]*`).Find(system.Release[:])
+	return fmt.Sprintf("%d cores of %s, %.0f GiB, Linux %s, cgroup v%d",
+		runtime.NumCPU(), processor, float64(memory.Totalram)*float64(memory.Unit)/(1<<30), kernel, cgroupVersion)
+}
+
+func run(t testing.TB, argv ...string) string {
+	t.Helper()
+	output, err := exec.CommandContext(t.Context(), argv[0], argv[1:]...).CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v: %s", strings.Join(argv, " "), err, output)
+	}
+	return string(output)
+}
+
+func milliseconds(d time.Duration) float64 { return 1000 * d.Seconds() }
 
 func must(t testing.TB, err error) {
 	t.Helper()

@@ -1,0 +1,22 @@
+# make bench: minilet beside its peers. docs/benchmarks.md describes it.
+
+# Where podman is looked for after PATH. The kubelet's place is KUBERNETES_BIN.
+PODMAN_BIN ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/minilet/podman-5/bin
+
+SCALE ?= standard
+RESULTS ?= build/bench.json
+
+.PHONY: bench bench-peers bench-page
+
+bench: test-tools bin/minilet
+	PATH="$$PATH:$(KUBERNETES_BIN):$(PODMAN_BIN)" go test -tags privileged -exec $(TESTHOST_COMMAND) -timeout=2h \
+		-run '^$$' -bench '$(or $(value RUN),.)' -benchtime=1x $(TESTFLAGS) ./test/bench -scale=$(SCALE) -results=$(abspath $(RESULTS))
+
+# The kubelet comes with the API server.
+bench-peers: $(KUBERNETES_BIN)/kube-apiserver $(PODMAN_BIN)/podman
+
+$(PODMAN_BIN)/podman:
+	micromamba create --quiet -y -p $(dir $(PODMAN_BIN)) -c conda-forge podman=5
+
+bench-page:
+	go run ./test/cmd/benchpage docs/benchmarks.md $(RESULTS)
