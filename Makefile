@@ -19,7 +19,7 @@ export TESTHOST_COMMAND := $(CURDIR)/build/testhost
 export TESTHOST_IMAGE := $(CURDIR)/build/testapp.tar
 export TESTHOST_MINILET := $(CURDIR)/bin/minilet
 
-.PHONY: build run test test-unit test-privileged shell bench lint clean run-packages test-packages test-tools FORCE
+.PHONY: build run test test-unit test-privileged shell lint clean run-packages test-packages test-tools FORCE
 
 build: bin/minilet
 
@@ -68,9 +68,6 @@ test-privileged: test-tools $(if $(filter ./... ./test/... ./test/e2e% ./test/be
 shell: test-tools bin/minilet
 	@PATH="$(CURDIR)/bin:$$PATH" $(TESTHOST_COMMAND) bash
 
-bench: test-tools bin/minilet
-	go test -tags privileged -exec $(TESTHOST_COMMAND) -timeout=30m -run '^$$' -bench . -benchtime=1x ./test/bench
-
 # .golangci.yml turns on all build tags.
 lint:
 	@unformatted=$$(gofmt -l .) && [ -z "$$unformatted" ] || { echo "Run gofmt -w on:" $$unformatted; exit 1; }
@@ -82,4 +79,4 @@ lint:
 clean:
 	rm -rf bin build dist
 
--include test/cluster/cluster.mk test/faults/faults.mk test/matrix/matrix.mk test/vm/vm.mk systemd/package.mk
+-include test/cluster/cluster.mk test/faults/faults.mk test/matrix/matrix.mk test/vm/vm.mk systemd/package.mk test/bench/bench.mk

@@ -46,6 +46,8 @@ func Run(ctx context.Context, config Config) (err error) {
 	source := newDirectorySource(p)
 
 	p.followNode()
+	p.addProfiles()
+	p.always(p.returnMemory)
 	p.always(func(ctx context.Context) { p.reportStatus(ctx, source.read) })
 	p.always(func(ctx context.Context) { systemd.Watchdog(ctx, p.pods.Responsive) })
 	p.always(func(ctx context.Context) { p.reloadOn(ctx, hangups, directory) })

@@ -23,23 +23,16 @@ const (
 )
 
 func BenchmarkEviction(b *testing.B) {
-	rows := newArena(b).run([]int{20, 200, 500}, 20)
-	must(b, report(os.Stdout, rows))
-	for _, r := range rows {
-		if r.missed() {
-			b.Errorf("%s: %s", r.measure, r.verdict())
-		}
-	}
+	s := newSuite(b)
+	newArena(b).run(s, []int{20, 200, 500}, s.evictions)
 }
 
 // This keeps the benchmark working between its runs. It judges no figure.
 func TestEvictionYieldsReadings(t *testing.T) {
-	rows := newArena(t).run([]int{200}, 1)
-	must(t, report(t.Output(), rows))
-	for _, r := range rows {
-		if len(r.samples) == 0 {
-			t.Errorf("%s has no samples", r.measure)
-		}
+	s := &suite{t: t, results: &Results{}}
+	newArena(t).run(s, []int{200}, 1)
+	if len(s.results.Readings) != 4 {
+		t.Errorf("want a reading each of a cold node, a warm one, the kernel's kills and the neighbour:\n%s", s.results.Text())
 	}
 }
 
@@ -71,16 +64,14 @@ func newArena(t testing.TB) *arena {
 }
 
 // run takes rates in MiB a second.
-func (a *arena) run(rates []int, runs int) (rows []row) {
+func (a *arena) run(s *suite, rates []int, runs int) {
 	before := a.neighbour.Get()
 	for _, state := range []string{"cold", "full of cache"} {
 		for _, rate := range rates {
-			var milliseconds samples
+			delay := measure{fmt.Sprintf("Threshold to kill at %d MiB/s, %s", rate, state), "ms", []Target{{Limit: 50}}}
 			for range runs {
-				milliseconds = append(milliseconds, 1000*a.outgrow(rate, state != "cold").Seconds())
+				s.record(delay, "minilet", milliseconds(a.outgrow(rate, state != "cold")))
 			}
-			measure := fmt.Sprintf("threshold to kill at %d MiB/s, %s", rate, state)
-			rows = append(rows, row{measure: measure, subject: "minilet", unit: "ms", samples: milliseconds, limit: 50})
 		}
 	}
 	after := a.neighbour.Get()
@@ -89,10 +80,9 @@ func (a *arena) run(rates []int, runs int) (rows []row) {
 		disturbances++
 	}
 	a.kernelKills += int(node.Status(a.reader.Get(), "main").RestartCount)
-	return append(rows,
-		row{measure: fmt.Sprintf("kills by the kernel in %d runs", a.serial), subject: "minilet", unit: "times", samples: samples{float64(a.kernelKills)}, never: true},
-		row{measure: "Guaranteed neighbour disturbed", subject: "minilet", unit: "times", samples: samples{disturbances}, never: true},
-	)
+	never := []Target{{Limit: 0}}
+	s.record(measure{fmt.Sprintf("Kills by the kernel in %d runs", a.serial), "times", never}, "minilet", float64(a.kernelKills))
+	s.record(measure{"Guaranteed neighbour disturbed", "times", never}, "minilet", disturbances)
 }
 
 func (a *arena) outgrow(rate int, cached bool) time.Duration {

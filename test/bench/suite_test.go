@@ -22,6 +22,7 @@ import (
 type scale struct {
 	singles, slowSingles int           // samples of what happens to one pod: the kubelet takes seconds over each
 	crowds, peerCrowds   int           // samples of a full node's start and removal
+	evictions            int           // samples of each rate of growth
 	windows              int           // samples of CPU and memory
 	window               time.Duration // one of those
 	crowd                int           // pods on a full node
@@ -32,15 +33,15 @@ type scale struct {
 var scales = map[string]scale{
 	"tiny": {
 		singles: 1, slowSingles: 1, crowds: 1, peerCrowds: 1, windows: 1, window: time.Millisecond,
-		crowd: 2, fewPods: 1, manyPods: 2, fewFiles: 2, manyFiles: 4,
+		crowd: 2, fewPods: 1, manyPods: 2, fewFiles: 2, manyFiles: 4, evictions: 1,
 	},
 	"standard": {
 		singles: 11, slowSingles: 3, crowds: 3, peerCrowds: 1, windows: 3, window: 5 * time.Second,
-		crowd: 110, fewPods: 50, manyPods: 500, fewFiles: 10, manyFiles: 1000,
+		crowd: 110, fewPods: 50, manyPods: 500, fewFiles: 10, manyFiles: 1000, evictions: 20,
 	},
 	"thorough": {
 		singles: 31, slowSingles: 11, crowds: 5, peerCrowds: 5, windows: 6, window: 10 * time.Second,
-		crowd: 110, fewPods: 50, manyPods: 500, fewFiles: 10, manyFiles: 1000,
+		crowd: 110, fewPods: 50, manyPods: 500, fewFiles: 10, manyFiles: 1000, evictions: 20,
 	},
 }
 
