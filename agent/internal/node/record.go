@@ -11,12 +11,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/google/renameio/v2"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/uuid"
+
+	"github.com/minilet/minilet/agent/internal/durable"
 )
 
 const (
@@ -87,15 +88,7 @@ func (n *Node) save(r record) error {
 	if err != nil {
 		return err
 	}
-	dir, err := os.Open(n.config.StateDir)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	if err := renameio.WriteFile(filepath.Join(dir.Name(), recordFile), content, 0o600, renameio.WithTempDir(dir.Name())); err != nil {
-		return err
-	}
-	return dir.Sync()
+	return durable.Write(filepath.Join(n.config.StateDir, recordFile), content)
 }
 
 // Purge forgets the node's identity, cordon, labels and taints.

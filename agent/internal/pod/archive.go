@@ -12,6 +12,8 @@ import (
 
 	"github.com/google/renameio/v2"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/minilet/minilet/agent/internal/durable"
 )
 
 const (
@@ -87,18 +89,7 @@ func decodeRecord(data []byte, uid types.UID) (record, error) {
 
 // save replaces a record, so that even a power cut leaves the old one or the new.
 func (a archive) save(uid types.UID, encoded []byte) error {
-	err := renameio.WriteFile(a.path(uid), encoded, 0o600, renameio.WithTempDir(a.dir))
-	if failed, ok := errors.AsType[*fs.PathError](err); ok {
-		failed.Path = a.path(uid) // the temporary name would make each retry look like a new failure
-	}
-	if err != nil {
-		return err
-	}
-	dir, err := os.Open(a.dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return durable.Write(a.path(uid), encoded)
 }
 
 func (a archive) delete(uid types.UID) error {

@@ -9,8 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-
-	"github.com/google/renameio/v2"
 )
 
 const (
@@ -81,26 +79,6 @@ func (a archive) load(damaged func(error)) (map[Key][]byte, error) {
 		}
 	}
 	return records, nil
-}
-
-// save replaces a record, so that even a power cut does not bring the old one back. Without data, it deletes it.
-func (a archive) save(key Key, data []byte) error {
-	var err error
-	if data != nil {
-		err = renameio.WriteFile(a.path(key), data, 0o600, renameio.WithTempDir(a.dir))
-	} else if err = os.Remove(a.path(key)); errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if failed, ok := errors.AsType[*fs.PathError](err); ok {
-		return fmt.Errorf("write in %s: %w", a.dir, failed.Err) // the temporary name would make each retry a new event
-	} else if err != nil {
-		return err
-	}
-	folder, err := os.Open(a.dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(folder.Sync(), folder.Close())
 }
 
 // Purge deletes the records that a Controller has kept in stateDir.

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/minilet/minilet/agent/internal/durable"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -95,7 +96,7 @@ func (e *entry) save() (changed bool, err error) {
 	if err != nil || bytes.Equal(encoded, e.saved) {
 		return false, err
 	}
-	if err = e.archive.save(e.key, encoded); err == nil {
+	if err = durable.Write(e.archive.path(e.key), encoded); err == nil {
 		e.saved = encoded
 	}
 	return true, err
@@ -150,7 +151,7 @@ func (e *entry) withdrawPods(except map[string]*v1.Pod) {
 }
 
 func (e *entry) remove() {
-	if err := e.archive.save(e.key, nil); err != nil {
+	if err := durable.Remove(e.archive.path(e.key)); err != nil {
 		e.Store.Record(e.Node.Reference(), v1.EventTypeWarning, "FailedSave", fmt.Sprintf("The record of %s %s stays until the next start: %v", e.key.Kind, e.key.Name, err))
 	}
 	e.withdrawPods(nil)
