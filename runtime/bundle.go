@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"regexp"
 	"time"
 
@@ -13,8 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A bundle is the folder that containerd keeps for a task. One that it was making when it was killed can outlast its
-// restart. No task of that ID can then be created, and no call removes the folder.
+// A bundle is the folder that containerd keeps for a task. One that it was making or deleting when it was killed can outlast
+// its restart. No task of that ID can then be created, and no call removes the folder.
 
 // bundlePatience is how long a bundle without a task may still be that of a create which containerd is undoing.
 const bundlePatience = 10 * time.Second
@@ -39,7 +40,8 @@ func (r *Runtime) outwaitBundle(ctx context.Context, id, path string, since time
 	case !fileExists(path):
 		return fmt.Errorf("containerd has left %s, which minilet cannot see: remove it", path)
 	default:
-		return removeBundle(path)
+		// containerd deletes a bundle by way of this name, and so fails for as long as a crash has left it taken.
+		return errors.Join(removeBundle(filepath.Join(filepath.Dir(path), "."+id)), removeBundle(path))
 	}
 }
 

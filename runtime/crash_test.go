@@ -91,7 +91,9 @@ func TestShimThatNeverAnswersIsReplaced(t *testing.T) {
 func TestBundleThatContainerdHasForgottenIsRemoved(t *testing.T) {
 	n := newTestNode(t)
 	run, launch := firstRun(n.unconnectedPod(v1.PodSpec{}), 0), n.script("echo ran")
-	n.must(os.MkdirAll(filepath.Join(filepath.Dir(n.daemon.Address), "state/io.containerd.runtime.v2.task/minilet", run.ID(), "rootfs"), 0o700))
+	for _, name := range []string{run.ID(), "." + run.ID()} {
+		n.must(os.MkdirAll(filepath.Join(filepath.Dir(n.daemon.Address), "state/io.containerd.runtime.v2.task/minilet", name, "rootfs"), 0o700))
+	}
 	n.eventually("the run is completed", func() error { return n.life(n.ctx, run, launch) })
 	wantText(t, "output", n.log(run), "ran")
 }

@@ -3,8 +3,12 @@
 package faults
 
 import (
+	"fmt"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -22,6 +26,7 @@ const killsPerRound = 20
 func TestKillsAtRandomMoments(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		c := &churn{t: t, n: n, random: seeded(t)}
+		defer listRuntimeIfFailed(t)
 		bystander := newBystander(n)
 		kills := map[string]int{}
 		for kill := range setting(t, "KILLS") {
@@ -40,6 +45,23 @@ func TestKillsAtRandomMoments(t *testing.T) {
 		clearAndExpectNoLeak(t, n)
 		t.Logf("checked: none of %d recorded steps ran again, and no server restarted whose shim lived", c.expectNothingRanTwice())
 	})
+}
+
+// listRuntimeIfFailed shows what a pod that is stuck may be stuck on.
+func listRuntimeIfFailed(t *testing.T) {
+	if !t.Failed() {
+		return
+	}
+	for _, program := range []string{shimProgram, "runc", "crun"} {
+		for pid, args := range processes(program) {
+			waits, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/wchan", pid))
+			for i, file := range waits {
+				where, _ := os.ReadFile(file)
+				waits[i] = string(where)
+			}
+			t.Logf("process %d: %s, in %s", pid, strings.Join(args, " "), slices.Compact(waits))
+		}
+	}
 }
 
 // pause picks the moment of a kill. Short ones are likelier, as most happens just after a change.
