@@ -57,6 +57,7 @@ func TestDamagedRecords(t *testing.T) {
 					pod.Spec.Containers[0].Ports = []v1.ContainerPort{{ContainerPort: 80, HostPort: firstHostPort}}
 				})
 				before, spared := victim.Await(node.Ready), bystander.Get().UID
+				oldProcess := victim.PID("main")
 				victim.Exec("main", "echo precious >/data/file")
 				awaitNode(n, "Reporting", v1.ConditionTrue, "")
 				n.Minilet("wait", "--for=condition=Available", "deployment/crowd", "--timeout=80s")
@@ -72,6 +73,9 @@ func TestDamagedRecords(t *testing.T) {
 				n.AwaitEvent(node.Name, "DamagedRecord", string(before.UID))
 				n.AwaitEvent(node.Name, "FailedAPIListen", "api-authority.json")
 				victim.Await(node.Replacing(before), node.Ready)
+				if _, runs := processes("testapp")[oldProcess]; runs {
+					t.Error("the pod runs beside its successor")
+				}
 				if data := victim.Exec("main", "cat /data/file"); data != "precious" {
 					t.Errorf("the claim holds %q", data)
 				}

@@ -47,6 +47,7 @@ type Manager struct {
 	archive   archive
 	boot      string
 	unstarted *mailbox[*worker]
+	damaged   bool // a record was, so its pod still runs unknown
 
 	mu      sync.Mutex
 	workers map[types.NamespacedName]*worker
@@ -66,6 +67,7 @@ func Recover(config Config) (*Manager, error) {
 		return nil, fmt.Errorf("identify this boot: %w", err)
 	}
 	records, err := m.archive.load(func(damage error) {
+		m.damaged = true
 		m.warn(m.Node.Reference(), "DamagedRecord", "A pod's record cannot be read, so the pod is made anew: "+damage.Error())
 	})
 	if err != nil {
@@ -103,6 +105,9 @@ func (m *Manager) recover(r record) {
 func (m *Manager) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
+	if m.damaged {
+		m.sweepFirst(ctx)
+	}
 	running.Go(func() { m.sweepRegularly(ctx) })
 	for {
 		select {

@@ -12,6 +12,17 @@ import (
 // resweepEvery is only a safety net: litter comes from crashes, and the first sweep follows those.
 const resweepEvery = 10 * time.Minute
 
+// sweepFirst keeps a pod whose record is lost from running beside its successor, on the same claim. All supervision
+// waits for it, so it is soon given up, and left to the regular sweep.
+func (m *Manager) sweepFirst(ctx context.Context) {
+	const patience = 30 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if err := m.sweep(ctx); err != nil {
+		m.Log.Warn("A pod whose record is lost may run beside its successor for a while", "error", err)
+	}
+}
+
 func (m *Manager) sweepRegularly(ctx context.Context) {
 	for failures := 0; ; {
 		wait := resweepEvery
