@@ -53,8 +53,7 @@ func TestImagePoliciesAndAHungPullThatHoldsUpNobody(t *testing.T) {
 
 func TestArchiveThatAppearsStartsThePodThatWaitsForIt(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		must(t, os.Remove(filepath.Join(n.ImageDir, filepath.Base(testhost.ImageArchive(t)))))
-		n.StartAgent()
+		startWithoutImages(t, n)
 		pod := n.ApplyPod("web", `containers: [{name: main, imagePullPolicy: Never, args: [wait]}]`)
 		pod.Await(node.Waiting("main", "ErrImageNeverPull"))
 		n.AddImage(testhost.ImageArchive(t))
@@ -65,6 +64,7 @@ func TestArchiveThatAppearsStartsThePodThatWaitsForIt(t *testing.T) {
 
 func TestPullShowsItsProgress(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
+		startWithoutImages(t, n)
 		goOn := make(chan struct{})
 		proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: testhost.Registry(t, "", "").Host})
 		proxy.ModifyResponse = func(layer *http.Response) error {
@@ -86,5 +86,10 @@ func TestPullShowsItsProgress(t *testing.T) {
 		}})
 		close(goOn)
 		pod.Await(node.Ready)
-	})
+	}, node.Stopped)
+}
+
+func startWithoutImages(t *testing.T, n *node.Node) {
+	must(t, os.Remove(filepath.Join(n.ImageDir, filepath.Base(testhost.ImageArchive(t)))))
+	n.StartAgent()
 }
