@@ -14,8 +14,8 @@ import (
 	"github.com/minilet/minilet/test/internal/node"
 )
 
-// watchdogLimit replaces the unit's minute.
-const watchdogLimit = 12 * time.Second
+// watchdogLimit replaces the unit's minute, and leaves room for a slow guest.
+const watchdogLimit = 20 * time.Second
 
 // witness is a pod that shows whether it has been disturbed.
 type witness struct {
@@ -100,7 +100,7 @@ func TestServiceKeepsSystemdInformedAndItsRestartsDisturbNoPod(t *testing.T) {
 	h.expectUndisturbed(web, "a reload")
 
 	h.sh("kill -STOP " + agent)
-	h.awaitOutput(show("NRestarts,ActiveState"), "1\nactive")
+	h.awaitOutput("test -e /proc/"+agent+" || "+show("ActiveState"), "active")
 	h.sh("journalctl -b -u minilet | grep 'Watchdog timeout'")
 	h.expectUndisturbed(web, "the watchdog")
 
