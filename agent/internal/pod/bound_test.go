@@ -52,6 +52,25 @@ func TestBoundPodTakesItsGraceFromTheDeletionAndStaysUntilUnbound(t *testing.T) 
 	}
 }
 
+func TestTerminatingPodIsSuppliedWhileTheClusterHasIt(t *testing.T) {
+	w := boundWorldOf(t, `containers: [{name: c}]`)
+	w.obeysSignal = func(string) bool { return false }
+	w.edit(deletedWithin(7200))
+	w.refresh()
+	if w.settle(); w.mounted != w.inputs {
+		t.Error("a token that is due is not renewed")
+	}
+	w.crash("boot")
+	if w.settle(); w.mounted != w.inputs {
+		t.Error("the next agent does not take up its tokens")
+	}
+	w.unbind(w.now)
+	w.refresh()
+	if w.settle(); w.mounted == w.inputs {
+		t.Error("it is supplied by a cluster that has dropped it, or that the node has left")
+	}
+}
+
 func TestBoundPodIsNeverMadeAnewAfterEviction(t *testing.T) {
 	w := boundWorldOf(t, `containers: [{name: c}]`)
 	w.evict(node.Eviction{Reason: "Evicted"}, w.now)

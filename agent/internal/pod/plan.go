@@ -17,6 +17,7 @@ func plan(s *state, now time.Time) (steps []step, wake time.Time) {
 	switch {
 	case s.Admission == nil || s.Sandbox == removed:
 	case s.Ending != nil:
+		p.keepSupplied()
 		p.supervise()
 		p.dismantle()
 	default:
@@ -87,6 +88,14 @@ func (p *planner) setUp() {
 		p.want(step{verb: connect})
 	}
 	if p.mounted != p.inputs {
+		p.want(step{verb: mount})
+	}
+}
+
+// keepSupplied renews the tokens of a cluster's pod through its grace period, which can outlast them.
+func (p *planner) keepSupplied() {
+	running := slices.ContainsFunc(p.Containers, func(h history) bool { return h.Current.running() })
+	if running && p.fromCluster() && !p.Unbound && p.mounted != p.inputs {
 		p.want(step{verb: mount})
 	}
 }
