@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -10,10 +9,12 @@ import (
 	"strings"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/minilet/minilet/agent/internal/api"
 	"github.com/minilet/minilet/agent/internal/cluster"
+	"github.com/minilet/minilet/agent/internal/store"
 )
 
 // ClusterConfig says which cluster the node joins. Without a Kubeconfig it joins none.
@@ -54,6 +55,14 @@ func (c ClusterConfig) validate() error {
 	return nil
 }
 
+// nameServers are for the cluster's pods only: the directory's must work without it.
+func (c ClusterConfig) nameServers(pod *v1.Pod) []string {
+	if store.FromCluster(pod) {
+		return c.DNS
+	}
+	return nil
+}
+
 func (c Config) credentials() cluster.Credentials {
 	return cluster.Credentials{Kubeconfig: c.Cluster.Kubeconfig, BootstrapKubeconfig: c.Cluster.BootstrapKubeconfig, StateDir: c.StateDir}
 }
@@ -61,17 +70,18 @@ func (c Config) credentials() cluster.Credentials {
 // addCluster asks for the cluster's pods once recovered is closed, so that the directory's have their places first.
 func (p *parts) addCluster(recovered <-chan struct{}) error {
 	c := p.config.Cluster
-	if c.Kubeconfig == "" {
-		p.pods.UnbindAll()
-		return cluster.DropSupplies(p.config.RunDir)
-	}
 	config := cluster.Config{
 		Credentials: p.config.credentials(), NodeName: p.config.NodeName, UserAgent: "minilet/" + Version(), RunDir: p.config.RunDir,
-		Port: int32(c.Listen.Port()), LeaseDuration: c.LeaseDuration, DNS: cluster.DNS{Servers: c.DNS, Domain: c.Domain},
+		Port: int32(c.Listen.Port()), LeaseDuration: c.LeaseDuration,
 		Policy: p.config.manifestOptions(), Store: p.store, Node: p.node, Pods: p.pods, Log: p.log,
 	}
+	var ownRange netip.Prefix
 	if p.config.CNIConfDir == "" {
+		ownRange = p.config.PodCIDR
 		config.SetPodCIDR = func(own netip.Prefix) error { return p.runtime.JoinNetwork(own, c.CIDR) }
+	}
+	if c.Kubeconfig == "" {
+		return cluster.Leave(config, ownRange)
 	}
 	member, err := cluster.Open(config)
 	if err != nil {
@@ -93,6 +103,6 @@ func (p *parts) addKubeletAPI(member *cluster.Member) error {
 		return fmt.Errorf("kubelet-listen: %w; is a kubelet running?", err)
 	}
 	p.closers = append(p.closers, func() error { _ = listener.Close(); return nil }) // serving closes it too
-	p.tasks = append(p.tasks, func(ctx context.Context) error { return api.Serve(ctx, tls.NewListener(listener, security), handler) })
+	p.tasks = append(p.tasks, func(ctx context.Context) error { return api.Serve(ctx, api.Secure(listener, security), handler) })
 	return nil
 }

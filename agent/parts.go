@@ -107,7 +107,7 @@ func (p *parts) openRuntime(ctx context.Context) (err error) {
 		CNIConfDir: c.CNIConfDir, CNIBinDirs: c.CNIBinDirs, PodCIDR: c.PodCIDR, ResolvConf: c.ResolvConf, ClusterDomain: c.Cluster.Domain,
 		SharedShim: c.SharedShim, OCIRuntime: c.OCIRuntime, RuntimeClasses: c.RuntimeClasses,
 		RegistryHostsDir: c.RegistryHostsDir, DockerConfig: c.DockerConfig, SeccompDir: c.SeccompDir,
-		ExtraHosts: p.services.Hosts, Cgroups: p.cgroups, Log: p.log,
+		ClusterDNS: c.Cluster.nameServers, ExtraHosts: p.services.Hosts, Cgroups: p.cgroups, Log: p.log,
 	})
 	if err == nil {
 		p.closers = append(p.closers, p.runtime.Close)

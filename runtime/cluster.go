@@ -1,7 +1,21 @@
 package runtime
 
-import "net/netip"
+import (
+	"cmp"
+	"net/netip"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/runtime/internal/network"
+)
 
 // JoinNetwork makes the built-in bridge one part of a network that spans nodes. Pods that are connected from now on get
 // addresses in own, and reach those in whole, if that is valid, without NAT. Routes to other nodes are the host's business.
 func (r *Runtime) JoinNetwork(own, whole netip.Prefix) error { return r.network.Join(own, whole) }
+
+func (r *Runtime) clusterDNS(pod *v1.Pod) network.ClusterDNS {
+	if r.cfg.ClusterDNS == nil {
+		return network.ClusterDNS{}
+	}
+	return network.ClusterDNS{Servers: r.cfg.ClusterDNS(pod), Domain: cmp.Or(r.cfg.ClusterDomain, "cluster.local")}
+}

@@ -45,6 +45,8 @@ type Config struct {
 	PodCIDR       netip.Prefix
 	ClusterDomain string // ends the full name of a pod with a subdomain; "": cluster.local
 	ResolvConf    string // "": the host's, or systemd-resolved's upstream file
+	// ClusterDNS, if set, gives the servers of ClusterDomain for a pod with a ClusterFirst policy. With none it gets the host's.
+	ClusterDNS func(*v1.Pod) []string
 	// ExtraHosts, if set, gives more lines for a pod's /etc/hosts. Call RewriteHosts when they have changed.
 	ExtraHosts func(*v1.Pod) []byte
 

@@ -59,7 +59,7 @@ func (r *Runtime) CreateSandbox(_ context.Context, pod *v1.Pod) error {
 	if err != nil {
 		return err
 	}
-	resolvConf, err := network.ResolvConf(pod, r.cfg.ResolvConf)
+	resolvConf, err := network.ResolvConf(pod, r.cfg.ResolvConf, r.clusterDNS(pod))
 	if err != nil {
 		return err
 	}

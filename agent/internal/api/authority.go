@@ -19,7 +19,6 @@ import (
 	"time"
 
 	"github.com/google/renameio/v2"
-	"golang.org/x/net/netutil"
 )
 
 const (
@@ -27,8 +26,6 @@ const (
 	authorityVersion = 1
 	// serverName is in every serving certificate and every kubeconfig, so that one works through NAT or a tunnel.
 	serverName = "minilet"
-	// maxConnections keeps callers from using up the descriptors that pods need.
-	maxConnections = 512
 )
 
 // Every certificate is valid at all times. A box without a battery boots in 1970, or in any year, and dates from its
@@ -123,7 +120,7 @@ func (a *Authority) issue(template *x509.Certificate) (*tls.Certificate, error) 
 func (a *Authority) Guard(listener net.Listener) net.Listener {
 	callers := x509.NewCertPool()
 	callers.AddCert(a.certificate)
-	return tls.NewListener(netutil.LimitListener(listener, maxConnections), &tls.Config{
+	return Secure(listener, &tls.Config{
 		MinVersion: tls.VersionTLS12, ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: callers,
 		GetCertificate: a.servingCertificate,
 	})

@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,6 +15,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"golang.org/x/net/netutil"
 )
 
 const (
@@ -21,6 +24,8 @@ const (
 	maxHeaderBytes = 1 << 20 // exec's arguments travel in the URL
 	headerTimeout  = 30 * time.Second
 	idleTimeout    = 2 * time.Minute
+	// maxConnections keeps callers from using up the descriptors that pods need.
+	maxConnections = 512
 )
 
 // Listen opens a socket that only this user can connect to. It replaces the socket of an agent that has died, and
@@ -79,6 +84,11 @@ type lockedListener struct {
 
 // Close removes the socket before it lets another agent in.
 func (l lockedListener) Close() error { return errors.Join(l.Listener.Close(), l.lock.Close()) }
+
+// Secure puts TLS, and a limit on connections, on a listener that strangers can reach.
+func Secure(listener net.Listener, config *tls.Config) net.Listener {
+	return tls.NewListener(netutil.LimitListener(listener, maxConnections), config)
+}
 
 // Serve answers requests until ctx ends, which also ends every watch, log and exec. It closes the listener.
 func Serve(ctx context.Context, listener net.Listener, h http.Handler) error {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
@@ -94,7 +95,7 @@ func (id *identity) requester() (*client, error) {
 		return id.link.client()
 	}
 	if id.config.BootstrapKubeconfig == "" {
-		return nil, errors.New("its certificate has expired: give it a --bootstrap-kubeconfig")
+		return nil, apierrors.NewUnauthorized("its certificate has expired: give it a --bootstrap-kubeconfig")
 	}
 	config, err := id.load(id.config.BootstrapKubeconfig)
 	if err != nil {

@@ -38,7 +38,6 @@ type Config struct {
 	RunDir        string
 	Port          int32 // of the kubelet's API
 	LeaseDuration time.Duration
-	DNS           DNS
 	Policy        manifest.Options
 	// SetPodCIDR moves the built-in bridge. It is nil with a CNI configuration of the user's.
 	SetPodCIDR func(netip.Prefix) error
@@ -80,7 +79,8 @@ func Open(config Config) (*Member, error) {
 	if m.supplier, err = openSupplier(config, m.api); err != nil {
 		return nil, fmt.Errorf("read what the cluster's pods were given: %w", err)
 	}
-	return m, m.restorePodCIDR()
+	m.restorePodCIDR()
+	return m, nil
 }
 
 // Run keeps the node and its cluster in step until ctx ends.
@@ -104,10 +104,19 @@ func (m *Member) Check(pod *v1.Pod) error { return manifest.CheckBound(pod, m.Po
 
 // Purge removes the node's certificate, a kubeconfig that was written for it, and all else that is kept of a cluster.
 func Purge(credentials Credentials, runDir string) error {
-	return errors.Join(credentials.removeKubeconfig(), os.RemoveAll(folder(credentials.StateDir)), DropSupplies(runDir))
+	return errors.Join(credentials.removeKubeconfig(), os.RemoveAll(folder(credentials.StateDir)), os.RemoveAll(folder(runDir)))
 }
 
-// DropSupplies removes the Secrets and tokens that were kept for the pods of a cluster which the node has left.
-func DropSupplies(runDir string) error { return os.RemoveAll(folder(runDir)) }
+// Leave is for a node that is in no cluster. If it was, it stops that cluster's pods, removes their Secrets and tokens,
+// and moves the directory's pods out of the Node's range into own, the built-in bridge's, if that is valid.
+func Leave(config Config, own netip.Prefix) error {
+	config.Pods.UnbindAll()
+	var err error
+	// The record stays until a start that finds nobody to move, since an eviction may not outlast a crash.
+	if _, joined := config.lastPodCIDR(); joined && (!own.IsValid() || config.evictOutside(own) == 0) {
+		err = os.Remove(config.networkFile())
+	}
+	return errors.Join(err, os.RemoveAll(folder(config.RunDir)))
+}
 
 func folder(parent string) string { return filepath.Join(parent, "cluster") }

@@ -108,19 +108,20 @@ func followTable[T store.Object](ctx context.Context, table *store.Table[T], lis
 	}
 }
 
-// outages logs the first of a series of failures, and their end. It is for one goroutine.
+// outages logs the first of a series of failures, and their end. It logs the first refusal too, which waiting will not
+// mend and which often follows a cut. It is for one goroutine.
 func outages(log *slog.Logger, doing string) (tried func(error)) {
-	failing := false
+	var failing, wasRefused bool
 	return func(err error) {
 		switch {
 		case errors.Is(err, context.Canceled):
 			return
-		case err != nil && !failing:
+		case err != nil && !failing, refused(err) && !wasRefused:
 			log.Warn("Cannot "+doing+"; trying again", "error", err)
 		case err == nil && failing:
 			log.Info("Can " + doing + " again")
 		}
-		failing = err != nil
+		failing, wasRefused = err != nil, err != nil && (wasRefused || refused(err))
 	}
 }
 

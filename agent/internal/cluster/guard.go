@@ -20,9 +20,10 @@ var (
 
 // guard lets a request through only if the API server, asked now, says that its caller may make it.
 type guard struct {
-	api      *client
-	nodeName string
-	next     http.Handler
+	// Each has a rate limit of its own, so that made-up tokens cannot hold up the API server, which shows a certificate.
+	tokens, rights *client
+	nodeName       string
+	next           http.Handler
 }
 
 func (g guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -55,7 +56,7 @@ func (g guard) identify(r *http.Request) (user authenticationv1.UserInfo, _ erro
 	if !strings.EqualFold(scheme, "Bearer") || token == "" {
 		return user, errStranger
 	}
-	review, err := tokenReviews.in(g.api, "").create(r.Context(), &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}})
+	review, err := tokenReviews.in(g.tokens, "").create(r.Context(), &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}})
 	if err != nil {
 		return user, err
 	}
@@ -72,7 +73,7 @@ func (g guard) may(r *http.Request, user authenticationv1.UserInfo, access autho
 	for key, values := range user.Extra {
 		spec.Extra[key] = authorizationv1.ExtraValue(values)
 	}
-	review, err := accessReviews.in(g.api, "").create(r.Context(), &authorizationv1.SubjectAccessReview{Spec: spec})
+	review, err := accessReviews.in(g.rights, "").create(r.Context(), &authorizationv1.SubjectAccessReview{Spec: spec})
 	return err == nil && review.Status.Allowed, err
 }
 

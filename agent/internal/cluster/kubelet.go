@@ -26,8 +26,9 @@ func (m *Member) KubeletAPI(files Serving, local http.Handler) (http.Handler, *t
 	if err != nil {
 		return nil, nil, err
 	}
-	reviewer, err := m.identity.link.client() // so that strangers cannot use up the node's requests
-	if err != nil {
+	tokens, err1 := m.identity.link.client()
+	rights, err2 := m.identity.link.client()
+	if err := errors.Join(err1, err2); err != nil {
 		return nil, nil, err
 	}
 	routes := http.NewServeMux()
@@ -38,7 +39,7 @@ func (m *Member) KubeletAPI(files Serving, local http.Handler) (http.Handler, *t
 		routes.Handle("GET "+route, local)
 	}
 	routes.HandleFunc("GET /pods", m.servePods)
-	return guard{reviewer, m.NodeName, routes}, config, nil
+	return guard{tokens, rights, m.NodeName, routes}, config, nil
 }
 
 func (m *Member) servingTLS(files Serving) (*tls.Config, error) {

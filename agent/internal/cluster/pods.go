@@ -96,7 +96,6 @@ func (s *podSync) bind(remote, before *v1.Pod) {
 	}
 	pod := *remote
 	pod.Spec.EphemeralContainers = nil
-	s.DNS.applyTo(&pod.Spec, pod.Namespace)
 	s.Pods.Bind(&pod)
 }
 
@@ -162,18 +161,22 @@ func (s *podSync) reconcile(ctx context.Context, name types.NamespacedName) erro
 	if remote == nil || isMirror(remote) {
 		return s.reconcileMirror(ctx, name, remote)
 	}
-	status := remote.Status
-	switch local := s.running(remote); {
+	status, local := remote.Status, s.running(remote)
+	switch {
 	case finished(remote):
 	case local != nil:
 		status = mergePodStatus(remote.Status, local)
 	case remote.DeletionTimestamp != nil: // it has never run
 		status.Phase = v1.PodFailed
 	}
+	over := remote.DeletionTimestamp != nil && (local == nil || finished(local))
 	if !sameOnTheWire(status, remote.Status) {
-		return s.writeStatus(ctx, remote, status)
+		// A last status that validation or a webhook will never take must not keep the pod Terminating.
+		if err := s.writeStatus(ctx, remote, status); !over || !refused(err) {
+			return err
+		}
 	}
-	if local := s.running(remote); remote.DeletionTimestamp != nil && finished(remote) && (local == nil || finished(local)) {
+	if over {
 		return s.remove(ctx, remote)
 	}
 	return nil

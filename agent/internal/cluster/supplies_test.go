@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"net/http/httptest"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -16,7 +15,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/rest"
 
 	"github.com/minilet/minilet/agent/internal/pod"
 )
@@ -24,18 +22,11 @@ import (
 // A real API server issues no token for under ten minutes, so test/cluster cannot wait for this.
 func TestTokenIsReplacedWhenDueAndKeptWhileThatFails(t *testing.T) {
 	var issued atomic.Int32
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	api, server := clientOf(t, func(w http.ResponseWriter, _ *http.Request) {
 		_ = json.NewEncoder(w).Encode(authenticationv1.TokenRequest{Status: authenticationv1.TokenRequestStatus{
 			Token: fmt.Sprint("token-", issued.Add(1)), ExpirationTimestamp: metav1.NewTime(time.Now().Add(time.Hour)),
 		}})
-	}))
-	defer server.Close()
-	config := &rest.Config{Host: server.URL}
-	link := newLink(config)
-	api, err := link.client()
-	if err != nil || link.use(config) != nil {
-		t.Fatal("cannot make a client: ", err)
-	}
+	})
 	s := &supplier{config: Config{Log: slog.Default(), Pods: new(pod.Manager)}, client: api, alarms: map[types.UID]*time.Timer{}}
 	user := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "pod"}, Spec: v1.PodSpec{Volumes: []v1.Volume{{VolumeSource: v1.VolumeSource{
 		Projected: &v1.ProjectedVolumeSource{Sources: []v1.VolumeProjection{{ServiceAccountToken: new(v1.ServiceAccountTokenProjection)}}},

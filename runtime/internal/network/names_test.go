@@ -87,8 +87,29 @@ func TestResolvConf(t *testing.T) {
 		{"None", host, v1.PodSpec{DNSPolicy: v1.DNSNone, DNSConfig: &v1.PodDNSConfig{Nameservers: []string{"10.9.9.9"}}}, "nameserver 10.9.9.9\n"},
 		{"no file on the host", host + ".missing", v1.PodSpec{}, ""},
 	} {
-		if got, err := ResolvConf(podWith("web", test.spec), test.path); err != nil || string(got) != test.want {
+		if got, err := ResolvConf(podWith("web", test.spec), test.path, ClusterDNS{}); err != nil || string(got) != test.want {
 			t.Errorf("%s: got %q, %v; want %q", test.name, got, err, test.want)
+		}
+	}
+}
+
+func TestClusterFirstPutsTheClustersDomainsBeforeTheHosts(t *testing.T) {
+	const host = "search corp k8s\nnameserver 10.0.0.1\noptions rotate\n"
+	const first = "search shop.svc.k8s svc.k8s k8s corp\nnameserver 10.96.0.10\noptions ndots:5\n"
+	path := writeFile(t, filepath.Join(t.TempDir(), "resolv.conf"), host)
+	own := &v1.PodDNSConfig{Searches: []string{"mine"}, Options: []v1.PodDNSConfigOption{{Name: "ndots", Value: new("2")}}}
+	for _, test := range []struct {
+		spec v1.PodSpec
+		want string
+	}{
+		{v1.PodSpec{DNSPolicy: v1.DNSClusterFirst}, first},
+		{v1.PodSpec{DNSPolicy: v1.DNSClusterFirstWithHostNet, HostNetwork: true}, first},
+		{v1.PodSpec{DNSPolicy: v1.DNSClusterFirst, HostNetwork: true}, host},
+		{v1.PodSpec{DNSPolicy: v1.DNSDefault}, host},
+		{v1.PodSpec{DNSPolicy: v1.DNSClusterFirst, DNSConfig: own}, "search shop.svc.k8s svc.k8s k8s corp mine\nnameserver 10.96.0.10\noptions ndots:2\n"},
+	} {
+		if got, err := ResolvConf(podWith("web", test.spec), path, ClusterDNS{[]string{"10.96.0.10"}, "k8s"}); err != nil || string(got) != test.want {
+			t.Errorf("%s: got %q, %v; want %q", test.spec.DNSPolicy, got, err, test.want)
 		}
 	}
 }

@@ -23,9 +23,25 @@ const (
 	maxSearchChars = 2048
 )
 
+// ClusterDNS is the name service of a pod's cluster. Without Servers there is none.
+type ClusterDNS struct {
+	Servers []string
+	Domain  string
+}
+
+func (c ClusterDNS) serves(spec *v1.PodSpec) bool {
+	return len(c.Servers) > 0 && (spec.DNSPolicy == v1.DNSClusterFirstWithHostNet || spec.DNSPolicy == v1.DNSClusterFirst && !spec.HostNetwork)
+}
+
+// before keeps of the host's settings only its search domains, after the cluster's.
+func (c ClusterDNS) before(host resolver, namespace string) resolver {
+	searches := []string{namespace + ".svc." + c.Domain, "svc." + c.Domain, c.Domain}
+	return resolver{nameservers: slices.Clone(c.Servers), searches: appendNew(searches, host.searches...), options: []string{"ndots:5"}}
+}
+
 // ResolvConf is a pod's /etc/resolv.conf: the file at hostPath, or else the host's, with the pod's dnsConfig on top.
-// There is no cluster DNS, so as on a kubelet without one, every dnsPolicy but None is Default.
-func ResolvConf(pod *v1.Pod, hostPath string) ([]byte, error) {
+// Without a cluster DNS, as on a kubelet without one, every dnsPolicy but None is Default.
+func ResolvConf(pod *v1.Pod, hostPath string, cluster ClusterDNS) ([]byte, error) {
 	var r resolver
 	var err error
 	switch {
@@ -39,6 +55,9 @@ func ResolvConf(pod *v1.Pod, hostPath string) ([]byte, error) {
 	}
 	if err != nil {
 		return nil, fmt.Errorf("reading the host's DNS settings: %w", err)
+	}
+	if cluster.serves(&pod.Spec) {
+		r = cluster.before(r, pod.Namespace)
 	}
 	if config := pod.Spec.DNSConfig; config != nil {
 		r.merge(config)
