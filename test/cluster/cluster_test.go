@@ -37,6 +37,7 @@ func TestCluster(t *testing.T) {
 			{"Placement", placesPods}, {"ExtendedResource", landsOnItsResource}, {"Service", servesThroughKubeProxy},
 			{"Supplies", suppliesPods}, {"Deletion", deletesGracefully}, {"Refusal", refusesForGood}, {"InPlace", changesInPlace},
 			{"Mirror", mirrorsDirectoryPods}, {"SharedName", keepsSourcesApart}, {"Streams", streamsThroughAPIServer}, {"Guard", guardsKubeletAPI},
+			{"Certificates", usesGivenCertificates},
 		} {
 			t.Run(s.name, func(t *testing.T) {
 				t.Parallel()
@@ -46,7 +47,8 @@ func TestCluster(t *testing.T) {
 	})
 	// These disturb a whole node.
 	for _, s := range []story{
-		{"CutOff", survivesBeingCutOff}, {"Drain", movesPodsOffNodes}, {"Renewal", renewsItsCertificate}, {"Reset", leavesNoCredentials},
+		{"CutOff", survivesBeingCutOff}, {"Drain", movesPodsOffNodes}, {"Expiry", replacesAnExpiredCertificate}, {"Renewal", renewsItsCertificate},
+		{"Leaving", leavesWithItsOwnPods}, {"Reset", leavesNoCredentials},
 	} {
 		t.Run(s.name, func(t *testing.T) { s.tell(c, userOf(t, c.controlPlane)) })
 	}
@@ -57,7 +59,8 @@ func startCluster(t *testing.T) cluster {
 	c.a = startMember(t, c.controlPlane, "a", "192.0.2.11", bootstrapToken,
 		"--bootstrap-kubeconfig=/var/lib/given.conf --kubeconfig=/var/lib/node.conf --node-labels=disk=ssd")
 	c.b = startMember(t, c.controlPlane, "b", "192.0.2.12", "token-of-b",
-		"--kubeconfig=/var/lib/given.conf --node-labels=disk=hdd --register-with-taints=fresh=yes:PreferNoSchedule")
+		"--kubeconfig=/var/lib/given.conf --node-labels=disk=hdd --register-with-taints=fresh=yes:PreferNoSchedule"+
+			" --tls-cert-file=/var/lib/serving.pem --tls-private-key-file=/var/lib/serving.pem --client-ca-file=/var/lib/callers.crt")
 	u := user{t, c.controlPlane, "default"}
 	for _, pair := range [][2]*member{{c.a, c.b}, {c.b, c.a}} {
 		node := await(u, "/api/v1/nodes/"+pair[0].name, schedulable)
@@ -140,6 +143,21 @@ func renewsItsCertificate(c cluster, u user) {
 	c.a.startAgent(u.T)
 	u.create(podYAML("after", "nodeName: a, "+idle))
 	u.awaitPod("after", serving)
+}
+
+func leavesWithItsOwnPods(c cluster, u user) {
+	c.b.write(u.T, "/var/lib/manifests/own.yaml", expandYAML("{apiVersion: v1, kind: Pod, metadata: {name: own, namespace: leaving}, spec: {"+idle+"}}"))
+	u.create(podYAML("theirs", "nodeName: b, "+idle))
+	u.awaitPod("own-b", serving)
+	u.awaitPod("theirs", serving)
+	c.b.awaitLocal(u.T, "exec -n leaving own -- grep nameserver /etc/resolv.conf", "nameserver 192.0.2.53\n")
+
+	c.b.killAgent(u.T)
+	c.b.agent = c.b.alone + " --pod-cidr=10.99.0.0/24"
+	c.b.startAgent(u.T)
+	c.b.awaitLocal(u.T, "get -n leaving pods -o 'jsonpath={.items[*].metadata.name}'", "own")
+	c.b.awaitLocal(u.T, "get -n leaving pod own -o 'jsonpath={.status.podIP}' | cut -d. -f1-3", "10.99.0\n")
+	c.b.run(u.T, "! test -e /run/minilet/cluster")
 }
 
 func leavesNoCredentials(c cluster, u user) {

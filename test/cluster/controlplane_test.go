@@ -4,15 +4,9 @@ package cluster
 
 import (
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/tls"
-	"crypto/x509"
-	"crypto/x509/pkix"
 	"encoding/base64"
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -68,6 +62,8 @@ type controlPlane struct {
 	admin *http.Client
 	// adminPEM is a certificate of system:masters with its key. It is the API server's too.
 	adminPEM []byte
+	// The API server trusts the first, and knows nothing of the second.
+	authority, outsider authority
 }
 
 func startControlPlane(t *testing.T) *controlPlane {
@@ -112,15 +108,10 @@ func (c *controlPlane) start(t *testing.T, program string, flags ...string) *tes
 }
 
 func (c *controlPlane) makeCredentials(t *testing.T) {
-	caKey, key := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)), must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
-	ca := must(cert.NewSelfSignedCACert(cert.Config{CommonName: "test", NotBefore: time.Now().Add(-time.Hour)}, caKey))
-	admin := must(x509.ParseCertificate(must(x509.CreateCertificate(rand.Reader, &x509.Certificate{
-		Subject: pkix.Name{CommonName: "admin", Organization: []string{"system:masters"}}, NotBefore: ca.NotBefore, NotAfter: ca.NotAfter,
-		IPAddresses: []net.IP{net.ParseIP(testhost.NodeIP)}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
-	}, ca, key.Public(), caKey))))
-	c.ca, c.adminPEM = must(cert.EncodeCertificates(ca)), append(must(cert.EncodeCertificates(admin)), must(keyutil.MarshalPrivateKeyToPEM(key))...)
+	c.authority, c.outsider = newAuthority("test"), newAuthority("outsider")
+	c.ca, c.adminPEM = c.authority.pem(), c.authority.issue("admin", "system:masters", time.Hour)
 	c.write(t, "ca.crt", string(c.ca))
-	c.write(t, "ca.key", string(must(keyutil.MarshalPrivateKeyToPEM(caKey))))
+	c.write(t, "ca.key", string(must(keyutil.MarshalPrivateKeyToPEM(c.authority.key))))
 	c.write(t, "admin.pem", string(c.adminPEM))
 	c.admin = &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{
 		RootCAs: must(cert.NewPoolFromBytes(c.ca)), Certificates: []tls.Certificate{must(tls.X509KeyPair(c.adminPEM, c.adminPEM))},

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/minilet/minilet/test/testhost"
 )
@@ -20,6 +21,7 @@ type member struct {
 	shell    io.Writer // starts daemons, which must be in the host's cgroups
 	pid      string    // that shell's
 	agent    string    // the command line
+	alone    string    // the same, without the cluster
 }
 
 func startMember(t *testing.T, c *controlPlane, name, ip, token, flags string) *member {
@@ -31,9 +33,12 @@ func startMember(t *testing.T, c *controlPlane, name, ip, token, flags string) *
 	m.write(t, "/var/lib/empty.yaml", "")
 	m.write(t, "/var/lib/given.conf", c.kubeconfig(token))
 	m.write(t, "/var/lib/admin.conf", c.kubeconfig(""))
-	m.agent = fmt.Sprintf("--config=/var/lib/empty.yaml --manifests=/var/lib/manifests --containerd=private --node-name=%s --restart-backoff=200ms"+
-		" --eviction-hard='memory.available<100Mi' --image-gc-high-threshold=100"+
-		" --node-lease-duration=8s --cluster-cidr=%s --cluster-dns=10.96.0.10 --cluster-domain=test.local %s", name, clusterCIDR, flags)
+	m.write(t, "/var/lib/serving.pem", string(c.outsider.issue(name, "servers", time.Hour)))
+	m.write(t, "/var/lib/callers.crt", string(c.ca)+string(c.outsider.pem()))
+	m.write(t, "/var/lib/resolv.conf", "search corp.test\nnameserver 192.0.2.53\n")
+	m.alone = fmt.Sprintf("--config=/var/lib/empty.yaml --manifests=/var/lib/manifests --containerd=private --node-name=%s --restart-backoff=200ms"+
+		" --eviction-hard='memory.available<100Mi' --image-gc-high-threshold=100 --resolv-conf=/var/lib/resolv.conf", name)
+	m.agent = m.alone + " --node-lease-duration=8s --cluster-cidr=" + clusterCIDR + " --cluster-dns=10.96.0.10 --cluster-domain=test.local " + flags
 	m.startAgent(t)
 	// The zeros keep kube-proxy from settings that are the whole machine's.
 	m.spawn(t, "proxy", "kube-proxy --kubeconfig=/var/lib/admin.conf --hostname-override="+name+" --cluster-cidr="+clusterCIDR+

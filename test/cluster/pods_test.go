@@ -40,7 +40,7 @@ func suppliesPods(c cluster, u user) {
 	u.awaitPod("app", serving)
 
 	got := u.kubectl("exec", "app", "--", "sh", "-c", "echo $COLOUR $(cat /secret/word) $(cat /disk/file); touch /path/written; cat /etc/resolv.conf")
-	if want := "red swordfish from-local\nsearch supplies.svc.test.local svc.test.local test.local\nnameserver 10.96.0.10\noptions ndots:5\n"; got != want {
+	if want := "red swordfish from-local\nsearch supplies.svc.test.local svc.test.local test.local corp.test\nnameserver 10.96.0.10\noptions ndots:5\n"; got != want {
 		u.Errorf("the pod sees\n%s\nnot\n%s", got, want)
 	}
 	c.a.run(u.T, "ls /var/lib/made/written")
@@ -207,6 +207,14 @@ func guardsKubeletAPI(c cluster, u user) {
 		if body := expect("token-of-scraper", path, nil); !strings.Contains(body, want) {
 			u.Errorf("%s lacks %s: %s", path, want, body)
 		}
+	}
+	// The right to read leads to no other route of the socket's, however the path is spelt.
+	for path, want := range map[string]statusError{
+		"/kubeconfig": http.StatusForbidden, "/debug/pprof/heap": http.StatusForbidden, "/metrics/../exec/n/p/c": http.StatusForbidden,
+		"/metrics/%2e%2e/kubeconfig": http.StatusNotFound, "/stats%2f..%2fkubeconfig": http.StatusNotFound,
+		"/containerLogs/n/..%2f..%2f..%2fconfigmaps/c": http.StatusNotFound,
+	} {
+		expect("token-of-scraper", path, want)
 	}
 	if output, err := u.try("", "get", "--raw", "/api/v1/nodes/a/proxy/api/v1/configmaps"); err == nil {
 		u.Errorf("the rest of the local API is served: %s", output)

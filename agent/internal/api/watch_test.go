@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	goruntime "runtime"
 	"strings"
 	"testing"
 	"time"
@@ -127,6 +128,29 @@ func TestSlowWatcherHoldsUpNothingAndIsToldToListAgain(t *testing.T) {
 	}
 	if event.Object.Code != 410 {
 		t.Errorf("the watch ended with %d, want 410", event.Object.Code)
+	}
+}
+
+func TestStalledWatchersKeepNoChangesAlive(t *testing.T) {
+	const watchers, changes, size = 8, 2000, 16 << 10
+	a := newAgent(t)
+	for range watchers {
+		a.watch("")
+	}
+	heapAfterChanges := func() int64 {
+		for i := range changes {
+			pod := pendingPod("web")
+			pod.Generation, pod.Status.Message = int64(i), strings.Repeat("x", size)
+			a.Pods.Put(pod)
+		}
+		var stats goruntime.MemStats
+		goruntime.GC()
+		goruntime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	withFullHistory := heapAfterChanges()
+	if growth := heapAfterChanges() - withFullHistory; growth > changes*size/4 {
+		t.Errorf("the heap has grown by %d bytes over %d bytes of changes", growth, changes*size)
 	}
 }
 
