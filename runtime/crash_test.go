@@ -98,6 +98,20 @@ func TestBundleThatContainerdHasForgottenIsRemoved(t *testing.T) {
 	wantText(t, "output", n.log(run), "ran")
 }
 
+func TestHalfDeletedBundleLeavesNoOtherBehind(t *testing.T) {
+	n := newTestNode(t)
+	run := firstRun(n.unconnectedPod(v1.PodSpec{}), 0)
+	bundles := filepath.Join(filepath.Dir(n.daemon.Address), "state/io.containerd.runtime.v2.task/minilet")
+	record, _, err := n.describeRun(n.ctx, run, n.script("true"))
+	n.must(err)
+	n.must(n.createRecord(n.ctx, record))
+	n.must(os.MkdirAll(filepath.Join(bundles, "."+run.ID(), "rootfs"), 0o700))
+	n.must(n.discard(n.ctx, run.ID()))
+	if left, _ := os.ReadDir(bundles); len(left) > 0 {
+		t.Errorf("containerd still has %v", left)
+	}
+}
+
 func TestMountPointThatACrashHasLeftIsRemoved(t *testing.T) {
 	n := newTestNode(t)
 	point := filepath.Join(n.imageMountRoot(), "containerd-mount1")

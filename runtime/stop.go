@@ -179,8 +179,12 @@ func (r *Runtime) dismissShim(ctx context.Context, id string) error {
 		ContainerID: id,
 		Rootfs:      []*apitypes.Mount{{Type: "bind", Source: os.DevNull + "/none", Options: []string{"bind"}}},
 	}
-	began := time.Now()
 	_, err := r.client.TaskService().Create(ctx, doomed)
+	if status.Code(err) == codes.Unknown {
+		// containerd does not say when it fails to delete that create's bundle. Only the next create does.
+		_, err = r.client.TaskService().Create(ctx, doomed)
+	}
+	began := time.Now()
 	for bundle, blocked := r.bundleInTheWay(id, err); blocked; bundle, blocked = r.bundleInTheWay(id, err) {
 		if err := r.outwaitBundle(ctx, id, bundle, began); err != nil {
 			return fmt.Errorf("clear up after an interrupted create: %w", err)

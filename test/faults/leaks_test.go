@@ -30,7 +30,7 @@ func clearAndExpectNoLeak(t *testing.T, n *node.Node) {
 				left = append(left, "process "+strings.Join(args, " "))
 			}
 		}
-		for _, root := range []string{n.StateDir, n.RunDir, n.LogDir} {
+		for _, root := range []string{n.StateDir, n.RunDir, n.LogDir, filepath.Dir(n.Containerd.Address) + "/state"} {
 			_ = filepath.WalkDir(root, func(path string, _ fs.DirEntry, _ error) error {
 				if podOrRun.MatchString(filepath.Base(path)) {
 					left = append(left, "file "+path)

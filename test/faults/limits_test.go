@@ -86,7 +86,9 @@ func TestSettingsPastALimitAreRefusedCheaply(t *testing.T) {
 		"long key":      {"? " + repeatTo(1<<20-100, "x") + "\n: 1", "unknown key"},
 		"tiny exponent": {"system-reserved: {memory: 1e-999999999}", "quantity"},
 	} {
-		t.Run(name, func(t *testing.T) { expectRefusal(t, test.want, "check", "--config", fileWith(t, test.content), t.TempDir()) })
+		t.Run(name, func(t *testing.T) {
+			expectRefusal(t, test.want, "check", "--config", fileWith(t, test.content), t.TempDir())
+		})
 	}
 }
 
