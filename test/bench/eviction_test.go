@@ -51,9 +51,10 @@ func newArena(t testing.TB) *arena {
 	n := node.Start(t, node.PodMemory(podsMiB), node.Flags("--eviction-pressure-transition-period=0s"))
 	a := &arena{
 		t: t, node: n,
-		neighbour: n.ApplyPod("neighbour", `containers: [{name: main, args: [grow=16, wait], resources: {limits: {cpu: 200m, memory: 48Mi}}}]`),
+		neighbour: n.ApplyPod("neighbour", `containers: [{name: main, args: [grow=16, mark=laden, wait], resources: {limits: {cpu: 200m, memory: 48Mi}}}]`),
 		reader:    n.ApplyPod("reader", `containers: [{name: main, args: [wait], resources: {requests: {memory: 16Mi}}}]`),
 	}
+	a.neighbour.AwaitMarks("main laden") // Or the first grower would be given room that is about to go.
 	a.neighbour.Await(node.Ready)
 	a.reader.Await(node.Ready)
 	var err error
