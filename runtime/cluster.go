@@ -1,7 +1,6 @@
 package runtime
 
 import (
-	"cmp"
 	"net/netip"
 
 	v1 "k8s.io/api/core/v1"
@@ -17,5 +16,5 @@ func (r *Runtime) clusterDNS(pod *v1.Pod) network.ClusterDNS {
 	if r.cfg.ClusterDNS == nil {
 		return network.ClusterDNS{}
 	}
-	return network.ClusterDNS{Servers: r.cfg.ClusterDNS(pod), Domain: cmp.Or(r.cfg.ClusterDomain, "cluster.local")}
+	return network.ClusterDNS{Servers: r.cfg.ClusterDNS(pod), Domain: r.cfg.ClusterDomain}
 }

@@ -1,6 +1,7 @@
 package network
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -35,7 +36,8 @@ func (c ClusterDNS) serves(spec *v1.PodSpec) bool {
 
 // before keeps of the host's settings only its search domains, after the cluster's.
 func (c ClusterDNS) before(host resolver, namespace string) resolver {
-	searches := []string{namespace + ".svc." + c.Domain, "svc." + c.Domain, c.Domain}
+	domain := cmp.Or(c.Domain, defaultDomain)
+	searches := []string{namespace + ".svc." + domain, "svc." + domain, domain}
 	return resolver{nameservers: slices.Clone(c.Servers), searches: appendNew(searches, host.searches...), options: []string{"ndots:5"}}
 }
 
