@@ -141,4 +141,5 @@ func movesPodsOffNodes(_ cluster, u user) {
 	await(u, u.in("pods?labelSelector=app=web"), func(list *v1.PodList) bool { return nodesOf(list.Items) == "a a" })
 	u.expectOn("a a", "web")
 	u.expectOn("b", "tolerant")
+	u.kubectl("taint", "node", "b", "away=yes:NoExecute-")
 }
