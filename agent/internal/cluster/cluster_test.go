@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
@@ -81,7 +82,7 @@ func TestRefusalAfterACutIsLoggedOnce(t *testing.T) {
 	var log strings.Builder
 	tried := outages(slog.New(slog.NewTextHandler(&log, nil)), "ask")
 	cut, expired := errors.New("no route"), apierrors.NewUnauthorized("expired")
-	for _, err := range []error{cut, cut, expired, cut, expired, nil} {
+	for _, err := range []error{cut, cut, expired, cut, expired, nil, net.ErrClosed} {
 		tried(err)
 	}
 	if got := log.String(); strings.Count(got, "\n") != 3 || !strings.Contains(got, "expired") {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"net"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -114,7 +115,7 @@ func outages(log *slog.Logger, doing string) (tried func(error)) {
 	var failing, wasRefused bool
 	return func(err error) {
 		switch {
-		case errors.Is(err, context.Canceled):
+		case errors.Is(err, context.Canceled), errors.Is(err, net.ErrClosed): // the node has hung up itself
 			return
 		case err != nil && !failing, refused(err) && !wasRefused:
 			log.Warn("Cannot "+doing+"; trying again", "error", err)
