@@ -135,5 +135,5 @@ func flagsNear(known *pflag.FlagSet, name string) []string {
 	known.VisitAll(func(flag *pflag.Flag) {
 		names.AddCommand(&cobra.Command{Use: flag.Name, Run: func(*cobra.Command, []string) {}})
 	})
-	return names.SuggestionsFor(name)
+	return names.SuggestionsFor(name[:min(len(name), longestSetting)]) // it takes memory for each letter
 }
