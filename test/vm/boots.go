@@ -26,6 +26,7 @@ var boots = []boot{
 			{Package: "test/vm/service", Skip: "PrivateContainerdComeBack"},
 			{Package: "cgroups"},
 			{Package: "hugepages"},
+			{Package: "test/faults", Run: "TestClock"},
 			{Package: "test/e2e", Run: "TestMakeRun|TestContainersOfAPodShare|TestHostPorts|TestMetricsAndSummary"},
 			{Package: "test/e2e", Run: "TestMemoryEvictionGoesByClass"},
 			{Package: "test/e2e", Run: "TestKernelHasTheKubeletsLimits", Throwaway: true},
