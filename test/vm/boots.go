@@ -28,10 +28,14 @@ var boots = []boot{
 			{Package: "hugepages"},
 			{Package: "test/faults", Run: "TestClock"},
 			{Package: "test/e2e", Run: "TestMakeRun|TestContainersOfAPodShare|TestHostPorts|TestMetricsAndSummary"},
-			{Package: "test/e2e", Run: "TestMemoryEvictionGoesByClass"},
 			{Package: "test/e2e", Run: "TestKernelHasTheKubeletsLimits", Throwaway: true},
 			{Package: "test/testhost", Run: "TestNestedHostLeavesNothing", Throwaway: true},
 		},
+	},
+	{
+		// With no hugepage pools, which would come off the little memory that these tests leave to pods.
+		name:   "v2-pressure",
+		suites: []payload.Suite{{Package: "test/e2e", Run: "TestMemoryEvictionGoesByClass"}},
 	},
 	{
 		name:   "v1",
@@ -73,7 +77,7 @@ func (s selection) boots() ([]boot, error) {
 		chosen = append(chosen, b)
 	}
 	if len(chosen) == 0 {
-		return nil, fmt.Errorf("no boot is called %q: use v2 or v1", s.boot)
+		return nil, fmt.Errorf("no boot is called %q: use v2, v2-pressure or v1", s.boot)
 	}
 	return chosen, nil
 }

@@ -25,7 +25,7 @@ type options struct {
 
 func main() {
 	var opts options
-	flag.StringVar(&opts.boot, "boot", "", "run only this boot: v2 or v1")
+	flag.StringVar(&opts.boot, "boot", "", "run only this boot: v2, v2-pressure or v1")
 	flag.StringVar(&opts.run, "run", "", "run only the tests that match this pattern")
 	flag.BoolVar(&opts.throwaway, "throwaway", false, "run the packages given as arguments in a throwaway host")
 	flag.StringVar(&opts.deb, "deb", "", "install this Debian package first")

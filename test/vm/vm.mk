@@ -1,4 +1,4 @@
-# make test-vm [BOOT=v2|v1] [PKG=./cgroups [RUN=TestX]] [THROWAWAY=1] [DEB=]
+# make test-vm [BOOT=v2|v2-pressure|v1] [PKG=./cgroups [RUN=TestX]] [THROWAWAY=1] [DEB=]
 # Without PKG it runs the table in boots.go. An empty DEB leaves the package out of the guest.
 
 BOOT ?=
