@@ -71,35 +71,3 @@ func (t *Tree) Seal(pod *v1.Pod, c *v1.Container, id string) error {
 	}
 	return t.limitHugepages(t.containerPath(pod, id), limits.Hugepages)
 }
-
-// OOMKills returns the baseline for OOMKilled. Take it before a container starts.
-func (t *Tree) OOMKills(pod *v1.Pod) uint64 {
-	if t.unified {
-		kills, _ := t.oomKills(t.podPath(pod))
-		return kills
-	}
-	// On v1 a cgroup does not count its children's kills, so the next counter up is the machine's.
-	counters, _ := readTable(t.proc, "vmstat")
-	return unsigned(counters.get("oom_kill"))
-}
-
-// OOMKilled reports whether the kernel killed a process of the container for want of memory.
-//
-// systemd removes a scope, and its counter, as soon as it is empty. The answer then comes from a
-// counter that neighbours share, so trust it only for a container that died of SIGKILL.
-func (t *Tree) OOMKilled(pod *v1.Pod, id string, baseline uint64) bool {
-	kills, err := t.oomKills(t.containerPath(pod, id))
-	if err == nil {
-		return kills > 0
-	}
-	return (t.unified || t.driver == Systemd) && t.OOMKills(pod) > baseline
-}
-
-func (h *host) oomKills(path string) (uint64, error) {
-	file := "memory.oom_control"
-	if h.unified {
-		file = "memory.events"
-	}
-	events, err := readTable(h.dir("memory", path), file)
-	return unsigned(events.get("oom_kill")), err
-}

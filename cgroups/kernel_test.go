@@ -178,6 +178,9 @@ func TestAnOOMKillIsToldFromAnExit(t *testing.T) {
 			if got := tree.OOMKilled(pod, k.id, baseline); got != test.want {
 				t.Errorf("%s: OOMKilled = %t", test.uid, got)
 			}
+			if tree.OOMKilled(pod, "neighbour", baseline) {
+				t.Errorf("%s: its neighbour is blamed as well", test.uid)
+			}
 		}
 	})
 }

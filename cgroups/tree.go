@@ -52,6 +52,7 @@ type Tree struct {
 	swap          bool            // swap can be limited
 	scopeOOMGroup bool            // systemd can keep memory.oom.group for a scope
 	burstable     burstable
+	explained     explainedKills
 }
 
 // Open makes the root and the QoS levels or, without disturbing them, takes over those that are
@@ -157,6 +158,7 @@ func (t *Tree) RemovePod(ctx context.Context, uid types.UID) error {
 		}
 	}
 	t.burstable.remove(uid)
+	t.explained.forget(uid)
 	return t.updateBurstable(ctx)
 }
 
