@@ -78,7 +78,7 @@ func newKubelet(t testing.TB) *subject {
 	n := peerFolders(t)
 	shieldSysctls(t, n)
 	containerd := startCRI(t, n)
-	config := n.WriteFile("kubelet.yaml", fmt.Sprintf(kubeletConfig, n.Dir, n.RunDir))
+	config := n.WriteFile("kubelet.yaml", fmt.Sprintf(kubeletConfig, n.Dir, peerRunDir(n)))
 	agent := startDaemon(t, n, "kubelet", "--config="+config, "--root-dir="+n.Dir+"/kubelet", "--cert-dir="+n.Dir+"/pki", "--node-ip="+testhost.NodeIP)
 	k := kubelet{t, n}
 	agent.Await(t, func(ctx context.Context) error { return k.ready(ctx, 0) })
@@ -107,8 +107,8 @@ func startCRI(t testing.TB, n *node.Node) *testhost.Process {
 	pause := n.Dir + "/pause.tar"
 	must(t, image.WriteConfigured(pause, pauseImage, ocispec.ImageConfig{Entrypoint: []string{"/catatonit", "-P"}}, catatonit))
 	n.WriteFile("cni/bridge.conflist", string(bridgeNetwork("kubelet", "10.98.0.0/16")))
-	daemon := startDaemon(t, n, "containerd", "--config="+n.WriteFile("cri.toml", fmt.Sprintf(criConfig, n.Dir, n.RunDir, cniPlugins(t))))
-	socket := n.RunDir + "/containerd.sock"
+	daemon := startDaemon(t, n, "containerd", "--config="+n.WriteFile("cri.toml", fmt.Sprintf(criConfig, n.Dir, peerRunDir(n), cniPlugins(t))))
+	socket := peerRunDir(n) + "/containerd.sock"
 	daemon.Await(t, func(ctx context.Context) error {
 		return exec.CommandContext(ctx, "ctr", "--address="+socket, "version").Run()
 	})

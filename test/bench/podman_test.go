@@ -55,7 +55,7 @@ func newPodman(t testing.TB) *subject {
 	p := podman{t, append(os.Environ(),
 		"HOME="+n.Dir,
 		"CONTAINERS_CONF="+n.WriteFile("containers.conf", fmt.Sprintf(podmanConfig, n.Dir, filepath.Dir(filepath.Dir(program)), runc)),
-		"CONTAINERS_STORAGE_CONF="+n.WriteFile("storage.conf", fmt.Sprintf(podmanStorage, n.Dir, n.RunDir)),
+		"CONTAINERS_STORAGE_CONF="+n.WriteFile("storage.conf", fmt.Sprintf(podmanStorage, n.Dir, peerRunDir(n))),
 	)}
 	p.each([]string{testhost.ImageArchive(t)}, "load", "--input")
 	p.each([]string{"bench"}, "network", "create", "--disable-dns", "--subnet=10.97.0.0/16")

@@ -106,3 +106,6 @@ func (s *subject) clear() time.Duration {
 	s.pods = nil
 	return time.Since(began)
 }
+
+// peerRunDir lies beside the node's own, which minilet must have to itself.
+func peerRunDir(n *node.Node) string { return n.RunDir + "-peer" }
