@@ -76,8 +76,11 @@ func (e *execCommand) withStreams(cmd *cobra.Command, run func(context.Context, 
 		return run(cmd.Context(), streams)
 	}
 
-	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
 	defer stop()
+	// A closed output then fails its write, and the terminal is restored. The signal itself cancels nothing: a late write
+	// to the agent's socket raises it too.
+	signal.Ignore(syscall.SIGPIPE)
 	cooked, err := term.MakeRaw(terminal)
 	if err != nil {
 		return fmt.Errorf("setting up the terminal: %w", err)
