@@ -126,6 +126,7 @@ func TestOnlyImagesThatCanBeSparedAreDeleted(t *testing.T) {
 				if err := image.Write(archive, "minilet.test/by-hand:1"); err != nil {
 					t.Fatal(err)
 				}
+				n.AwaitEvent(node.Name, "Imported", testhost.Image) // two imports of one layer at once would share an ingest
 				n.Ctr("images", "import", archive)
 				pulled := func(name string) string { return registry.Host + "/" + name + ":1" }
 				var pullers []*node.Pod
