@@ -68,7 +68,9 @@ test-privileged: test-tools $(if $(filter ./... ./test/... ./test/e2e% ./test/be
 shell: test-tools bin/minilet
 	@PATH="$(CURDIR)/bin:$$PATH" $(TESTHOST_COMMAND) bash
 
-# .golangci.yml turns on all build tags.
+# .golangci.yml turns on all build tags. The linter's cache holds the paths of the checkout that
+# filled it, and looks for nolint comments there, so two checkouts cannot share one.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/build/lint-cache
 lint:
 	@unformatted=$$(gofmt -l .) && [ -z "$$unformatted" ] || { echo "Run gofmt -w on:" $$unformatted; exit 1; }
 	go build ./...
