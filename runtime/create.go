@@ -61,7 +61,7 @@ func (r *Runtime) Create(ctx context.Context, run Run, launch Launch) error {
 	if !r.sandbox(run.Pod.UID).ready() {
 		return fmt.Errorf("create container %s: the pod has no sandbox", run.Container.Name)
 	}
-	leave, err := r.creates.enter(ctx)
+	leave, err := r.turns.creates.enter(ctx)
 	if err != nil {
 		return err
 	}

@@ -17,8 +17,33 @@ const (
 	shimSlots = 1 << 20
 )
 
-// createSlots is how many containers are made at once. More only makes each of them slower.
-func createSlots() int64 { return int64(max(4, 2*goruntime.NumCPU())) }
+// turns paces a burst of pods, so that they are finished one after another and not all at the end. More at once only
+// makes each slower. And each pod adds to the mount table, which the OCI runtime reads several times for every
+// container, so a sandbox should come as late as it can and go as early.
+type turns struct {
+	creates, removals *gate
+	sandboxes         *gate // lets one new pod at a time queue with the creates of those before it
+}
+
+func newTurns() turns {
+	creates := int64(max(4, 2*goruntime.NumCPU()))
+	removals := 4 * creates // they spend most of their time waiting for the kernel
+	return turns{creates: newGate(creates), removals: newGate(removals), sandboxes: newGate(1)}
+}
+
+func (t turns) awaitSandbox(ctx context.Context) (leave func(), err error) {
+	leave, err = t.sandboxes.enter(ctx)
+	if err != nil {
+		return nil, err
+	}
+	pass, err := t.creates.enter(ctx)
+	if err != nil {
+		leave()
+		return nil, err
+	}
+	pass()
+	return leave, nil
+}
 
 // A gate is a semaphore whose places lapse: a call that is stuck in containerd goes on waiting
 // there, but stops holding up the calls behind it.

@@ -1,6 +1,8 @@
 package runtime
 
 import (
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -18,6 +20,37 @@ func TestStuckCallHoldsAGateOnlyForItsPatience(t *testing.T) {
 				t.Fatalf("call %d entered after %v (%v), want %v", i, time.Since(began), err, c.at)
 			}
 			defer leave() // leaving a lapsed place must not free it twice
+		}
+	})
+}
+
+func TestNewPodsWaitBehindTheContainersOfEarlierOnes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const pods, createTime = 100, 50 * time.Millisecond
+		turns := turns{creates: newGate(4), sandboxes: newGate(1)}
+		var (
+			all        sync.WaitGroup
+			unfinished atomic.Int32
+		)
+		began := time.Now()
+		for range pods {
+			all.Go(func() {
+				leave, _ := turns.awaitSandbox(t.Context())
+				if count := unfinished.Add(1); count > 8 {
+					t.Errorf("%d pods have a sandbox and no container", count)
+				}
+				time.Sleep(time.Millisecond)
+				leave()
+
+				leave, _ = turns.creates.enter(t.Context())
+				time.Sleep(createTime)
+				unfinished.Add(-1)
+				leave()
+			})
+		}
+		all.Wait()
+		if took, least := time.Since(began), pods/4*createTime; took > least+least/10 {
+			t.Errorf("the pods took %v, and %v if no place stood empty", took, least)
 		}
 	})
 }

@@ -72,7 +72,7 @@ type Runtime struct {
 
 	host       hostFeatures
 	accounts   accountCache
-	creates    *gate      // bounds the containers being made at once
+	turns      turns
 	sharedShim *gate      // orders the calls to the one shim, with SharedShim
 	podLocks   sync.Map   // types.UID to *podLocks
 	hostsLock  sync.Mutex // so that the last write of an /etc/hosts has the latest lines
@@ -91,7 +91,7 @@ func Open(cfg Config) (*Runtime, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Runtime{cfg: cfg, host: host, creates: newGate(createSlots()), sharedShim: newGate(shimSlots)}
+	r := &Runtime{cfg: cfg, host: host, turns: newTurns(), sharedShim: newGate(shimSlots)}
 	if err := r.prepareFolders(); err != nil {
 		return nil, fmt.Errorf("prepare %s: %w", cfg.RunDir, err)
 	}
@@ -147,7 +147,6 @@ func (r *Runtime) Purge(ctx context.Context) error {
 		return err
 	}
 	var removals errgroup.Group
-	removals.SetLimit(int(createSlots()))
 	for _, uid := range pods {
 		removals.Go(func() error { return r.RemoveSandbox(ctx, uid) })
 	}

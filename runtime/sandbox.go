@@ -46,11 +46,18 @@ func (s sandbox) path(name string) string { return filepath.Join(string(s), name
 func (s sandbox) ready() bool { return fileExists(s.path("ready")) }
 
 // CreateSandbox makes the pod's namespaces, /dev/shm and files for /etc, unless they exist.
-func (r *Runtime) CreateSandbox(_ context.Context, pod *v1.Pod) error {
+// ctx bounds only the wait for its turn.
+func (r *Runtime) CreateSandbox(ctx context.Context, pod *v1.Pod) error {
 	s := r.sandbox(pod.UID)
 	if s.ready() {
 		return nil
 	}
+	leave, err := r.turns.awaitSandbox(ctx)
+	if err != nil {
+		return err
+	}
+	defer leave()
+
 	hostname, err := r.podHostname(pod)
 	if err != nil {
 		return classified{ErrConfig, err}
@@ -109,7 +116,7 @@ func (r *Runtime) ConnectSandbox(ctx context.Context, pod *v1.Pod) ([]netip.Addr
 	var ips []netip.Addr
 	if !pod.Spec.HostNetwork {
 		var err error
-		if ips, err = r.network.Attach(ctx, pod, s.path(netNamespace.file)); err != nil {
+		if ips, err = r.attach(ctx, pod); err != nil {
 			return nil, err
 		}
 	}
@@ -126,9 +133,23 @@ func (r *Runtime) ConnectSandbox(ctx context.Context, pod *v1.Pod) ([]netip.Addr
 	return ips, r.RewriteHosts(pod)
 }
 
+func (r *Runtime) attach(ctx context.Context, pod *v1.Pod) ([]netip.Addr, error) {
+	s := r.sandbox(pod.UID)
+	if r.network.IPv4Only() {
+		defer s.withholdLinkLocal()()
+	}
+	return r.network.Attach(ctx, pod, s.path(netNamespace.file))
+}
+
 // RemoveSandbox kills and removes all of a pod's containers, and frees its addresses and
 // namespaces. Its logs stay.
 func (r *Runtime) RemoveSandbox(ctx context.Context, uid types.UID) error {
+	leave, err := r.turns.removals.enter(ctx)
+	if err != nil {
+		return err
+	}
+	defer leave()
+
 	records, err := r.client.ContainerService().List(ctx, fmt.Sprintf("labels.%q==%q", labelPodUID, uid))
 	if err != nil {
 		return fmt.Errorf("list the pod's containers: %w", err)

@@ -66,6 +66,15 @@ func TestContainerCreatedBeforeTheNetworkSeesItsAddressAndSysctls(t *testing.T) 
 	}
 }
 
+func TestPodOnAnIPv4BridgeHasIPv6OnlyOnLoopbackAndItsOwnInterfaces(t *testing.T) {
+	n := newTestNode(t)
+	run := firstRun(n.pod(v1.PodSpec{Containers: twoContainers()}), 0)
+	n.start(run, n.script("sleep 600"))
+	wantText(t, "interfaces with an IPv6 address", n.shell(run, "awk '{print $6}' /proc/net/if_inet6"), "lo")
+	// The kernel makes the address only a moment after the link is up, so the modes are what tells.
+	wantText(t, "address modes", n.shell(run, "cd /proc/sys/net/ipv6/conf; cat eth0/addr_gen_mode default/addr_gen_mode"), "1\n0")
+}
+
 func TestDialReachesThePodsLoopback(t *testing.T) {
 	n := newTestNode(t)
 	run := firstRun(n.pod(v1.PodSpec{}), 0)

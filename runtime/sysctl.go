@@ -67,3 +67,22 @@ func openUnprivilegedNetworking() {
 	_ = writeSysctl("net/ipv4/ip_unprivileged_port_start", "0")
 	_ = writeSysctl("net/ipv4/ping_group_range", "0 2147483647")
 }
+
+// withholdLinkLocal keeps new interfaces of the pod from giving themselves an IPv6 address, until restore is called.
+// Each would announce it to every other pod on the bridge, several times. A host without IPv6 has nothing to withhold.
+func (s sandbox) withholdLinkLocal() (restore func()) {
+	const none, fromMAC = "1", "0"
+	var mode *os.File // stays with the namespace in which it was opened
+	err := s.inside([]namespace{netNamespace}, func() (err error) {
+		mode, err = os.OpenFile("/proc/sys/net/ipv6/conf/default/addr_gen_mode", os.O_WRONLY, 0)
+		return err
+	})
+	if err != nil {
+		return func() {}
+	}
+	_, _ = mode.WriteAt([]byte(none), 0)
+	return func() {
+		_, _ = mode.WriteAt([]byte(fromMAC), 0)
+		mode.Close()
+	}
+}

@@ -38,12 +38,12 @@ func (w *worker) vacateJob() job {
 func (w *worker) prepareJob() job {
 	pod, adopted := w.view(), w.state.Sandbox == connected
 	return job{
-		do: uninterrupted(func(ctx context.Context) error {
-			if err := w.Cgroups.EnsurePod(ctx, pod); err != nil || adopted {
+		do: func(ctx context.Context) error {
+			if err := w.Cgroups.EnsurePod(context.WithoutCancel(ctx), pod); err != nil || adopted {
 				return err
 			}
 			return w.Runtime.CreateSandbox(ctx, pod)
-		}),
+		},
 		then: func(time.Time) { w.state.prepared = true },
 	}
 }

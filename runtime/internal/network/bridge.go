@@ -54,6 +54,9 @@ func (n *Network) Join(own, cluster netip.Prefix) error {
 	return nil
 }
 
+// IPv4Only says whether pods are known to get no IPv6 address.
+func (n *Network) IPv4Only() bool { return n.cfg.ConfDir == "" && n.bridge.subnet().Addr().Is4() }
+
 func hasRoom(cidr netip.Prefix) bool { return cidr.IsValid() && cidr.Addr().BitLen()-cidr.Bits() >= 2 }
 
 // chain has the bridge plugin make the bridge, give it the first address and turn forwarding on. forceAddress lets it
