@@ -15,6 +15,8 @@ test-matrix:
 
 ifneq ($(RACE),)
 export TESTHOST_MINILET := $(CURDIR)/build/race/minilet
+# Each test has its own /var/log, where test/internal/node looks for reports. By default each CLI call would idle for a second.
+export GORACE := log_path=/var/log/race atexit_sleep_ms=0
 test-tools: build/race/minilet
 endif
 

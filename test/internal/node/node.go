@@ -166,6 +166,7 @@ func (n *Node) Eventually(check func() error) {
 
 // reset reports on a failed test, and takes the node off the host.
 func (n *Node) reset() {
+	defer n.reportRaces()
 	if n.t.Failed() {
 		if n.agentRuns() {
 			n.t.Logf("pods:\n%s", n.Try("", "get", "pods", "-A").Stdout)
@@ -179,15 +180,18 @@ func (n *Node) reset() {
 	if n.agentRuns() {
 		n.KillAgent()
 	}
-	if n.agent != nil {
-		if _, report, found := strings.Cut(n.AgentLog(), "WARNING: DATA RACE"); found {
-			n.t.Errorf("the race detector has found:%.6000s", report)
-		}
-	}
 	n.reviveContainerd()
 	n.Minilet(append([]string{"reset", "--claims"}, n.AgentFlags()...)...)
 	if mounts := n.mounts(); len(mounts) > 0 {
 		n.t.Fatalf("mounts are left after `minilet reset`: %s", strings.Join(mounts, ", "))
+	}
+}
+
+// reportRaces covers every minilet that has run on this host: agents, killed or not, and the CLI. RACE=1 sets the path.
+func (n *Node) reportRaces() {
+	reports, _ := filepath.Glob("/var/log/race.*")
+	for _, report := range reports {
+		n.t.Errorf("the race detector has found:\n%.6000s", n.ReadFile(report))
 	}
 }
 
