@@ -72,10 +72,10 @@ func TestEachSecuritySettingReachesTheKernel(t *testing.T) {
 		}
 		ownFilters := "echo $(( $(" + statusField("Seccomp_filters") + ") - " + agent("Seccomp_filters") + " ))"
 		const kernelFiles = `awk '$2 == "/sys" || $2 == "/proc/sys" {top[$2] = substr($4, 1, 2)} END {print top["/sys"], top["/proc/sys"]}' /proc/mounts`
-		const masked = "grep -c ' /sys/firmware ' /proc/mounts"
+		masked := fileSystemOf("/sys/firmware") + "; ls /sys/firmware" // Not a count of mounts: crun leaves a covered one.
 		expectInside(t, pod, "plain", answers{
 			statusField("CapEff"): "00000000a80425fb", statusField("NoNewPrivs"): agent("NoNewPrivs"), ownFilters: "0",
-			kernelFiles: "ro ro", masked: "1", writable("/file"): "yes",
+			kernelFiles: "ro ro", masked: "tmpfs", writable("/file"): "yes",
 			"cat /proc/sys/net/ipv4/tcp_keepalive_time /proc/sys/kernel/msgmax": "123 4567",
 		})
 		expectInside(t, pod, "tight", answers{
@@ -83,7 +83,7 @@ func TestEachSecuritySettingReachesTheKernel(t *testing.T) {
 			writable("/file"): "no", writable("/etc/hosts"): "no", writable("/dev/shm/file"): "yes",
 		})
 		expectInside(t, pod, "filtered", answers{"mkdir /new 2>&1 | grep -o 'not permitted'": "not permitted"})
-		expectInside(t, pod, "privileged", answers{statusField("CapEff"): agent("CapEff"), ownFilters: "0", kernelFiles: "rw", masked: "0"})
+		expectInside(t, pod, "privileged", answers{statusField("CapEff"): agent("CapEff"), ownFilters: "0", kernelFiles: "rw", fileSystemOf("/sys/firmware"): "sysfs"})
 		if n.ReadFile("/proc/sys/kernel/msgmax") == "4567\n" {
 			t.Error("the pod's sysctl has changed the host")
 		}
