@@ -23,8 +23,6 @@ import (
 	"github.com/minilet/minilet/runtime"
 )
 
-const containerdNamespace = "minilet"
-
 // parts is all that it takes to run pods, or to remove them.
 type parts struct {
 	config Config
@@ -101,7 +99,7 @@ func (p *parts) openRuntime(ctx context.Context) (err error) {
 		return errors.New("the last agent's private containerd still runs, and has its pods; give --containerd=private, to run with it or to reset")
 	}
 	p.runtime, err = runtime.Open(runtime.Config{
-		Address: address, Namespace: containerdNamespace, Snapshotter: c.Snapshotter,
+		Address: address, Snapshotter: c.Snapshotter,
 		StateDir: c.StateDir, RunDir: c.RunDir,
 		LogDir: c.LogDir, LogMaxSize: c.ContainerLogMaxSize.Value(), LogMaxFiles: c.ContainerLogMaxFiles,
 		CNIConfDir: c.CNIConfDir, CNIBinDirs: c.CNIBinDirs, PodCIDR: c.PodCIDR, ResolvConf: c.ResolvConf, ClusterDomain: c.Cluster.Domain,

@@ -22,7 +22,7 @@ import (
 )
 
 // importedLabel marks an image that no registry may be able to give back, and so must never be collected.
-const importedLabel = "minilet.io/imported"
+const importedLabel = "minilet.dev/imported"
 
 // importArchive loads an OCI or docker archive and returns the names of its images. Names move only
 // once all are unpacked, so a broken archive replaces nothing.
@@ -104,7 +104,8 @@ func (r *Runtime) ingestArchive(ctx context.Context, file *os.File) (index ocisp
 	if err != nil {
 		return index, err
 	}
-	return index, json.Unmarshal(data, &index)
+	err = json.Unmarshal(data, &index)
+	return index, err
 }
 
 // unpackArchived also ties the image's blobs together, so that they outlast the import's lease.

@@ -2,10 +2,8 @@ package runtime
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -15,7 +13,6 @@ import (
 
 	"github.com/containerd/containerd/v2/core/images"
 	"github.com/fsnotify/fsnotify"
-	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 )
 
@@ -25,9 +22,6 @@ const (
 	// archiveRetry is the wait after containerd or the directory was away, and after an archive's first failure.
 	archiveRetry    = time.Second
 	archiveRetryMax = time.Hour
-
-	importLedgerFile    = "imports.json"
-	importLedgerVersion = 1
 )
 
 // Import is the outcome for one archive.
@@ -35,23 +29,6 @@ type Import struct {
 	File   string   // its path; the directory's, if that is what failed
 	Images []string // normalised references
 	Err    error
-}
-
-// An archiveStamp changes with any change to a file, even one that keeps its size and mtime.
-type archiveStamp struct {
-	Size    int64 `json:"size"`
-	Changed int64 `json:"changed"` // ctime in nanoseconds
-}
-
-// importLedger is what keeps an archive from being imported again at each start.
-type importLedger struct {
-	Version  int                        `json:"version"`
-	Archives map[string]importedArchive `json:"archives"` // by path
-}
-
-type importedArchive struct {
-	Stamp  archiveStamp `json:"stamp"`
-	Images []string     `json:"images"`
 }
 
 type importFailure struct {
@@ -247,32 +224,4 @@ func hasSettled(ctx context.Context, path string, stamp archiveStamp) bool {
 	}
 	now, _ := stampArchive(path)
 	return now == stamp
-}
-
-// loadImports takes an unreadable ledger for an empty one, which costs only repeated imports.
-func loadImports(stateDir string) map[string]importedArchive {
-	var ledger importLedger
-	data, _ := os.ReadFile(filepath.Join(stateDir, importLedgerFile))
-	if json.Unmarshal(data, &ledger) != nil || ledger.Version != importLedgerVersion || ledger.Archives == nil {
-		return map[string]importedArchive{}
-	}
-	return ledger.Archives
-}
-
-func saveImports(stateDir string, archives map[string]importedArchive) error {
-	data, err := json.Marshal(importLedger{importLedgerVersion, archives})
-	if err != nil {
-		return err
-	}
-	if err := os.MkdirAll(stateDir, 0o700); err != nil {
-		return err
-	}
-	return renameio.WriteFile(filepath.Join(stateDir, importLedgerFile), data, 0o600, renameio.WithTempDir(stateDir))
-}
-
-func forgetImports(stateDir string) error {
-	if err := os.Remove(filepath.Join(stateDir, importLedgerFile)); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
 }

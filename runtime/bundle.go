@@ -23,8 +23,8 @@ const bundlePatience = 10 * time.Second
 var bundleExists = regexp.MustCompile(`mkdir (/.*/io\.containerd\.runtime\.v2\.task/([^/]+/[0-9a-f]{64})): file exists`)
 
 // bundleInTheWay returns the path of the container's bundle, if that is why a create has failed.
-func (r *Runtime) bundleInTheWay(id string, err error) (path string, found bool) {
-	if match := bundleExists.FindStringSubmatch(fmt.Sprint(err)); match != nil && match[2] == r.cfg.Namespace+"/"+id {
+func bundleInTheWay(id string, err error) (path string, found bool) {
+	if match := bundleExists.FindStringSubmatch(fmt.Sprint(err)); match != nil && match[2] == containerdNamespace+"/"+id {
 		return match[1], true
 	}
 	return "", false
@@ -51,7 +51,7 @@ func removeBundle(path string) error {
 	if err := mount.UnmountRecursive(rootfs, unix.MNT_DETACH); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
-	if err := os.Remove(rootfs); err != nil && !errors.Is(err, os.ErrNotExist) {
+	if err := removeEmpty(rootfs); err != nil {
 		return err
 	}
 	return os.RemoveAll(path)

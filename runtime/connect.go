@@ -19,9 +19,9 @@ const callTimeout = 2 * time.Minute
 
 // connect returns a client that fails at once while containerd is down and is back within half a
 // second of its return. containerd's own dialler would hold each call for ten seconds.
-func connect(address, namespace string) (*containerd.Client, error) {
+func connect(address string) (*containerd.Client, error) {
 	client, err := containerd.New(address,
-		containerd.WithDefaultNamespace(namespace),
+		containerd.WithDefaultNamespace(containerdNamespace),
 		containerd.WithDialOpts([]grpc.DialOption{
 			grpc.WithTransportCredentials(insecure.NewCredentials()),
 			grpc.WithConnectParams(grpc.ConnectParams{

@@ -23,6 +23,10 @@ func (n *testNode) killShims() {
 	}
 }
 
+func (n *testNode) bundles() string {
+	return filepath.Join(filepath.Dir(n.daemon.Address), "state/io.containerd.runtime.v2.task", containerdNamespace)
+}
+
 func TestWaitRidesOutContainerdsRestart(t *testing.T) {
 	n, dir := newTestNode(t), t.TempDir()
 	run := firstRun(n.pod(v1.PodSpec{}), 0)
@@ -81,7 +85,7 @@ func TestShimThatNeverAnswersIsReplaced(t *testing.T) {
 	}
 	// containerd finds a shim by the address in a bundle, which it writes only once the shim is up.
 	for _, name := range []string{"address", "bootstrap.json"} {
-		n.must(os.RemoveAll(filepath.Join(filepath.Dir(n.daemon.Address), "state/io.containerd.runtime.v2.task/minilet", run.ID(), name)))
+		n.must(os.RemoveAll(filepath.Join(n.bundles(), run.ID(), name)))
 	}
 	n.daemon.Start(t)
 	n.eventually("the run is completed", func() error { return n.life(n.ctx, run, launch) })
@@ -92,7 +96,7 @@ func TestBundleThatContainerdHasForgottenIsRemoved(t *testing.T) {
 	n := newTestNode(t)
 	run, launch := firstRun(n.unconnectedPod(v1.PodSpec{}), 0), n.script("echo ran")
 	for _, name := range []string{run.ID(), "." + run.ID()} {
-		n.must(os.MkdirAll(filepath.Join(filepath.Dir(n.daemon.Address), "state/io.containerd.runtime.v2.task/minilet", name, "rootfs"), 0o700))
+		n.must(os.MkdirAll(filepath.Join(n.bundles(), name, "rootfs"), 0o700))
 	}
 	n.eventually("the run is completed", func() error { return n.life(n.ctx, run, launch) })
 	wantText(t, "output", n.log(run), "ran")
@@ -101,7 +105,7 @@ func TestBundleThatContainerdHasForgottenIsRemoved(t *testing.T) {
 func TestHalfDeletedBundleLeavesNoOtherBehind(t *testing.T) {
 	n := newTestNode(t)
 	run := firstRun(n.unconnectedPod(v1.PodSpec{}), 0)
-	bundles := filepath.Join(filepath.Dir(n.daemon.Address), "state/io.containerd.runtime.v2.task/minilet")
+	bundles := n.bundles()
 	record, _, err := n.describeRun(n.ctx, run, n.script("true"))
 	n.must(err)
 	n.must(n.createRecord(n.ctx, record))
@@ -145,9 +149,7 @@ func TestCrashAtAnyMomentHealsAndRunsNothingTwice(t *testing.T) {
 			awaitCalls()
 			n.images.close()
 			n.must(n.logs.Close())
-			var err error
-			n.Runtime, err = Open(n.cfg)
-			n.must(err)
+			n.reopen()
 		},
 		"containerd": func(n *testNode, awaitCalls func()) {
 			n.daemon.Kill(n.t)

@@ -192,7 +192,7 @@ func (r *Runtime) purgeImages(ctx context.Context) error {
 		return fmt.Errorf("list images: %w", err)
 	}
 	for _, record := range records {
-		if err := r.client.ImageService().Delete(ctx, record.Name); err != nil && !errdefs.IsNotFound(err) {
+		if err := r.client.ImageService().Delete(ctx, record.Name); ignoreNotFound(err) != nil {
 			return fmt.Errorf("delete image %s: %w", record.Name, err)
 		}
 	}
@@ -212,7 +212,7 @@ func (r *Runtime) dropLeases(ctx context.Context) error {
 		return err
 	}
 	for _, lease := range held {
-		if err := service.Delete(ctx, lease); err != nil && !errdefs.IsNotFound(err) {
+		if err := service.Delete(ctx, lease); ignoreNotFound(err) != nil {
 			return err
 		}
 	}

@@ -42,7 +42,7 @@ func newImageRig(t *testing.T) *imageRig {
 func imageRigConfig(t *testing.T, address string) Config {
 	dir := t.TempDir()
 	return Config{
-		Address: address, Namespace: "minilet", Log: slog.New(slog.DiscardHandler),
+		Address: address, Log: slog.New(slog.DiscardHandler),
 		StateDir: dir + "/state", RunDir: dir + "/run", LogDir: dir + "/log",
 		RegistryHostsDir: dir + "/certs.d", DockerConfig: dir + "/config.json",
 		PodCIDR: netip.MustParsePrefix("10.88.0.0/24"),
@@ -77,7 +77,7 @@ func (rig *imageRig) await(what string, done func() bool) {
 }
 
 func (rig *imageRig) ctr(args ...string) string {
-	return rig.daemon.Ctr(rig.t, rig.cfg.Namespace, args...)
+	return rig.daemon.Ctr(rig.t, containerdNamespace, args...)
 }
 
 func (rig *imageRig) write(path string, data []byte) string {

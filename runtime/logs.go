@@ -16,6 +16,11 @@ func (r *Runtime) Logs(ctx context.Context, run Run, opts v1.PodLogOptions, w io
 	return r.logs.Read(ctx, run.logRun(), opts, w)
 }
 
+// LogFolder returns the folder of a container's logs, which need not exist.
+func (r *Runtime) LogFolder(pod *v1.Pod, container *v1.Container) string {
+	return r.logs.Folder(Run{Pod: pod, Container: container}.logRun())
+}
+
 // RemoveLogs deletes all logs of a pod.
 func (r *Runtime) RemoveLogs(uid types.UID) error {
 	return r.logs.Remove(uid)

@@ -43,7 +43,7 @@ func newTestNode(t *testing.T, adjust ...func(*Config)) *testNode {
 	tree, err := cgroups.Open(ctx, cgroups.Config{Root: "runtimetest", Log: log})
 	n.must(err)
 	cfg := Config{
-		Address: n.daemon.Address, Namespace: "minilet",
+		Address:  n.daemon.Address,
 		StateDir: dir + "/state", RunDir: dir + "/run", LogDir: dir + "/log", LogMaxSize: 10 << 20, LogMaxFiles: 2,
 		CNIBinDirs: []string{"/usr/lib/cni"}, PodCIDR: netip.MustParsePrefix("10.88.0.0/24"),
 		Cgroups: tree, Log: log,
@@ -137,10 +137,15 @@ func (n *testNode) unconnectedPod(spec v1.PodSpec) *v1.Pod {
 		spec.Containers = []v1.Container{{Name: "app"}}
 	}
 	pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "web", UID: types.UID(strings.ToLower(rand.Text()))}, Spec: spec}
+	n.addPod(pod)
+	return pod
+}
+
+func (n *testNode) addPod(pod *v1.Pod) {
+	n.t.Helper()
 	n.pods = append(n.pods, pod)
 	n.must(n.cfg.Cgroups.EnsurePod(n.ctx, pod))
 	n.must(n.CreateSandbox(n.ctx, pod))
-	return pod
 }
 
 func firstRun(pod *v1.Pod, container int) Run {

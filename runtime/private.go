@@ -86,7 +86,7 @@ func StartPrivate(ctx context.Context, cfg PrivateConfig) (*Private, error) {
 	}
 	daemon, err := p.ensureRunning(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("start the private containerd: %w", err)
+		return nil, err
 	}
 	ctx, p.detach = context.WithCancel(context.WithoutCancel(ctx))
 	go p.supervise(ctx, daemon)

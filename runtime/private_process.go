@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"slices"
@@ -146,30 +145,17 @@ type daemonOutput string
 
 const maxDaemonOutput = 1 << 20
 
-func (o daemonOutput) tail(limit int64) ([]byte, error) {
-	file, err := os.Open(string(o))
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	size, err := file.Seek(0, io.SeekEnd)
-	if err != nil {
-		return nil, err
-	}
-	return io.ReadAll(io.NewSectionReader(file, max(0, size-limit), limit))
-}
-
 // trim empties a file that has grown too large, and keeps its end beside it.
 func (o daemonOutput) trim() error {
 	if info, err := os.Stat(string(o)); err != nil || info.Size() <= maxDaemonOutput {
 		return nil // A file that is gone needs no trimming.
 	}
-	end, err := o.tail(maxDaemonOutput)
+	end, err := readTail(string(o), maxDaemonOutput)
 	return errors.Join(err, os.Truncate(string(o), 0), os.WriteFile(string(o)+".1", end, 0o600))
 }
 
 func (o daemonOutput) lastWords() string {
-	end, _ := o.tail(1 << 10)
+	end, _ := readTail(string(o), 1<<10)
 	if end = bytes.TrimSpace(end); len(end) == 0 {
 		return fmt.Sprintf("it wrote nothing to %s", o)
 	}

@@ -13,7 +13,6 @@ import (
 	"github.com/containerd/containerd/v2/core/content"
 	"github.com/containerd/containerd/v2/core/images"
 	"github.com/containerd/containerd/v2/core/remotes"
-	"github.com/containerd/errdefs"
 	"github.com/distribution/reference"
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
@@ -209,7 +208,7 @@ func (r *Runtime) ingests(ctx context.Context, prefix string) ([]content.Status,
 func (r *Runtime) abortIngests(ctx context.Context, prefix string) error {
 	ingests, err := r.ingests(ctx, prefix)
 	for _, ingest := range ingests {
-		if err := r.client.ContentStore().Abort(ctx, ingest.Ref); err != nil && !errdefs.IsNotFound(err) {
+		if err := r.client.ContentStore().Abort(ctx, ingest.Ref); ignoreNotFound(err) != nil {
 			return err
 		}
 	}

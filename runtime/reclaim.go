@@ -13,7 +13,6 @@ import (
 	"github.com/containerd/containerd/v2/pkg/labels"
 	"github.com/containerd/containerd/v2/plugins"
 	"github.com/distribution/reference"
-	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -62,11 +61,6 @@ func (r *Runtime) WritableLayers(ctx context.Context, uid types.UID) ([]Layer, e
 		layers = append(layers, Layer{name, usage.Size, usage.Inodes})
 	}
 	return layers, nil
-}
-
-// LogFolder returns the folder of a container's logs, which need not exist.
-func (r *Runtime) LogFolder(pod *v1.Pod, container *v1.Container) string {
-	return r.logs.Folder(Run{Pod: pod, Container: container}.logRun())
 }
 
 // SpareImages lists, oldest first, the images that came from a registry before a given time and that none of the

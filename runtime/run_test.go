@@ -3,13 +3,18 @@
 package runtime
 
 import (
+	"encoding/json"
 	"errors"
+	"maps"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 func TestRunExecutesNothingBeforeStartAndReportsItsEnd(t *testing.T) {
@@ -38,6 +43,37 @@ func TestRunExecutesNothingBeforeStartAndReportsItsEnd(t *testing.T) {
 	runs, _ := os.ReadFile(dir + "/runs")
 	wantText(t, "runs", string(runs), "ran\n")
 	wantText(t, "output", n.log(run), "web /root red")
+}
+
+// An upgrade adopts running pods by these names alone. To change one, raise labelVersion and go on reading the old.
+func TestRunHasTheNamesOfVersion1(t *testing.T) {
+	n := newTestNode(t)
+	var want struct {
+		ID     string
+		Labels map[string]string
+		Files  []string // in RunDir
+	}
+	fixture, err := os.ReadFile("testdata/v1/run.json")
+	n.must(errors.Join(err, json.Unmarshal(fixture, &want)))
+	pod := &v1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "web", UID: types.UID(want.Labels[labelPodUID])},
+		Spec:       v1.PodSpec{DNSPolicy: v1.DNSDefault, Containers: []v1.Container{{Name: "app"}}},
+	}
+	n.addPod(pod)
+	_, err = n.ConnectSandbox(n.ctx, pod)
+	n.must(err)
+	n.start(Run{Pod: pod, Container: &pod.Spec.Containers[0], Attempt: 3}, n.script("sleep 600"))
+
+	record, err := n.client.ContainerService().Get(n.ctx, want.ID)
+	n.must(err)
+	if !maps.Equal(record.Labels, want.Labels) {
+		t.Errorf("the labels are %v, want %v", record.Labels, want.Labels)
+	}
+	for _, file := range want.Files {
+		if !fileExists(filepath.Join(n.cfg.RunDir, file)) {
+			t.Errorf("%s is missing", file)
+		}
+	}
 }
 
 func TestMissingProgramIsAStartErrorThatQuotesNoVariable(t *testing.T) {

@@ -28,10 +28,12 @@ import (
 	"github.com/minilet/minilet/runtime/internal/network"
 )
 
+// containerdNamespace holds minilet's images and containers, and nothing else.
+const containerdNamespace = "minilet"
+
 // Config says where containerd is and where the runtime keeps its files.
 type Config struct {
 	Address     string // containerd's socket
-	Namespace   string // a containerd namespace that nothing else uses
 	Snapshotter string // "": overlayfs
 
 	StateDir    string // survives a reboot
@@ -101,7 +103,7 @@ func Open(cfg Config) (*Runtime, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.client, err = connect(cfg.Address, cfg.Namespace); err != nil {
+	if r.client, err = connect(cfg.Address); err != nil {
 		return nil, err
 	}
 	r.logs, err = logs.Open(logs.Config{
@@ -161,9 +163,9 @@ func (r *Runtime) Purge(ctx context.Context) error {
 
 // dropNamespace leaves one in which somebody else keeps things.
 func (r *Runtime) dropNamespace(ctx context.Context) error {
-	err := r.client.NamespaceService().Delete(ctx, r.cfg.Namespace)
+	err := r.client.NamespaceService().Delete(ctx, containerdNamespace)
 	if ignoreNotFound(err) != nil && !errdefs.IsFailedPrecondition(err) {
-		return fmt.Errorf("delete containerd's namespace %s: %w", r.cfg.Namespace, err)
+		return fmt.Errorf("delete containerd's namespace %s: %w", containerdNamespace, err)
 	}
 	return nil
 }

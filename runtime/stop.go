@@ -151,7 +151,7 @@ func (r *Runtime) killAndWait(ctx context.Context, id string) error {
 // killOrphanedShim kills the shim that was started for a container, if no task has come to live in it.
 // When containerd 2 dies at that moment, the shim keeps the group's socket and never answers on it.
 func (r *Runtime) killOrphanedShim(ctx context.Context, record containers.Container) error {
-	shims := processesWith("\x00-namespace\x00" + r.cfg.Namespace + "\x00-id\x00" + record.ID + "\x00-address\x00")
+	shims := processesWith("\x00-namespace\x00" + containerdNamespace + "\x00-id\x00" + record.ID + "\x00-address\x00")
 	if len(shims) == 0 {
 		return nil
 	}
@@ -185,7 +185,7 @@ func (r *Runtime) dismissShim(ctx context.Context, id string) error {
 		_, err = r.client.TaskService().Create(ctx, doomed)
 	}
 	began := time.Now()
-	for bundle, blocked := r.bundleInTheWay(id, err); blocked; bundle, blocked = r.bundleInTheWay(id, err) {
+	for bundle, blocked := bundleInTheWay(id, err); blocked; bundle, blocked = bundleInTheWay(id, err) {
 		if err := r.outwaitBundle(ctx, id, bundle, began); err != nil {
 			return fmt.Errorf("clear up after an interrupted create: %w", err)
 		}
@@ -201,7 +201,7 @@ func (r *Runtime) dismissShim(ctx context.Context, id string) error {
 
 // removeOCIState has the OCI runtime forget a container that no shim knows, and kill what it has of it.
 func (r *Runtime) removeOCIState(ctx context.Context, record containers.Container) error {
-	root := filepath.Join(r.ociRoot(), r.cfg.Namespace)
+	root := filepath.Join(r.ociRoot(), containerdNamespace)
 	state := filepath.Join(root, record.ID)
 	if !fileExists(state) {
 		return nil
