@@ -83,6 +83,13 @@ func (c cgroup) read(controller, file string) string {
 	return strings.TrimSpace(c.node.ReadFile(path.Join("/sys/fs/cgroup", controller, c.path, file)))
 }
 
+func (c cgroup) memoryLimit() string {
+	if unifiedCgroups() {
+		return c.read("memory", "memory.max")
+	}
+	return c.read("memory", "memory.limit_in_bytes")
+}
+
 func (c cgroup) expect(t *testing.T, want limits) {
 	t.Helper()
 	files := [3]string{"cpu.shares", "cpu.cfs_quota_us", "memory.limit_in_bytes"}

@@ -26,7 +26,7 @@ type transcript struct {
 func newTranscript(t *testing.T, n *node.Node) transcript {
 	t.Helper()
 	file, err := os.CreateTemp(n.Dir, "transcript")
-	noError(t, err)
+	must(t, err)
 	t.Cleanup(func() { _ = file.Close() })
 	return transcript{file, n}
 }
@@ -44,7 +44,7 @@ func (o transcript) await(pattern string) {
 
 func TestExecPassesInputTerminalAndExitCode(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		pod := n.ApplyPod("web", `containers: [{name: main, args: [wait]}]`)
+		pod := n.ApplyPod("web", waiter)
 		pod.Await(node.Ready)
 		input := strings.Repeat("a line of input\x00\xff\r\n", 50_000)
 		got := n.Try(input, "exec", "-i", "web", "--", "sh", "-c", "cat; echo complaint >&2; exit 7")
@@ -57,14 +57,14 @@ func TestExecPassesInputTerminalAndExitCode(t *testing.T) {
 
 		shell := n.Command(t.Context(), "exec", "-it", "web", "--", "sh")
 		terminal, err := pty.StartWithSize(shell, &pty.Winsize{Rows: 24, Cols: 80})
-		noError(t, err)
+		must(t, err)
 		defer terminal.Close()
 		screen := newTranscript(t, n)
 		go func() { _, _ = io.Copy(screen, terminal) }() // It ends with an error when the terminal closes.
 		screen.await("# ")
 		fmt.Fprint(terminal, "while stty size; do sleep 0.1; done\r")
 		screen.await("24 80")
-		noError(t, pty.Setsize(terminal, &pty.Winsize{Rows: 30, Cols: 100}))
+		must(t, pty.Setsize(terminal, &pty.Winsize{Rows: 30, Cols: 100}))
 		screen.await("30 100")
 		fmt.Fprint(terminal, "\x03") // Ctrl-C is for the loop, not for the CLI.
 		screen.await(`(?s)30 100.*# `)
@@ -74,9 +74,9 @@ func TestExecPassesInputTerminalAndExitCode(t *testing.T) {
 		}
 
 		abandoned := n.Command(t.Context(), "exec", "web", "--", "sleep", "1001")
-		noError(t, abandoned.Start())
+		must(t, abandoned.Start())
 		awaitInside(pod, "main", "ps | grep -q 'slee[p] 1001'")
-		noError(t, abandoned.Process.Kill())
+		must(t, abandoned.Process.Kill())
 		_ = abandoned.Wait()
 		awaitInside(pod, "main", "! ps | grep -q 'slee[p] 1001'")
 	})
@@ -97,7 +97,7 @@ func TestLogsFlagsChooseWhatIsPrinted(t *testing.T) {
 		pod.Await(node.Restarted("main", 1), node.Started("main"))
 		followed, follower := newTranscript(t, n), n.Command(t.Context(), "logs", "-f", "web")
 		follower.Stdout = followed.File
-		noError(t, follower.Start())
+		must(t, follower.Start())
 		followed.await("one\n")
 
 		// --since-time counts in whole seconds.
@@ -123,7 +123,7 @@ func TestLogsFlagsChooseWhatIsPrinted(t *testing.T) {
 		}
 
 		pod.Switch("end", true)
-		noError(t, follower.Wait())
+		must(t, follower.Wait())
 		if got := followed.String(); got != "one\ntwo\nthree" {
 			t.Errorf("logs -f has printed %q", got)
 		}
@@ -133,7 +133,7 @@ func TestLogsFlagsChooseWhatIsPrinted(t *testing.T) {
 func TestPodsAreSelectedWatchedCompletedAndMadeAnew(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		apply := func(name, tier string) *node.Pod {
-			return n.ApplyPod(name, `containers: [{name: main, args: [wait]}]`, func(pod *v1.Pod) { pod.Labels = map[string]string{"tier": tier} })
+			return n.ApplyPod(name, waiter, func(pod *v1.Pod) { pod.Labels = map[string]string{"tier": tier} })
 		}
 		web, db, other := apply("web", "front"), apply("db", "back"), apply("other/worker", "back")
 		first := web.Await(node.Ready)
@@ -156,7 +156,7 @@ func TestPodsAreSelectedWatchedCompletedAndMadeAnew(t *testing.T) {
 
 		watched, watcher := newTranscript(t, n), n.Command(t.Context(), "get", "pods", "-w", "-l", "tier in (front)")
 		watcher.Stdout = watched.File
-		noError(t, watcher.Start())
+		must(t, watcher.Start())
 		watched.await(`web +1/1 +Running`)
 		n.Minilet("delete", "pod", "db", "web")
 		web.Await(node.Replacing(first), node.Ready)

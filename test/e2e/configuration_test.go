@@ -143,7 +143,7 @@ func TestSecretStaysInMemoryAndOutOfSight(t *testing.T) {
 			}
 		}
 		for _, dir := range []string{n.StateDir, n.LogDir} {
-			noError(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+			must(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 				if err != nil || !entry.Type().IsRegular() {
 					return nil // It has gone meanwhile, or holds nothing.
 				}

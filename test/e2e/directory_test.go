@@ -126,10 +126,3 @@ func TestEveryFormOfManifestRuns(t *testing.T) {
 		}
 	})
 }
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}

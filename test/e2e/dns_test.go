@@ -43,7 +43,7 @@ func TestPodsGetTheirNamesAndResolvers(t *testing.T) {
 		expectInside(t, full, "main", answers{"hostname": "full.db.default.svc.cluster.local"})
 
 		hostname, err := os.Hostname()
-		noError(t, err)
+		must(t, err)
 		host.Await(node.Ready)
 		expectInside(t, host, "main", answers{"hostname": hostname, "grep 192.0.2.7 /etc/hosts": "192.0.2.7 printer"})
 	})

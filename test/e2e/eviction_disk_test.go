@@ -29,18 +29,13 @@ func onSmallDisk(t *testing.T, story func(n *node.Node, disk string), flags ...s
 // fillDisk leaves so many MiB free, with data that is no pod's.
 func fillDisk(t *testing.T, disk string, leave int64) (undo func()) {
 	t.Helper()
-	check := func(err error) {
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
 	var stat unix.Statfs_t
-	check(unix.Statfs(disk, &stat))
+	must(t, unix.Statfs(disk, &stat))
 	file, err := os.Create(disk + "/other")
-	check(err)
+	must(t, err)
 	defer file.Close()
-	check(unix.Fallocate(int(file.Fd()), 0, 0, int64(stat.Bavail)*stat.Bsize-leave<<20))
-	return func() { check(os.Remove(file.Name())) }
+	must(t, unix.Fallocate(int(file.Fd()), 0, 0, int64(stat.Bavail)*stat.Bsize-leave<<20))
+	return func() { must(t, os.Remove(file.Name())) }
 }
 
 func TestOnlyThePodThatFillsTheDiskGoesAndItReturns(t *testing.T) {
@@ -51,7 +46,7 @@ func TestOnlyThePodThatFillsTheDiskGoesAndItReturns(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			onSmallDisk(t, func(n *node.Node, _ string) {
-				idle := n.ApplyPod("idle", `containers: [{name: main, args: [wait]}]`)
+				idle := n.ApplyPod("idle", waiter)
 				filler := n.ApplyPod("filler", `
 					priority: 10
 					volumes: [{name: scratch, emptyDir: {}}]
@@ -83,9 +78,9 @@ func TestDiskFullOfOtherDataEvictsNobody(t *testing.T) {
 		ended.Await(node.Succeeded)
 
 		undo := fillDisk(t, disk, 40)
-		awaitPressure(n, v1.NodeDiskPressure, v1.ConditionTrue)
+		awaitNodeCondition(n, v1.NodeDiskPressure, v1.ConditionTrue, "")
 		ended.AwaitEvent("LogsRemoved", "low on disk")
-		late := n.ApplyPod("late", `containers: [{name: main, args: [wait]}]`)
+		late := n.ApplyPod("late", waiter)
 		late.Await(refused("DiskPressure", "nodefs.available was"))
 		undo()
 		late.Await(node.Ready)
@@ -96,14 +91,14 @@ func TestDiskFullOfOtherDataEvictsNobody(t *testing.T) {
 // Dead containers and a run directory that has forgotten the boot stand in for the reboot.
 func TestPressureAtBootKeepsOutOnlyNewPods(t *testing.T) {
 	onSmallDisk(t, func(n *node.Node, disk string) {
-		resident := n.ApplyPod("resident", `containers: [{name: main, args: [wait]}]`)
+		resident := n.ApplyPod("resident", waiter)
 		resident.Await(node.Ready)
 		process := resident.PID("main")
 		n.KillAgent()
 		must(t, unix.Kill(process, unix.SIGKILL))
 		must(t, os.Remove(n.RunDir+"/boot"))
 		fillDisk(t, disk, 40)
-		late := n.ApplyPod("late", `containers: [{name: main, args: [wait]}]`)
+		late := n.ApplyPod("late", waiter)
 
 		n.StartAgent()
 		late.Await(refused("DiskPressure", "against a hard threshold of 100Mi, on the file system of "+n.StateDir+". Free some, or change --eviction-hard"))
@@ -123,9 +118,7 @@ func TestOnlyImagesThatCanBeSparedAreDeleted(t *testing.T) {
 			onSmallDisk(t, func(n *node.Node, disk string) {
 				registry := testhost.Registry(t, "", "")
 				archive := n.Dir + "/small.tar"
-				if err := image.Write(archive, "minilet.test/by-hand:1"); err != nil {
-					t.Fatal(err)
-				}
+				must(t, image.Write(archive, "minilet.test/by-hand:1"))
 				n.AwaitEvent(node.Name, "Imported", testhost.Image) // two imports of one layer at once would share an ingest
 				n.Ctr("images", "import", archive)
 				pulled := func(name string) string { return registry.Host + "/" + name + ":1" }

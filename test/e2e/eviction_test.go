@@ -45,17 +45,6 @@ func assertNotEvicted(t *testing.T, n *node.Node, pods ...*node.Pod) {
 	}
 }
 
-func awaitPressure(n *node.Node, condition v1.NodeConditionType, status v1.ConditionStatus) (found *v1.Node) {
-	node.Await(n, "/api/v1/nodes", fmt.Sprint(condition, " to be ", status), func(nodes []*v1.Node) bool {
-		if len(nodes) == 0 {
-			return false
-		}
-		found = nodes[0]
-		return slices.ContainsFunc(found.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type == condition && c.Status == status })
-	})
-	return found
-}
-
 // The pod that grows is the last in line, so that only the order can explain who goes.
 func TestMemoryEvictionGoesByClassBeforeTheKernelKills(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
@@ -103,7 +92,7 @@ func TestMemoryEvictionGoesByClassBeforeTheKernelKills(t *testing.T) {
 			t.Error("a hard threshold gave its victim a grace period")
 		}
 		assertNotEvicted(t, n, neighbour)
-		tainted := awaitPressure(n, v1.NodeMemoryPressure, v1.ConditionTrue)
+		tainted := awaitNodeCondition(n, v1.NodeMemoryPressure, v1.ConditionTrue, "")
 		if !slices.ContainsFunc(tainted.Spec.Taints, func(taint v1.Taint) bool { return taint.Key == v1.TaintNodeMemoryPressure }) {
 			t.Errorf("the node's taints are %v", tainted.Spec.Taints)
 		}
@@ -124,7 +113,7 @@ func TestMemoryInAVolumeCostsOnlyItsOwnPod(t *testing.T) {
 			  command: [sh, -c, "fallocate -l 190M /ram/a; exec /testapp main grow=20,50 wait"]
 			  volumeMounts: [{name: ram, mountPath: /ram}]`)
 		awaitEviction(t, filler, "low on memory")
-		awaitPressure(n, v1.NodeMemoryPressure, v1.ConditionFalse)
+		awaitNodeCondition(n, v1.NodeMemoryPressure, v1.ConditionFalse, "")
 		assertNotEvicted(t, n, bystander)
 	}, node.PodMemory(300), quickToClear, node.Flags("--eviction-minimum-reclaim=memory.available=20Mi"))
 }
@@ -151,12 +140,12 @@ func TestHardEvictionNeedsNoContainerd(t *testing.T) {
 
 func TestPageCacheEvictsNothing(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		reader := n.ApplyPod("reader", `containers: [{name: main, args: [wait]}]`)
+		reader := n.ApplyPod("reader", waiter)
 		reader.Await(node.Ready)
 		reader.Exec("main", "truncate -s 170M /big && for i in 1 2 3 4; do cat /big; done >/dev/null")
 		reader.Exec("main", "truncate -s 400M /big && for i in 1 2; do cat /big; done >/dev/null")
 		assertNotEvicted(t, n, reader)
-		awaitPressure(n, v1.NodeMemoryPressure, v1.ConditionFalse)
+		awaitNodeCondition(n, v1.NodeMemoryPressure, v1.ConditionFalse, "")
 	}, node.PodMemory(200))
 }
 
@@ -190,13 +179,13 @@ func TestSoftThresholdGivesGraceAndThePodReturns(t *testing.T) {
 
 func TestPIDPressureEvictsThePodThatForks(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		bystander := n.ApplyPod("bystander", `containers: [{name: main, args: [wait]}]`)
+		bystander := n.ApplyPod("bystander", waiter)
 		bystander.Await(node.Ready)
 		forker := n.ApplyPod("forker", `
 			restartPolicy: Never
 			containers: [{name: main, command: [sh, -c, "for i in $(seq 120); do sleep 1000 & done; wait"]}]`)
 		awaitEviction(t, forker, "low on pids", "allocatablePid.available")
-		awaitPressure(n, v1.NodePIDPressure, v1.ConditionTrue)
+		awaitNodeCondition(n, v1.NodePIDPressure, v1.ConditionTrue, "")
 		assertNotEvicted(t, n, bystander)
 	}, node.PodPIDs(300), node.Flags("--eviction-hard=pid.available<200"))
 }

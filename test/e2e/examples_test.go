@@ -20,9 +20,7 @@ import (
 func exampleImage(t *testing.T) string {
 	t.Helper()
 	archive := filepath.Join(t.TempDir(), "example.tar")
-	if err := image.Write(archive, image.Example); err != nil {
-		t.Fatal(err)
-	}
+	must(t, image.Write(archive, image.Example))
 	return archive
 }
 

@@ -95,7 +95,7 @@ func TestNothingThatAPodDoesBlocksItsRemoval(t *testing.T) {
 		for _, pod := range []*node.Pod{deaf, starting, frozen} {
 			pod.Remove()
 		}
-		n.ApplyPod("other", `containers: [{name: main, args: [wait]}]`).Await(node.Ready)
+		n.ApplyPod("other", waiter).Await(node.Ready)
 		starting.AwaitGone()
 		frozen.AwaitGone()
 		deaf.AwaitGone()

@@ -53,9 +53,7 @@ func addBusybox(t *testing.T, n *node.Node, name string, settings ocispec.ImageC
 	t.Helper()
 	archive := filepath.Join(t.TempDir(), filepath.Base(name)+".tar")
 	settings.Env = append(settings.Env, "PATH=/bin")
-	if err := image.WriteConfigured(archive, name, settings); err != nil {
-		t.Fatal(err)
-	}
+	must(t, image.WriteConfigured(archive, name, settings))
 	n.AddImage(archive)
 	n.Eventually(func() error {
 		if !strings.Contains(n.Ctr("images", "list", "--quiet"), name) {
@@ -65,7 +63,7 @@ func addBusybox(t *testing.T, n *node.Node, name string, settings ocispec.ImageC
 	})
 }
 
-func noError(t *testing.T, err error) {
+func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)

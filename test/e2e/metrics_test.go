@@ -66,7 +66,7 @@ func TestMetricsAndSummaryFollowAPodAndGoWithIt(t *testing.T) {
 
 func TestMetricsAddressServesOnlyMetricsAndHealth(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		n.ApplyPod("web", `containers: [{name: main, args: [wait]}]`).Await(node.Ready)
+		n.ApplyPod("web", waiter).Await(node.Ready)
 		const web = "/api/v1/namespaces/default/pods/web"
 		for want, requests := range map[int][]string{
 			http.StatusOK:               {"GET /metrics", "GET /metrics/resource", "GET /healthz", "GET /readyz"},
@@ -79,13 +79,9 @@ func TestMetricsAddressServesOnlyMetricsAndHealth(t *testing.T) {
 			for _, line := range requests {
 				method, path, _ := strings.Cut(line, " ")
 				request, err := http.NewRequestWithContext(t.Context(), method, "http://"+metricsAddress+path, nil)
-				if err != nil {
-					t.Fatal(err)
-				}
+				must(t, err)
 				response, err := http.DefaultClient.Do(request)
-				if err != nil {
-					t.Fatal(err)
-				}
+				must(t, err)
 				response.Body.Close()
 				if response.StatusCode != want {
 					t.Errorf("%s: got %s, want %d", line, response.Status, want)

@@ -21,17 +21,23 @@ import (
 
 func nodeObject(n *node.Node) *v1.Node { return node.Get[*v1.Node](n, "/api/v1/nodes/"+node.Name) }
 
-func awaitNodeReady(n *node.Node, status v1.ConditionStatus) {
-	node.Await(n, "/api/v1/nodes", "Ready to be "+string(status), func(nodes []*v1.Node) bool {
-		return len(nodes) == 1 && slices.ContainsFunc(nodes[0].Status.Conditions, func(c v1.NodeCondition) bool {
-			return c.Type == v1.NodeReady && c.Status == status
+// awaitNodeCondition returns the Node once a condition has a status, with text in its message.
+func awaitNodeCondition(n *node.Node, kind v1.NodeConditionType, status v1.ConditionStatus, text string) (found *v1.Node) {
+	node.Await(n, "/api/v1/nodes", fmt.Sprintf("%s to be %s, saying %q", kind, status, text), func(nodes []*v1.Node) bool {
+		if len(nodes) != 1 {
+			return false
+		}
+		found = nodes[0]
+		return slices.ContainsFunc(found.Status.Conditions, func(c v1.NodeCondition) bool {
+			return c.Type == kind && c.Status == status && strings.Contains(c.Message, text)
 		})
 	})
+	return found
 }
 
 func TestNodeDescribesTheMachine(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		awaitNodeReady(n, v1.ConditionTrue)
+		awaitNodeCondition(n, v1.NodeReady, v1.ConditionTrue, "")
 		got := nodeObject(n)
 		capacity, allocatable, info := got.Status.Capacity, got.Status.Allocatable, got.Status.NodeInfo
 		const reserved, withheld = 256 << 20, 100 << 20
@@ -58,11 +64,7 @@ func TestNodeDescribesTheMachine(t *testing.T) {
 		if hostIP := web.Await(node.Ready).Status.HostIP; hostIP != got.Status.Addresses[0].Address {
 			t.Errorf("the pod's hostIP is %s, and the node's addresses are %v", hostIP, got.Status.Addresses)
 		}
-		file := "memory.limit_in_bytes"
-		if unifiedCgroups() {
-			file = "memory.max"
-		}
-		limit := cgroupOf(n, web.PID("main")).parent().parent().read("memory", file)
+		limit := cgroupOf(n, web.PID("main")).parent().parent().memoryLimit()
 		if want := fmt.Sprint(capacity.Memory().Value() - reserved); limit != want {
 			t.Errorf("all pods together may use %s bytes, want %s", limit, want)
 		}
@@ -81,18 +83,18 @@ func inHugepages(capacity v1.ResourceList) (bytes int64) {
 
 func TestNodeIsReadyWhileContainerdAnswers(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		awaitNodeReady(n, v1.ConditionTrue)
+		awaitNodeCondition(n, v1.NodeReady, v1.ConditionTrue, "")
 		n.Containerd.Kill(t)
-		awaitNodeReady(n, v1.ConditionFalse)
+		awaitNodeCondition(n, v1.NodeReady, v1.ConditionFalse, "")
 		n.AwaitEvent(node.Name, "NodeNotReady", "containerd")
 		n.Containerd.Start(t)
-		awaitNodeReady(n, v1.ConditionTrue)
+		awaitNodeCondition(n, v1.NodeReady, v1.ConditionTrue, "")
 	})
 }
 
 func TestNodeKeepsItsCordonLabelsAndTaintsAcrossARestart(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		old := n.ApplyPod("old", `containers: [{name: main, args: [wait]}]`)
+		old := n.ApplyPod("old", waiter)
 		first := old.Await(node.Ready)
 		picky := n.ApplyPod("picky", `
 			nodeSelector: {disk: ssd}
@@ -115,7 +117,7 @@ func TestNodeKeepsItsCordonLabelsAndTaintsAcrossARestart(t *testing.T) {
 
 func TestNodeDrainedOfItsPodsGetsThemBackOnUncordon(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		web := n.ApplyPod("web", `containers: [{name: main, args: [wait]}]`)
+		web := n.ApplyPod("web", waiter)
 		first := web.Await(node.Ready)
 		n.Minilet("drain")
 		web.AwaitOrder("main SIGTERM", "main exit")

@@ -11,7 +11,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -60,13 +59,9 @@ func startFleet(t *testing.T, n *node.Node, host string) *fleet {
 	compiler.AssertFormat()
 	f := &fleet{t: t, n: n, schema: compiler.MustCompile("../../docs/report.schema.json")}
 	certificate, key, err := cert.GenerateSelfSignedCertKey(host, nil, nil)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	pair, err := tls.X509KeyPair(certificate, key)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	server := httptest.NewUnstartedServer(f)
 	server.TLS = &tls.Config{Certificates: []tls.Certificate{pair}}
 	server.StartTLS()
@@ -119,14 +114,6 @@ func (f *fleet) await(after nodeReport, pods ...reportedPod) (latest nodeReport)
 	return latest
 }
 
-func awaitReporting(n *node.Node, status v1.ConditionStatus, text string) {
-	node.Await(n, "/api/v1/nodes", "the condition Reporting to say "+text, func(nodes []*v1.Node) bool {
-		return len(nodes) == 1 && slices.ContainsFunc(nodes[0].Status.Conditions, func(c v1.NodeCondition) bool {
-			return c.Type == "Reporting" && c.Status == status && strings.Contains(c.Message, text)
-		})
-	})
-}
-
 func TestReportsFollowTheNodeAcrossARestart(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		f := startFleet(t, n, "127.0.0.1")
@@ -147,7 +134,7 @@ func TestReportsFollowTheNodeAcrossARestart(t *testing.T) {
 		n.KillAgent()
 		n.StartAgent()
 		f.await(running, web)
-		awaitReporting(n, v1.ConditionTrue, "Last success: 2")
+		awaitNodeCondition(n, "Reporting", v1.ConditionTrue, "Last success: 2")
 		if page := n.Minilet("describe", "node", node.Name); !strings.Contains(page, "Last success: 2") {
 			t.Errorf("describe node shows no last success:\n%s", page)
 		}
@@ -160,8 +147,8 @@ func TestPodsAreUnmovedByAnEndpointThatHangsRefusesAndRecovers(t *testing.T) {
 		f.trouble.Store(new(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })))
 		n.Flags = append(n.Flags, "--report-timeout=2s", "--report-period=1s")
 		n.StartAgent()
-		n.ApplyPod("web", `containers: [{name: main, args: [wait]}]`).Await(node.Ready)
-		awaitReporting(n, v1.ConditionFalse, "no answer within 2s")
+		n.ApplyPod("web", waiter).Await(node.Ready)
+		awaitNodeCondition(n, "Reporting", v1.ConditionFalse, "no answer within 2s")
 
 		const pause = 5 * time.Second // more than the back-off alone
 		refused := make(chan time.Time, 1)
@@ -171,7 +158,7 @@ func TestPodsAreUnmovedByAnEndpointThatHangsRefusesAndRecovers(t *testing.T) {
 			w.Header().Set("Retry-After", fmt.Sprint(pause.Seconds()))
 			http.Error(w, r.URL.String(), http.StatusServiceUnavailable)
 		})))
-		awaitReporting(n, v1.ConditionFalse, "503 Service Unavailable")
+		awaitNodeCondition(n, "Reporting", v1.ConditionFalse, "503 Service Unavailable")
 
 		web := reportedPod{Name: "web", Namespace: "default", QOSClass: "BestEffort", Phase: "Running", Ready: true}
 		recovered := f.await(nodeReport{}, web)
@@ -179,7 +166,7 @@ func TestPodsAreUnmovedByAnEndpointThatHangsRefusesAndRecovers(t *testing.T) {
 			t.Errorf("asked to wait %v, the agent came back after %v", pause, waited)
 		}
 		f.await(recovered, web) // a heartbeat
-		awaitReporting(n, v1.ConditionTrue, "Last success")
+		awaitNodeCondition(n, "Reporting", v1.ConditionTrue, "Last success")
 		if said := n.AgentLog() + n.Minilet("get", "events", "-A", "-o", "json"); strings.Contains(said, reportSecret) {
 			t.Errorf("a secret was told:\n%s", said)
 		}
@@ -193,21 +180,11 @@ func TestReportsGoThroughTheEnvironmentsProxy(t *testing.T) {
 		f := startFleet(t, n, host)
 		proxy := httptest.NewServer(tunnelTo(t, f.address))
 		defer proxy.Close()
-		for name, value := range map[string]string{"HTTPS_PROXY": proxy.URL, "NO_PROXY": "localhost"} {
-			t.Cleanup(setAgentEnv(t, name, value))
-		}
+		t.Setenv("HTTPS_PROXY", proxy.URL)
+		t.Setenv("NO_PROXY", "localhost")
 		n.StartAgent()
 		f.await(nodeReport{})
 	}, node.Stopped)
-}
-
-// setAgentEnv stands in for t.Setenv, which refuses a parallel test. A story has its process to itself.
-func setAgentEnv(t *testing.T, name, value string) (restore func()) {
-	before := os.Getenv(name)
-	if err := os.Setenv(name, value); err != nil {
-		t.Fatal(err)
-	}
-	return func() { _ = os.Setenv(name, before) }
 }
 
 func tunnelTo(t *testing.T, address string) http.HandlerFunc {

@@ -5,7 +5,6 @@ package e2e
 import (
 	"fmt"
 	"os"
-	"path"
 	"strings"
 	"testing"
 
@@ -53,10 +52,10 @@ func TestPodLevelResourcesAndOverheadSizeThePod(t *testing.T) {
 			t.Errorf("the pod is %s", class)
 		}
 		expectInside(t, pod, "main", answers{"echo $LIMIT": "64"})
-		dir, file := memoryLimitFile(n, pod.PID("main"))
-		for dir, mebibytes := range map[string]int{dir: 64, path.Dir(dir): 80} {
-			if got := n.ReadFile(dir + file); got != fmt.Sprintln(mebibytes<<20) {
-				t.Errorf("%s holds %s, want %d MiB", dir+file, got, mebibytes)
+		main := cgroupOf(n, pod.PID("main"))
+		for group, mebibytes := range map[cgroup]int{main: 64, main.parent(): 80} {
+			if got := group.memoryLimit(); got != fmt.Sprint(mebibytes<<20) {
+				t.Errorf("%s has a limit of %s, want %d MiB", group.path, got, mebibytes)
 			}
 		}
 		pod.Switch("grow", true)
@@ -64,13 +63,4 @@ func TestPodLevelResourcesAndOverheadSizeThePod(t *testing.T) {
 			t.Errorf("past the pod's limit, the container has ended as %s", exit.Reason)
 		}
 	})
-}
-
-// memoryLimitFile returns the folder of a process's memory cgroup, and the name of the limit in it.
-func memoryLimitFile(n *node.Node, pid int) (dir, file string) {
-	cgroups := n.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
-	if _, rest, isV1 := strings.Cut(cgroups, ":memory:"); isV1 {
-		return "/sys/fs/cgroup/memory" + strings.Fields(rest)[0], "/memory.limit_in_bytes"
-	}
-	return "/sys/fs/cgroup" + strings.TrimSpace(strings.TrimPrefix(cgroups, "0::")), "/memory.max"
 }

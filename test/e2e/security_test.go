@@ -204,7 +204,7 @@ func sharedNamespaces(t *testing.T, a, b int) string {
 	t.Helper()
 	identity := func(pid int, kind string) string {
 		link, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/%s", pid, kind))
-		noError(t, err)
+		must(t, err)
 		return link
 	}
 	var shared []string

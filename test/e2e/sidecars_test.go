@@ -122,7 +122,7 @@ func TestEditOrDeleteEndsABackOffAtOnce(t *testing.T) {
 		expectWaiting(t, edited, "main", "CrashLoopBackOff", "Back-off 1h0m0s")
 		deleted.AwaitEvent("BackOff", "1h0m0s")
 
-		edited.Apply(`containers: [{name: main, args: [wait]}]`).AwaitMarks("main start")
+		edited.Apply(waiter).AwaitMarks("main start")
 		deleted.Switch("fixed", true)
 		n.Minilet("delete", "pod", "deleted")
 		deleted.AwaitMarks("main start")

@@ -37,7 +37,7 @@ func TestPodRunsFromItsManifestAndStopsWithoutIt(t *testing.T) {
 // Every test ends with the search for leftovers, which would pass in silence if it looked in the wrong places.
 func TestSearchForLeftoversFindsARunningPod(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		n.ApplyPod("web", `containers: [{name: main, args: [wait]}]`).Await(node.Ready)
+		n.ApplyPod("web", waiter).Await(node.Ready)
 		found := n.Leftovers()
 		for _, kind := range []string{"container", "snapshot", "mount", "link", "address", "cgroup"} {
 			if !slices.ContainsFunc(found, func(item string) bool { return strings.HasPrefix(item, kind+" ") }) {

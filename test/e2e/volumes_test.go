@@ -41,7 +41,7 @@ func TestEmptyDirsAreSharedAndLastAsLongAsThePod(t *testing.T) {
 		first := pod.Await(node.Ready)
 		pod.AwaitMarks("main start")
 		pod.Exec("main", "echo mine >/own/note; touch /layer")
-		noError(t, unix.Kill(pod.PID("main"), unix.SIGKILL))
+		must(t, unix.Kill(pod.PID("main"), unix.SIGKILL))
 		pod.Await(node.Restarted("main", 1), node.Ready)
 		expectInside(t, pod, "main", answers{
 			"cat /disk/file /memory/file /read-only/file /etc/file": "kept kept kept kept",
@@ -62,9 +62,9 @@ func TestEveryTypeOfHostPathIsChecked(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.WriteFile("host/file", "content")
 		listener, err := net.Listen("unix", n.Dir+"/host/socket")
-		noError(t, err)
+		must(t, err)
 		defer listener.Close()
-		noError(t, unix.Mknod(n.Dir+"/host/block", unix.S_IFBLK, 0)) // Number 0 is no device at all.
+		must(t, unix.Mknod(n.Dir+"/host/block", unix.S_IFBLK, 0)) // Number 0 is no device at all.
 
 		var mounts, volumes []string
 		for kind, path := range map[string]string{
@@ -75,14 +75,14 @@ func TestEveryTypeOfHostPathIsChecked(t *testing.T) {
 			mounts = append(mounts, fmt.Sprintf("{name: %s, mountPath: /host/%s}", name, path))
 			volumes = append(volumes, fmt.Sprintf("{name: %s, hostPath: {path: %s/host/%s, type: %q}}", name, n.Dir, path, kind))
 		}
-		noError(t, os.Symlink("/dev/null", n.Dir+"/host/null"))
+		must(t, os.Symlink("/dev/null", n.Dir+"/host/null"))
 		pod := n.ApplyPod("web", fmt.Sprintf("{containers: [{name: main, args: [wait], volumeMounts: [%s]}], volumes: [%s]}",
 			strings.Join(mounts, ","), strings.Join(volumes, ",")))
 		wrong := n.ApplyPod("wrong", `{containers: [{name: main}], volumes: [{name: v, hostPath: {path: `+n.Dir+`/host/file, type: Socket}}]}`)
 
 		wrong.AwaitEvent("FailedMount", "host/file")
 		pod.AwaitEvent("FailedMount", "host/late")
-		noError(t, os.Mkdir(n.Dir+"/host/late", 0o755))
+		must(t, os.Mkdir(n.Dir+"/host/late", 0o755))
 		pod.Await(node.Ready)
 		expectInside(t, pod, "main", answers{
 			"cd /host; stat -c %A untyped made/deep new":         "drwxr-xr-x drwxr-xr-x -rw-r--r--",
@@ -103,9 +103,9 @@ func TestMountsPropagateOnlyAsAsked(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		shared := n.Dir + "/shared"
 		mount := func(name string) {
-			noError(t, errors.Join(os.MkdirAll(shared+name, 0o755), unix.Mount("tmpfs", shared+name, "tmpfs", 0, "size=64k")))
-			t.Cleanup(func() { noError(t, unix.Unmount(shared+name, unix.MNT_DETACH)) })
-			noError(t, os.WriteFile(shared+name+"/file", nil, 0o644))
+			must(t, errors.Join(os.MkdirAll(shared+name, 0o755), unix.Mount("tmpfs", shared+name, "tmpfs", 0, "size=64k")))
+			t.Cleanup(func() { must(t, unix.Unmount(shared+name, unix.MNT_DETACH)) })
+			must(t, os.WriteFile(shared+name+"/file", nil, 0o644))
 		}
 		mount("/early")
 		pod := n.ApplyPod("web", `
@@ -198,13 +198,13 @@ func TestSubPathCannotLeaveItsVolume(t *testing.T) {
 		// The folder and the link change places all the while, so some starts meet a swap in the middle of the mount.
 		volume := n.Dir + "/swapped"
 		n.WriteFile("swapped/part/own", "")
-		noError(t, os.Symlink(outside, volume+"/link"))
+		must(t, os.Symlink(outside, volume+"/link"))
 		swapped := n.ApplyPod("swapped", `
 			containers: [{name: main, command: [sh, -c, "ls /v >>/timeline/seen"], volumeMounts: [{name: v, mountPath: /v, subPath: part}]}]
 			volumes: [{name: v, hostPath: {path: `+volume+`}}]`)
 		stop := keepSwapping(volume+"/part", volume+"/link")
 		swapped.Await(node.Restarted("main", 3))
-		noError(t, stop())
+		must(t, stop())
 		if seen := n.ReadFile(swapped.Dir() + "/seen"); strings.Contains(seen, "private") || !strings.Contains(seen, "own") {
 			t.Errorf("the container has seen:\n%s", seen)
 		}
