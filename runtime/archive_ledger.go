@@ -2,6 +2,8 @@ package runtime
 
 import (
 	"encoding/json"
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -51,6 +53,11 @@ func saveImports(stateDir string, archives map[string]importedArchive) error {
 	return renameio.WriteFile(filepath.Join(stateDir, importLedgerFile), data, 0o600, renameio.WithTempDir(stateDir))
 }
 
+// forgetImports also removes the temporary files of saves that a crash has cut short.
 func forgetImports(stateDir string) error {
-	return removeEmpty(filepath.Join(stateDir, importLedgerFile))
+	unfinished, err := fs.Glob(os.DirFS(stateDir), "."+importLedgerFile+"*")
+	for _, name := range append(unfinished, importLedgerFile) {
+		err = errors.Join(err, removeEmpty(filepath.Join(stateDir, name)))
+	}
+	return err
 }

@@ -1,10 +1,13 @@
 package runtime
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"reflect"
 	"testing"
+
+	"github.com/google/renameio/v2"
 )
 
 func TestImportLedgerOfVersion1OpensWhole(t *testing.T) {
@@ -32,5 +35,19 @@ func TestImportLedgerThatCannotBeReadCountsAsEmpty(t *testing.T) {
 		if got := loadImports(dir); got == nil || len(got) > 0 {
 			t.Errorf("%q gives %#v", content, got)
 		}
+	}
+}
+
+func TestImportLedgerIsForgottenWithItsUnfinishedSaves(t *testing.T) {
+	dir := t.TempDir()
+	unfinished, err := renameio.NewPendingFile(filepath.Join(dir, importLedgerFile), renameio.WithTempDir(dir))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := errors.Join(unfinished.Close(), saveImports(dir, nil), forgetImports(dir), forgetImports(dir)); err != nil {
+		t.Fatal(err)
+	}
+	if left, _ := os.ReadDir(dir); len(left) > 0 {
+		t.Errorf("left: %v", left)
 	}
 }
