@@ -11,11 +11,8 @@ import (
 	"syscall"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	statsv1alpha1 "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
 	"github.com/minilet/minilet/agent/internal/api"
-	"github.com/minilet/minilet/agent/internal/pod"
 )
 
 // APIConfig is how the API is served beyond its socket.
@@ -84,32 +81,4 @@ func (p *parts) reachableAt(listener net.Listener) netip.AddrPort {
 	}
 	ips := append(slices.Clone(p.node.IPs()), "127.0.0.1")
 	return netip.AddrPortFrom(netip.MustParseAddr(ips[0]), bound.Port())
-}
-
-// backend is what the API needs beside the store.
-type backend struct {
-	*pod.Manager
-	source *directorySource
-}
-
-func (b backend) DeleteClaim(namespace, name string) error {
-	if !b.source.complete.Load() {
-		return apierrors.NewServiceUnavailable("the manifest directory has not been read, and may still declare this claim; see `minilet get manifests`")
-	}
-	return b.source.volumes.DeleteClaim(namespace, name)
-}
-
-func (b backend) Edit(change func(*v1.Node) error) error { return b.Node.Edit(change) }
-
-func (b backend) Usage(ctx context.Context) (*statsv1alpha1.Summary, error) {
-	return b.source.usage.Summary(ctx)
-}
-
-func (b backend) Ready() error {
-	select {
-	case <-b.source.read:
-		return nil
-	default:
-		return errors.New("the manifests are still being read")
-	}
 }

@@ -16,12 +16,13 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/minilet/minilet/agent/internal/dirs"
 	"github.com/minilet/minilet/agent/internal/manifest"
 	"github.com/minilet/minilet/cgroups"
 )
 
-// PrivateContainerd is the Config.Containerd that has the agent start and supervise a containerd of its own.
-const PrivateContainerd = "private"
+// privateContainerd is the Config.Containerd that has the agent start and supervise a containerd of its own.
+const privateContainerd = "private"
 
 // Config is everything that can be set. Each field is a flag of `minilet run`, whose help describes it.
 type Config struct {
@@ -33,7 +34,7 @@ type Config struct {
 	LogDir    string
 	ImageDir  string
 
-	Containerd     string
+	Containerd     string // a socket, or "private"
 	Snapshotter    string
 	SharedShim     bool
 	OCIRuntime     string
@@ -82,8 +83,10 @@ type Config struct {
 	LogLevel slog.Level
 }
 
-// Socket is the path of the local API.
-func (c Config) Socket() string { return filepath.Join(c.RunDir, "minilet.sock") }
+func (c Config) socket() string { return filepath.Join(c.RunDir, "minilet.sock") }
+
+// ownDirs are those that the settings may put inside one another.
+func (c Config) ownDirs() []string { return []string{c.StateDir, c.RunDir, c.ImageDir, c.LogDir} }
 
 // Validate names, by its flag, each setting that cannot work.
 func (c Config) Validate() error {
@@ -97,7 +100,7 @@ func (c Config) Validate() error {
 	faults = append(faults, c.Eviction.validate(), c.Report.validate(), c.Cluster.validate(), c.validateServiceCIDR(), c.validateLayout())
 	nameFaults := validation.IsDNS1123Subdomain(c.NodeName)
 	require(len(nameFaults) == 0, "node-name", strings.Join(nameFaults, "; "))
-	require(c.Containerd == PrivateContainerd || filepath.IsAbs(c.Containerd), "containerd", `must be the absolute path of a socket, or "private"`)
+	require(c.Containerd == privateContainerd || filepath.IsAbs(c.Containerd), "containerd", `must be the absolute path of a socket, or "private"`)
 	require(c.CgroupDriver == cgroups.Cgroupfs || c.CgroupDriver == cgroups.Systemd, "cgroup-driver", "must be cgroupfs or systemd")
 	require(slices.Contains([]string{"privileged", "baseline", "restricted"}, c.PodSecurity), "pod-security", "must be privileged, baseline or restricted")
 	require(c.PodCIDR.IsValid(), "pod-cidr", "must be a range such as 10.88.0.0/16")
@@ -118,6 +121,17 @@ func (c Config) Validate() error {
 		require(filepath.IsAbs(dir.path) && filepath.Clean(dir.path) != "/", dir.flag, "must be the absolute path of a directory other than /")
 	}
 	return errors.Join(faults...)
+}
+
+func (c Config) validateLayout() error {
+	switch {
+	case dirs.Within(c.StateDir, c.Manifests) || dirs.Within(c.RunDir, c.Manifests):
+		return errors.New("manifests: must lie outside state-dir and run-dir, in which minilet deletes things")
+	case c.StateDir == c.RunDir:
+		return errors.New("run-dir: must differ from state-dir")
+	default:
+		return nil
+	}
 }
 
 func (c Config) manifestOptions() manifest.Options {

@@ -67,7 +67,7 @@ func (d *declaredPods) tracking(apply func(manifest.Update)) func(manifest.Updat
 			d.byKey = map[manifest.Key]*v1.PodSpec{}
 		}
 		for _, change := range update.Changes {
-			if spec, _ := podsOf(change.Object); spec != nil {
+			if spec, _ := manifest.PodsOf(change.Object); spec != nil {
 				d.byKey[change.Key] = spec
 			} else {
 				delete(d.byKey, change.Key)

@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/minilet/minilet/agent/internal/api"
+	"github.com/minilet/minilet/agent/internal/dirs"
 	"github.com/minilet/minilet/agent/internal/metrics"
 	"github.com/minilet/minilet/agent/internal/node"
 	"github.com/minilet/minilet/agent/internal/pod"
@@ -67,18 +68,18 @@ func assemble(ctx context.Context, config Config) (*parts, error) {
 }
 
 func (p *parts) openDirectories(context.Context) (err error) {
-	if err := p.config.takeDirectory(p.config.StateDir); err != nil {
+	if err := dirs.Take(p.config.StateDir, p.config.ownDirs()); err != nil {
 		return fmt.Errorf("state-dir: %w", err)
 	}
-	unlock, err := lockState(p.config.StateDir)
+	unlock, err := dirs.Lock(p.config.StateDir)
 	if err != nil {
 		return err
 	}
 	p.closers = append(p.closers, unlock)
-	if err := p.config.takeDirectory(p.config.RunDir); err != nil {
+	if err := dirs.Take(p.config.RunDir, p.config.ownDirs()); err != nil {
 		return fmt.Errorf("run-dir: %w", err)
 	}
-	if p.socket, err = api.Listen(p.config.Socket()); err != nil {
+	if p.socket, err = api.Listen(p.config.socket()); err != nil {
 		return err
 	}
 	p.closers = append(p.closers, func() error { _ = p.socket.Close(); return nil }) // serving closes it too
@@ -89,7 +90,7 @@ func (p *parts) openRuntime(ctx context.Context) (err error) {
 	c := p.config
 	address := c.Containerd
 	private := runtime.PrivateConfig{StateDir: c.StateDir, RunDir: c.RunDir, Log: p.log}
-	if address == PrivateContainerd {
+	if address == privateContainerd {
 		if p.private, err = runtime.StartPrivate(ctx, private); err != nil {
 			return fmt.Errorf("start the private containerd: %w", err)
 		}

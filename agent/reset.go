@@ -9,6 +9,7 @@ import (
 
 	"github.com/minilet/minilet/agent/internal/api"
 	"github.com/minilet/minilet/agent/internal/cluster"
+	"github.com/minilet/minilet/agent/internal/dirs"
 	"github.com/minilet/minilet/agent/internal/manifest"
 	"github.com/minilet/minilet/agent/internal/report"
 	"github.com/minilet/minilet/agent/internal/workload"
@@ -28,8 +29,8 @@ func Reset(ctx context.Context, config Config, claims bool) error {
 	for _, dir := range []string{config.ImageDir, config.LogDir} {
 		_ = syscall.Rmdir(dir)
 	}
-	config.releaseDirectory(config.RunDir)
-	config.releaseDirectory(config.StateDir)
+	dirs.Release(config.RunDir, config.ownDirs())
+	dirs.Release(config.StateDir, config.ownDirs())
 	return nil
 }
 
@@ -42,9 +43,12 @@ func (p *parts) purge(ctx context.Context, claims bool) error {
 		return err
 	}
 	// With the containers gone, nothing stands in the way of the rest.
-	faults := []error{p.cgroups.Purge(ctx), p.volumes.Purge(claims), p.pods.Purge(), p.node.Purge(), manifest.Purge(p.config.StateDir), report.Purge(p.config.StateDir)}
-	faults = append(faults, api.PurgeAuthority(p.config.StateDir), p.services.Purge(), workload.Purge(p.config.StateDir))
-	faults = append(faults, cluster.Purge(p.config.credentials(), p.config.RunDir))
+	state := p.config.StateDir
+	faults := []error{
+		p.cgroups.Purge(ctx), p.volumes.Purge(claims), p.pods.Purge(), p.node.Purge(), p.services.Purge(),
+		manifest.Purge(state), workload.Purge(state), report.Purge(state), api.PurgeAuthority(state),
+		cluster.Purge(p.config.credentials(), p.config.RunDir),
+	}
 	if p.private != nil {
 		faults = append(faults, p.private.Purge(ctx))
 	}

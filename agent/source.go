@@ -76,30 +76,26 @@ func (s *directorySource) applyChange(change manifest.Change) {
 	switch key.Kind {
 	case "Pod":
 		s.workloads.BarePods().Withdraw(types.NamespacedName{Namespace: key.Namespace, Name: key.Name})
-		return
 	case "Namespace":
 		mirror(s.store.Namespaces, change)
-		return
 	case "PriorityClass":
 		mirror(s.store.PriorityClasses, change)
-		return
 	case "LimitRange":
 		mirror(s.store.LimitRanges, change)
-		return
 	case "ResourceQuota":
 		mirror(s.store.ResourceQuotas, change)
-		return
 	case "Service":
 		s.applyService(change)
-		return
 	case "ConfigMap":
 		mirror(s.store.ConfigMaps, change)
+		s.pods.Changed(key.Kind, key.Namespace, key.Name)
 	case "Secret":
 		mirror(s.store.Secrets, change)
+		s.pods.Changed(key.Kind, key.Namespace, key.Name)
 	case "PersistentVolumeClaim":
 		s.applyClaim(change)
+		s.pods.Changed(key.Kind, key.Namespace, key.Name)
 	}
-	s.pods.Changed(key.Kind, key.Namespace, key.Name)
 }
 
 func mirror[T store.Object](table *store.Table[T], change manifest.Change) {

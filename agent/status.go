@@ -27,7 +27,7 @@ func (p *parts) reportStatus(ctx context.Context, recovered <-chan struct{}) {
 	go p.store.Pods.Notify(ctx, changed)
 	go p.store.Manifests.Notify(ctx, changed)
 	summary := p.summary()
-	p.log.Info("Ready: "+summary, "socket", p.config.Socket())
+	p.log.Info("Ready: "+summary, "socket", p.config.socket())
 	systemd.Ready(summary)
 	for {
 		select {

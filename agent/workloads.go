@@ -4,7 +4,6 @@ import (
 	"context"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/minilet/minilet/agent/internal/workload"
 )
@@ -27,24 +26,4 @@ func (p *parts) addWorkloads(running context.Context) (err error) {
 func (p *parts) makeClaim(claim *v1.PersistentVolumeClaim) error {
 	defer p.volumes.UndeclareClaim(claim.Namespace, claim.Name)
 	return p.volumes.DeclareClaim(claim)
-}
-
-// DeletePod tells the pod's workload first, if it has one.
-func (b backend) DeletePod(namespace, name string, graceSeconds *int64) error {
-	var dismissed bool
-	pod, exists := b.Store.Pods.Get(namespace, name)
-	if exists {
-		var err error
-		if dismissed, err = b.source.workloads.Dismiss(pod); err != nil {
-			return apierrors.NewInternalError(err)
-		}
-	}
-	if !dismissed {
-		return b.Manager.DeletePod(namespace, name, graceSeconds)
-	}
-	// The pod is on its way out, and may have gone. All that is left to do is to hurry it.
-	if now, ok := b.Store.Pods.Get(namespace, name); ok && now.UID == pod.UID && graceSeconds != nil {
-		_ = b.Manager.DeletePod(namespace, name, graceSeconds)
-	}
-	return nil
 }

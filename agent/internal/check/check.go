@@ -1,4 +1,6 @@
-package agent
+// Package check judges manifests without an agent: by the rules of the directory, and by the LimitRanges and quotas
+// among them. It can also show the cgroup values that each pod would get.
+package check
 
 import (
 	"bufio"
@@ -17,10 +19,16 @@ import (
 	"github.com/minilet/minilet/cgroups"
 )
 
-// Check validates manifest files and folders as an agent with this configuration would, writes what it finds to out,
-// and says whether all are valid. With explain it adds each pod's QoS class and cgroup values. It needs no privileges.
-func Check(out io.Writer, config Config, paths []string, explain bool) (valid bool, err error) {
-	files, err := manifest.Check(paths, config.manifestOptions())
+// Config is those of the agent's settings that bear on a manifest, and what to show.
+type Config struct {
+	Rules      manifest.Options
+	PodMaxPids int64
+	Explain    bool // show each pod's QoS class and cgroup values
+}
+
+// Run writes what it finds in the files and folders to out, and says whether all are valid.
+func Run(out io.Writer, config Config, paths []string) (valid bool, err error) {
+	files, err := manifest.Check(paths, config.Rules)
 	if err != nil {
 		return false, err
 	}
@@ -35,7 +43,7 @@ func Check(out io.Writer, config Config, paths []string, explain bool) (valid bo
 			fmt.Fprintln(w, "warning:", problem)
 		}
 		for _, declared := range file.Objects {
-			if pod, isPod := declared.Object.(*v1.Pod); isPod && explain {
+			if pod, isPod := declared.Object.(*v1.Pod); isPod && config.Explain {
 				explainPod(w, pod, config.PodMaxPids)
 			}
 		}

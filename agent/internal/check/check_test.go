@@ -1,10 +1,12 @@
-package agent
+package check
 
 import (
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/minilet/minilet/agent/internal/manifest"
 )
 
 func checkManifest(t *testing.T, config Config, content string) (output string, valid bool) {
@@ -14,7 +16,8 @@ func checkManifest(t *testing.T, config Config, content string) (output string, 
 		t.Fatal(err)
 	}
 	var out strings.Builder
-	valid, err := Check(&out, config, []string{dir}, true)
+	config.Explain = true
+	valid, err := Run(&out, config, []string{dir})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -35,7 +38,7 @@ spec:
 `
 
 func TestCheckExplainsAValidPod(t *testing.T) {
-	got, valid := checkManifest(t, Config{RuntimeClasses: map[string]string{"crun": "crun"}, PodMaxPids: 100}, checkedPod)
+	got, valid := checkManifest(t, Config{Rules: manifest.Options{RuntimeClasses: []string{"crun"}}, PodMaxPids: 100}, checkedPod)
 	const want = `warning: web.yaml:9: spec.containers[0].stdinOnce: has no effect: nothing can attach to a container; use minilet exec
 Pod default/web: QoS class Guaranteed
   CGROUP   cpu.shares   cpu.weight   cpu.max        memory.max   pids.max   hugetlb
@@ -50,7 +53,7 @@ Pod default/web: QoS class Guaranteed
 }
 
 func TestCheckAppliesTheConfiguration(t *testing.T) {
-	got, valid := checkManifest(t, Config{PodSecurity: "restricted"}, checkedPod)
+	got, valid := checkManifest(t, Config{Rules: manifest.Options{PodSecurity: "restricted"}}, checkedPod)
 	for _, want := range []string{"error: web.yaml:5: spec.runtimeClassName: unsupported", "violates the restricted", "0 valid objects"} {
 		if valid || !strings.Contains(got, want) {
 			t.Errorf("valid = %v, and %q is not in:\n%s", valid, want, got)

@@ -1,6 +1,7 @@
-package agent
+package doctor
 
 import (
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -21,7 +22,7 @@ func healthyHost() *examined {
 		Config{CgroupDriver: cgroups.Systemd},
 		hostFacts{
 			containerdVersion: "1.6.20~ds1", systemd: true, cgroupVersion: 2, controllers: []string{"cpu", "memory", "pids", "hugetlb"},
-			programs:    []program{{role: "shim", ifMissing: Fault, path: "/bin/shim"}},
+			programs:    []program{{role: "shim", ifMissing: fault, path: "/bin/shim"}},
 			pools:       []hugepages.Pool{{PageSize: 2 << 20, Total: 4, Free: 4}},
 			directories: []directory{{flag: "manifests", mode: fs.ModeDir | 0o755}},
 		},
@@ -36,7 +37,7 @@ func TestDoctorNamesEachProblemAloneAndWithAFix(t *testing.T) {
 		"healthy":               {func(*examined) {}, ""},
 		"containerd 2":          {func(h *examined) { h.containerdVersion = "v2.4.2" }, ""},
 		"accounted swap":        {func(h *examined) { h.swapBytes, h.swapAccounted = 1, true }, ""},
-		"bad setting":           {func(h *examined) { h.configErr = h.Validate() }, "FAULT config"},
+		"bad setting":           {func(h *examined) { h.Invalid = errors.New("max-pods: must be at least 1") }, "FAULT config"},
 		"containerd down":       {func(h *examined) { h.containerdErr = fs.ErrNotExist }, "FAULT containerd"},
 		"not root":              {func(h *examined) { h.containerdErr = fs.ErrPermission }, "warn containerd"},
 		"old containerd":        {func(h *examined) { h.containerdVersion = "1.4.13" }, "FAULT containerd"},
@@ -53,12 +54,12 @@ func TestDoctorNamesEachProblemAloneAndWithAFix(t *testing.T) {
 		host := healthyHost()
 		test.change(host)
 		var got string
-		for _, finding := range diagnose(host.Config, host.hostFacts) {
-			if finding.Severity != OK {
-				got += string(finding.Severity) + " " + finding.Subject
+		for _, found := range diagnose(host.Config, host.hostFacts) {
+			if found.severity != healthy {
+				got += string(found.severity) + " " + found.subject
 			}
-			if (finding.Fix == "") != (finding.Severity == OK) {
-				t.Errorf("%s: a problem, and only a problem, has a fix: %+v", name, finding)
+			if (found.fix == "") != (found.severity == healthy) {
+				t.Errorf("%s: a problem, and only a problem, has a fix: %+v", name, found)
 			}
 		}
 		if got != test.want {

@@ -1,11 +1,8 @@
-package agent
+package check
 
 import (
 	"strings"
 	"testing"
-
-	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 )
 
 func TestCheckHoldsPodsToLimitRangesAndQuotas(t *testing.T) {
@@ -26,19 +23,6 @@ func TestCheckHoldsPodsToLimitRangesAndQuotas(t *testing.T) {
 	} {
 		if valid || !strings.Contains(got, want) {
 			t.Errorf("valid = %v, and %q is not in:\n%s", valid, want, got)
-		}
-	}
-}
-
-func TestNodeSettingsAreValidated(t *testing.T) {
-	err := NodeConfig{
-		Labels:            map[string]string{"a b": ""},
-		Taints:            []v1.Taint{{Key: "a", Effect: "Sometimes"}},
-		ExtendedResources: v1.ResourceList{"cpu": resource.MustParse("8"), "example.com/a": resource.MustParse("0.5")},
-	}.validate()
-	for _, want := range []string{"node-labels", "register-with-taints[0].effect", "domain of your own", "whole number"} {
-		if err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%q is not in %v", want, err)
 		}
 	}
 }

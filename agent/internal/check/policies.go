@@ -1,15 +1,12 @@
-package agent
+package check
 
 import (
 	"slices"
 	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
-	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/minilet/minilet/agent/internal/manifest"
 	"github.com/minilet/minilet/agent/internal/node"
@@ -41,36 +38,13 @@ func applyPolicies(files []manifest.File) {
 }
 
 func rehearse(policies *node.Policies, declared *manifest.Declaration, lasting bool) error {
-	spec, replicas := podsOf(declared.Object)
+	spec, replicas := manifest.PodsOf(declared.Object)
 	if spec == nil || (replicas > 0) != lasting {
 		return nil
 	}
 	pod, err := policies.Rehearse(&v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: declared.Key.Namespace}, Spec: *spec}, min(replicas, mostRehearsed))
 	*spec = pod.Spec
 	return err
-}
-
-// podsOf finds the spec of an object's pods, if it has any, and how many of them run for good.
-func podsOf(object store.Object) (spec *v1.PodSpec, replicas int32) {
-	switch o := object.(type) {
-	case *v1.Pod:
-		return &o.Spec, 1
-	case *appsv1.DaemonSet:
-		return &o.Spec.Template.Spec, 1
-	case *appsv1.Deployment:
-		return &o.Spec.Template.Spec, ptr.Deref(o.Spec.Replicas, 1)
-	case *appsv1.ReplicaSet:
-		return &o.Spec.Template.Spec, ptr.Deref(o.Spec.Replicas, 1)
-	case *appsv1.StatefulSet:
-		return &o.Spec.Template.Spec, ptr.Deref(o.Spec.Replicas, 1)
-	case *v1.ReplicationController:
-		return &o.Spec.Template.Spec, ptr.Deref(o.Spec.Replicas, 1)
-	case *batchv1.Job:
-		return &o.Spec.Template.Spec, 0
-	case *batchv1.CronJob:
-		return &o.Spec.JobTemplate.Spec.Template.Spec, 0
-	}
-	return nil, 0
 }
 
 // allOf is sorted by name, as the agent's store would list them.

@@ -1,4 +1,4 @@
-package agent
+package dirs
 
 import (
 	"os"
@@ -25,7 +25,7 @@ func TestDirectoryWithSomebodyElsesFoldersIsNotTaken(t *testing.T) {
 	} {
 		dir := t.TempDir()
 		putFile(t, dir, file)
-		err := Config{StateDir: dir, ImageDir: filepath.Join(dir, "images")}.takeDirectory(dir)
+		err := Take(dir, []string{filepath.Join(dir, "images")})
 		if (err == nil) != taken || err != nil && !strings.Contains(err.Error(), "holds "+filepath.Dir(file)) {
 			t.Errorf("a directory with %s gives %v", file, err)
 		}
@@ -33,20 +33,20 @@ func TestDirectoryWithSomebodyElsesFoldersIsNotTaken(t *testing.T) {
 }
 
 func TestDirectoryStaysMiniletsWhileItHoldsClaims(t *testing.T) {
-	c := Config{StateDir: filepath.Join(t.TempDir(), "state")}
-	if err := c.takeDirectory(c.StateDir); err != nil {
+	dir := filepath.Join(t.TempDir(), "state")
+	if err := Take(dir, nil); err != nil {
 		t.Fatal(err)
 	}
-	putFile(t, c.StateDir, "claims/default/db/data")
-	c.releaseDirectory(c.StateDir)
-	if err := c.takeDirectory(c.StateDir); err != nil {
+	putFile(t, dir, "claims/default/db/data")
+	Release(dir, nil)
+	if err := Take(dir, nil); err != nil {
 		t.Fatal(err)
 	}
-	if err := os.RemoveAll(filepath.Join(c.StateDir, "claims")); err != nil {
+	if err := os.RemoveAll(filepath.Join(dir, "claims")); err != nil {
 		t.Fatal(err)
 	}
-	c.releaseDirectory(c.StateDir)
-	if left, err := os.ReadDir(c.StateDir); !os.IsNotExist(err) {
+	Release(dir, nil)
+	if left, err := os.ReadDir(dir); !os.IsNotExist(err) {
 		t.Errorf("the directory is left, with %v", left)
 	}
 }

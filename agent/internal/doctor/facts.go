@@ -1,4 +1,4 @@
-package agent
+package doctor
 
 import (
 	"context"
@@ -23,10 +23,8 @@ import (
 	"github.com/minilet/minilet/systemd"
 )
 
-// hostFacts is what Doctor has seen of the host, not yet judged.
+// hostFacts is what has been seen of the host, not yet judged.
 type hostFacts struct {
-	configErr error
-
 	containerdVersion string
 	containerdErr     error
 	programs          []program
@@ -51,7 +49,7 @@ type hostFacts struct {
 
 type program struct {
 	role, name, provider string
-	ifMissing            Severity
+	ifMissing            severity
 	path                 string // empty: not found
 }
 
@@ -61,10 +59,9 @@ type directory struct {
 	err        error
 }
 
-// Doctor checks whether this host can run pods with these settings. It changes nothing, and needs no root.
-func Doctor(ctx context.Context, c Config) []Finding {
-	f := hostFacts{configErr: c.Validate(), programs: findPrograms(c), directories: statDirectories(c), systemd: systemd.Booted()}
-	f.containerdVersion, f.containerdErr = containerdVersion(ctx, c.Containerd)
+func inspect(ctx context.Context, c Config) hostFacts {
+	f := hostFacts{programs: findPrograms(c), directories: statDirectories(c), systemd: systemd.Booted()}
+	f.containerdVersion, f.containerdErr = containerdVersion(ctx, c.ContainerdSocket)
 	f.network, f.missingPlugins, f.cniErr = inspectCNI(c)
 	f.firewalls, f.firewallErr = findDroppingFirewalls(ctx)
 	f.cgroupVersion, f.controllers, f.swapAccounted = inspectCgroups("/sys/fs/cgroup")
@@ -73,13 +70,13 @@ func Doctor(ctx context.Context, c Config) []Finding {
 	if unix.Sysinfo(&info) == nil {
 		f.swapBytes = int64(info.Totalswap) * int64(info.Unit) //nolint:gosec // No host has 8 EiB of swap.
 	}
-	return diagnose(c, f)
+	return f
 }
 
 func containerdVersion(ctx context.Context, address string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	if address == PrivateContainerd {
+	if address == "" {
 		output, err := exec.CommandContext(ctx, "containerd", "--version").Output()
 		if words := strings.Fields(string(output)); len(words) >= 3 { // name, module, version
 			return words[2], err
@@ -103,13 +100,13 @@ func containerdVersion(ctx context.Context, address string) (string, error) {
 
 func findPrograms(c Config) []program {
 	programs := []program{
-		{role: "shim", name: "containerd-shim-runc-v2", provider: "containerd", ifMissing: Fault},
-		{role: "oci-runtime", name: c.OCIRuntime, provider: c.OCIRuntime + ", or set --oci-runtime", ifMissing: Fault},
-		{role: "iptables", name: "iptables", provider: "iptables, which hostPort needs", ifMissing: Warning},
+		{role: "shim", name: "containerd-shim-runc-v2", provider: "containerd", ifMissing: fault},
+		{role: "oci-runtime", name: c.OCIRuntime, provider: c.OCIRuntime + ", or set --oci-runtime", ifMissing: fault},
+		{role: "iptables", name: "iptables", provider: "iptables, which hostPort needs", ifMissing: warning},
 	}
 	for _, class := range slices.Sorted(maps.Keys(c.RuntimeClasses)) {
 		name := c.RuntimeClasses[class]
-		programs = append(programs, program{role: "class " + class, name: name, provider: name + ", or correct --runtime-classes", ifMissing: Fault})
+		programs = append(programs, program{role: "class " + class, name: name, provider: name + ", or correct --runtime-classes", ifMissing: fault})
 	}
 	for i, p := range programs {
 		// The daemons run as root, whose PATH also has these.

@@ -1,4 +1,4 @@
-package agent
+package doctor
 
 import (
 	"bytes"
@@ -21,19 +21,19 @@ type firewall struct{ name, fix string }
 
 const iptablesFix = "iptables -I FORWARD -i " + podBridge + " -j ACCEPT; iptables -I FORWARD -o " + podBridge + " -j ACCEPT"
 
-func checkFirewall(c Config, dropping []firewall, err error) Finding {
+func checkFirewall(c Config, dropping []firewall, err error) finding {
 	const subject = "firewall"
 	switch {
 	case errors.Is(err, fs.ErrPermission):
-		return Finding{Warning, subject, "not checked", "run as root"}
+		return finding{warning, subject, "not checked", "run as root"}
 	case err != nil:
-		return Finding{Warning, subject, "cannot read nftables: " + err.Error(), "use a kernel with nf_tables, which NAT and Services need"}
+		return finding{warning, subject, "cannot read nftables: " + err.Error(), "use a kernel with nf_tables, which NAT and Services need"}
 	case len(dropping) == 0:
-		return Finding{OK, subject, "forwards packets", ""}
+		return finding{healthy, subject, "forwards packets", ""}
 	case c.CNIConfDir != "":
-		return Finding{Warning, subject, dropping[0].name + " drops forwarded packets by default", "accept those of your CNI network, if it does not"}
+		return finding{warning, subject, dropping[0].name + " drops forwarded packets by default", "accept those of your CNI network, if it does not"}
 	default:
-		return Finding{Fault, subject, dropping[0].name + " drops forwarded packets, which cuts pods off from Services and the outside", dropping[0].fix}
+		return finding{fault, subject, dropping[0].name + " drops forwarded packets, which cuts pods off from Services and the outside", dropping[0].fix}
 	}
 }
 

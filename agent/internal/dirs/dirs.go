@@ -1,0 +1,81 @@
+// Package dirs keeps the state and run directories minilet's own. The agent and reset delete folders in them by names as
+// common as "volumes" and "containerd", so it refuses one that looks like somebody else's, and a second agent.
+package dirs
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+
+	"github.com/minilet/minilet/agent/internal/durable"
+)
+
+// ownerMark is an empty file that marks a directory as minilet's.
+const ownerMark = ".minilet"
+
+// Within reports whether path is dir or lies below it.
+func Within(dir, path string) bool {
+	relative, err := filepath.Rel(dir, path)
+	return err == nil && filepath.IsLocal(relative)
+}
+
+// Take makes or marks a directory, unless it holds a folder with something in it that is none of the expected ones.
+func Take(dir string, expected []string) error {
+	if err := os.MkdirAll(dir, 0o711); err != nil {
+		return err
+	}
+	mark := filepath.Join(dir, ownerMark)
+	if _, err := os.Lstat(mark); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	switch folder, err := filledFolderIn(dir, expected); {
+	case err != nil:
+		return err
+	case folder != "":
+		return fmt.Errorf("%s holds %s, which minilet did not make; name a directory that minilet can have to itself", dir, folder)
+	}
+	return durable.Write(mark, nil) // no power cut may leave records without the mark
+}
+
+// Release undoes Take, but leaves the mark where the next agent needs it, as it does beside claims.
+func Release(dir string, expected []string) {
+	if folder, err := filledFolderIn(dir, expected); err == nil && folder == "" {
+		_ = os.Remove(filepath.Join(dir, ownerMark))
+		_ = syscall.Rmdir(dir) // what is left in it is the user's
+	}
+}
+
+// filledFolderIn names a folder that holds something, other than the expected ones.
+func filledFolderIn(dir string, expected []string) (string, error) {
+	entries, err := os.ReadDir(dir)
+	expected = append(slices.Clip(expected), filepath.Join(dir, "lost+found"))
+	for _, entry := range entries {
+		folder := filepath.Join(dir, entry.Name())
+		if slices.ContainsFunc(expected, func(path string) bool { return Within(folder, path) }) {
+			continue
+		}
+		if content, _ := os.ReadDir(folder); len(content) > 0 {
+			return entry.Name(), nil
+		}
+	}
+	return "", err
+}
+
+// Lock keeps a second agent from the records. With another run directory it would take their pods for lost in a reboot.
+func Lock(dir string) (unlock func() error, err error) {
+	lock, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	switch err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); {
+	case errors.Is(err, syscall.EWOULDBLOCK):
+		return nil, errors.Join(fmt.Errorf("another minilet is using %s: stop it first", dir), lock.Close())
+	case err != nil:
+		return nil, errors.Join(fmt.Errorf("lock %s: %w", dir, err), lock.Close())
+	}
+	return lock.Close, nil
+}

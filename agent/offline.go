@@ -1,0 +1,31 @@
+package agent
+
+import (
+	"context"
+	"io"
+
+	"github.com/minilet/minilet/agent/internal/check"
+	"github.com/minilet/minilet/agent/internal/doctor"
+)
+
+// Check validates manifest files and folders as an agent with this configuration would, writes what it finds to out,
+// and says whether all are valid. With explain it adds each pod's QoS class and cgroup values. It needs no privileges.
+func Check(out io.Writer, config Config, paths []string, explain bool) (valid bool, err error) {
+	return check.Run(out, check.Config{Rules: config.manifestOptions(), PodMaxPids: config.PodMaxPids, Explain: explain}, paths)
+}
+
+// Doctor checks the host against this configuration, writes what it finds to out, with a fix for each problem, and says
+// whether pods can run. It changes nothing. Without root it leaves some checks out, and says so.
+func Doctor(ctx context.Context, out io.Writer, config Config) (fit bool, err error) {
+	c := doctor.Config{
+		File: config.File, Invalid: config.Validate(),
+		Manifests: config.Manifests, ImageDir: config.ImageDir, StateDir: config.StateDir, RunDir: config.RunDir, LogDir: config.LogDir,
+		OCIRuntime: config.OCIRuntime, RuntimeClasses: config.RuntimeClasses,
+		CNIConfDir: config.CNIConfDir, CNIBinDirs: config.CNIBinDirs, PodCIDR: config.PodCIDR,
+		CgroupDriver: config.CgroupDriver, ReserveHugepages: config.ReserveHugepages,
+	}
+	if config.Containerd != privateContainerd {
+		c.ContainerdSocket = config.Containerd
+	}
+	return doctor.Run(ctx, out, c)
+}
