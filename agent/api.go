@@ -2,13 +2,10 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"net/netip"
-	"slices"
-	"syscall"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -18,13 +15,6 @@ import (
 // APIConfig is how the API is served beyond its socket.
 type APIConfig struct {
 	Listen string // HOST:PORT for TLS; "" is none
-}
-
-func (c APIConfig) validate() error {
-	if _, _, err := net.SplitHostPort(c.Listen); c.Listen != "" && err != nil {
-		return fmt.Errorf("api-listen: must be such as 127.0.0.1:6443, or :6443 for every address: %w", err)
-	}
-	return nil
 }
 
 func (p *parts) addAPI(source *directorySource) error {
@@ -49,17 +39,10 @@ func (p *parts) addRemoteAPI(recovered <-chan struct{}) error {
 		})
 		return nil
 	}
-	// Bound even if no interface has the address yet, or a late DHCP lease would keep every pod from starting.
-	early := net.ListenConfig{Control: func(_, _ string, socket syscall.RawConn) error {
-		var optionErr error
-		err := socket.Control(func(fd uintptr) { optionErr = syscall.SetsockoptInt(int(fd), syscall.SOL_IP, syscall.IP_FREEBIND, 1) })
-		return errors.Join(err, optionErr)
-	}}
-	listener, err := early.Listen(context.Background(), "tcp", p.config.API.Listen)
+	listener, err := p.listen(p.config.API.Listen)
 	if err != nil {
 		return fmt.Errorf("api-listen: %w", err)
 	}
-	p.closers = append(p.closers, func() error { _ = listener.Close(); return nil }) // serving closes it too
 	p.routes.Handle(api.KubeconfigRoute, authority.KubeconfigHandler(func() netip.AddrPort { return p.reachableAt(listener) }))
 	p.tasks = append(p.tasks, func(ctx context.Context) error {
 		// Sooner, an informer would take what has not been read yet for deleted.
@@ -79,6 +62,5 @@ func (p *parts) reachableAt(listener net.Listener) netip.AddrPort {
 	if !bound.Addr().IsUnspecified() {
 		return bound
 	}
-	ips := append(slices.Clone(p.node.IPs()), "127.0.0.1")
-	return netip.AddrPortFrom(netip.MustParseAddr(ips[0]), bound.Port())
+	return netip.AddrPortFrom(netip.MustParseAddr(p.node.IPs()[0]), bound.Port())
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"strings"
 	"time"
@@ -98,11 +97,10 @@ func (p *parts) addKubeletAPI(member *cluster.Member) error {
 	if err != nil {
 		return err
 	}
-	listener, err := net.Listen("tcp", c.Listen.String())
+	listener, err := p.listen(c.Listen.String())
 	if err != nil {
 		return fmt.Errorf("kubelet-listen: %w; is a kubelet running?", err)
 	}
-	p.closers = append(p.closers, func() error { _ = listener.Close(); return nil }) // serving closes it too
 	p.tasks = append(p.tasks, func(ctx context.Context) error { return api.Serve(ctx, api.Secure(listener, security), handler) })
 	return nil
 }

@@ -90,14 +90,18 @@ func (c Config) ownDirs() []string { return []string{c.StateDir, c.RunDir, c.Ima
 
 // Validate names, by its flag, each setting that cannot work.
 func (c Config) Validate() error {
-	var faults []error
+	faults := []error{
+		c.Node.validate(), c.Eviction.validate(), c.Report.validate(), c.Cluster.validate(), c.validateServiceCIDR(), c.validateLayout(),
+		validateListen("api-listen", c.API.Listen, 6443), validateListen("metrics-listen", c.MetricsListen, 10249),
+	}
+	if err := cgroups.ValidateRoot(c.CgroupRoot); err != nil {
+		faults = append(faults, fmt.Errorf("cgroup-root: %w", err))
+	}
 	require := func(ok bool, flag, rule string) {
 		if !ok {
 			faults = append(faults, fmt.Errorf("%s: %s", flag, rule))
 		}
 	}
-	faults = append(faults, c.Node.validate(), c.API.validate())
-	faults = append(faults, c.Eviction.validate(), c.Report.validate(), c.Cluster.validate(), c.validateServiceCIDR(), c.validateLayout())
 	nameFaults := validation.IsDNS1123Subdomain(c.NodeName)
 	require(len(nameFaults) == 0, "node-name", strings.Join(nameFaults, "; "))
 	require(c.Containerd == privateContainerd || filepath.IsAbs(c.Containerd), "containerd", `must be the absolute path of a socket, or "private"`)
@@ -127,11 +131,19 @@ func (c Config) validateLayout() error {
 	switch {
 	case dirs.Within(c.StateDir, c.Manifests) || dirs.Within(c.RunDir, c.Manifests):
 		return errors.New("manifests: must lie outside state-dir and run-dir, in which minilet deletes things")
+	case c.readForManifests(c.StateDir) || c.readForManifests(c.RunDir):
+		return errors.New("manifests: must not hold state-dir or run-dir, or what a pod writes to its volumes would be run")
 	case c.StateDir == c.RunDir:
 		return errors.New("run-dir: must differ from state-dir")
 	default:
 		return nil
 	}
+}
+
+// readForManifests reports whether dir lies in the manifest directory, with no hidden folder on the way.
+func (c Config) readForManifests(dir string) bool {
+	relative, _ := filepath.Rel(c.Manifests, dir)
+	return dirs.Within(c.Manifests, dir) && !strings.Contains("/"+relative, "/.")
 }
 
 func (c Config) manifestOptions() manifest.Options {

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -17,6 +18,28 @@ func TestNodeSettingsAreValidated(t *testing.T) {
 	for _, want := range []string{"node-labels", "register-with-taints[0].effect", "domain of your own", "whole number"} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q is not in %v", want, err)
+		}
+	}
+}
+
+func TestSettingsThatWouldFailOnlyLaterAreRefusedAtOnce(t *testing.T) {
+	for _, test := range []struct {
+		config  Config
+		fault   string
+		refused bool
+	}{
+		{Config{MetricsListen: "10249"}, "metrics-listen: must be such as 127.0.0.1:10249, or :10249", true},
+		{Config{MetricsListen: ":10249"}, "metrics-listen", false},
+		{Config{API: APIConfig{Listen: "localhost"}}, "api-listen: must be such as", true},
+		{Config{CgroupRoot: "system"}, "cgroup-root: ", true},
+		{Config{CgroupRoot: "edge/pods"}, "cgroup-root", false},
+		{Config{Manifests: "/srv/pods", StateDir: "/srv/pods/state"}, "manifests: must not hold", true},
+		{Config{Manifests: "/srv/pods", RunDir: "/srv/pods/a.b/run"}, "manifests: must not hold", true},
+		{Config{Manifests: "/srv/pods", StateDir: "/srv/pods/.state"}, "manifests: ", false},
+		{Config{Manifests: "/srv/pods", StateDir: "/srv/pods-state"}, "manifests: ", false},
+	} {
+		if err := test.config.Validate(); strings.Contains(fmt.Sprint(err), test.fault) != test.refused {
+			t.Errorf("want %q named: %t; got:\n%v", test.fault, test.refused, err)
 		}
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"net"
 	"net/http"
 	"time"
 
@@ -34,7 +33,7 @@ func (p *parts) openMetrics(context.Context) (err error) {
 }
 
 // addMetrics serves metrics, usage and health. The pods' workers start when recovered is closed.
-func (p *parts) addMetrics(ctx context.Context, recovered <-chan struct{}) error {
+func (p *parts) addMetrics(recovered <-chan struct{}) error {
 	p.always(p.metrics.Run)
 	p.routes.Handle("GET /metrics", p.metrics.All)
 	p.routes.Handle("GET /metrics/resource", p.metrics.Resource)
@@ -43,11 +42,10 @@ func (p *parts) addMetrics(ctx context.Context, recovered <-chan struct{}) error
 	if p.config.MetricsListen == "" {
 		return nil
 	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", p.config.MetricsListen)
+	listener, err := p.listen(p.config.MetricsListen)
 	if err != nil {
 		return fmt.Errorf("metrics-listen: %w", err)
 	}
-	p.closers = append(p.closers, func() error { _ = listener.Close(); return nil }) // serving closes it too
 	p.tasks = append(p.tasks, func(ctx context.Context) error {
 		return api.Serve(ctx, netutil.LimitListener(listener, maxMetricsConnections), public(p.routes))
 	})

@@ -42,7 +42,8 @@ type parts struct {
 	usage     *usage.Collector
 	metrics   *metrics.Metrics
 
-	declared declaredPods
+	declared    declaredPods
+	podsStopped bool // on the agent's way out
 
 	routes  *http.ServeMux                // served on the socket
 	tasks   []func(context.Context) error // run until the agent has seen its pods off; a failure ends the agent
@@ -82,7 +83,7 @@ func (p *parts) openDirectories(context.Context) (err error) {
 	if p.socket, err = api.Listen(p.config.socket()); err != nil {
 		return err
 	}
-	p.closers = append(p.closers, func() error { _ = p.socket.Close(); return nil }) // serving closes it too
+	p.closeLater(p.socket)
 	return nil
 }
 
@@ -92,9 +93,9 @@ func (p *parts) openRuntime(ctx context.Context) (err error) {
 	private := runtime.PrivateConfig{StateDir: c.StateDir, RunDir: c.RunDir, Log: p.log}
 	if address == privateContainerd {
 		if p.private, err = runtime.StartPrivate(ctx, private); err != nil {
-			return fmt.Errorf("start the private containerd: %w", err)
+			return err
 		}
-		p.closers = append(p.closers, func() error { p.private.Detach(); return nil })
+		p.closers = append(p.closers, p.closePrivate)
 		address = p.private.Address()
 	} else if private.Listening(ctx) {
 		return errors.New("the last agent's private containerd still runs, and has its pods; give --containerd=private, to run with it or to reset")
@@ -112,6 +113,15 @@ func (p *parts) openRuntime(ctx context.Context) (err error) {
 		p.closers = append(p.closers, p.runtime.Close)
 	}
 	return err
+}
+
+// closePrivate comes after all that talks to containerd has ended, so that nothing takes its stop for an outage.
+func (p *parts) closePrivate() error {
+	if p.podsStopped {
+		return p.private.Stop(context.Background())
+	}
+	p.private.Detach()
+	return nil
 }
 
 func (p *parts) openPods(context.Context) (err error) {

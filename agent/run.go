@@ -48,12 +48,13 @@ func Run(ctx context.Context, config Config) (err error) {
 	p.followNode()
 	p.addProfiles()
 	p.always(p.returnMemory)
-	p.always(func(ctx context.Context) { p.reportStatus(ctx, source.read) })
+	p.after(source.read, p.reportStatus)
 	p.always(func(ctx context.Context) { systemd.Watchdog(ctx, p.pods.Responsive) })
-	p.always(func(ctx context.Context) { p.reloadOn(ctx, hangups, directory) })
+	// A reload ends by saying that the agent is ready.
+	p.after(source.read, func(ctx context.Context) { p.reloadOn(ctx, hangups, directory) })
 	// Started sooner, a recovered pod would find its ConfigMaps and Secrets missing.
 	p.after(source.read, p.pods.Run)
-	if err := errors.Join(p.addMetrics(ctx, source.read), p.addReport(source.read), p.addCluster(source.read)); err != nil {
+	if err := errors.Join(p.addMetrics(source.read), p.addReport(source.read), p.addCluster(source.read)); err != nil {
 		return err
 	}
 	p.addEviction(ctx, source)
@@ -91,13 +92,9 @@ func (p *parts) leave(ctx context.Context) error {
 		return nil
 	}
 	p.log.Info("Stopping the pods", "budget", p.config.ShutdownGracePeriod)
-	if err := p.pods.Suspend(ctx, p.config.ShutdownGracePeriod); err != nil {
-		return err
-	}
-	if p.private != nil {
-		return p.private.Stop(ctx)
-	}
-	return nil
+	err := p.pods.Suspend(ctx, p.config.ShutdownGracePeriod)
+	p.podsStopped = err == nil
+	return err
 }
 
 func (p *parts) reloadOn(ctx context.Context, hangups <-chan os.Signal, directory *manifest.Directory) {

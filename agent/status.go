@@ -16,13 +16,8 @@ import (
 // statusEvery is the most often that the line in `systemctl status` changes.
 const statusEvery = time.Second
 
-// reportStatus tells systemd that the agent is ready once recovered is closed, and then keeps its summary up to date.
-func (p *parts) reportStatus(ctx context.Context, recovered <-chan struct{}) {
-	select {
-	case <-recovered:
-	case <-ctx.Done():
-		return
-	}
+// reportStatus tells systemd that the agent is ready, and then keeps its summary up to date.
+func (p *parts) reportStatus(ctx context.Context) {
 	changed := make(chan struct{}, 1)
 	go p.store.Pods.Notify(ctx, changed)
 	go p.store.Manifests.Notify(ctx, changed)

@@ -30,13 +30,19 @@ var (
 // A group names a cgroup by its levels, whatever the driver: {"minilet", "burstable", "pod1234"}.
 type group []string
 
+// ValidateRoot says why Open would refuse a Config.Root, without touching the host.
+func ValidateRoot(root string) error {
+	_, err := parseRoot(root)
+	return err
+}
+
 func parseRoot(root string) (group, error) {
 	trimmed := strings.Trim(root, "/")
 	if !rootPattern.MatchString(trimmed) {
-		return nil, fmt.Errorf("cgroup root %q: use letters, digits, - and _, with / between levels, as in %q", root, "minilet")
+		return nil, fmt.Errorf("%q cannot name the root cgroup: use letters, digits, - and _, with / between levels, as in %q", root, "minilet")
 	}
 	if slices.Contains([]string{"init", "system", "user", "machine"}, trimmed) {
-		return nil, fmt.Errorf("cgroup root %q belongs to the host: choose a name for pods alone, such as %q", root, "minilet")
+		return nil, fmt.Errorf("the cgroup %q belongs to the host: choose a name for pods alone, such as %q", root, "minilet")
 	}
 	return strings.Split(trimmed, "/"), nil
 }

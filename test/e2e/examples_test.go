@@ -73,6 +73,9 @@ func TestMakeRunLeavesNothingAfterCtrlC(t *testing.T) {
 		if code := demo.Stop(t, syscall.SIGINT); code != 0 {
 			t.Fatalf("it exited with %d:\n%s", code, n.ReadFile(log))
 		}
+		if _, farewell, _ := strings.Cut(n.ReadFile(log), "removes every trace."); strings.Contains(farewell, "containerd") {
+			t.Errorf("stopping its own containerd is reported as trouble:%s", farewell)
+		}
 		n.Eventually(demoTraces)
 		if now := n.ReadFile("/proc/sys/net/ipv4/ip_forward"); now != forwarding {
 			t.Errorf("ip_forward went from %q to %q", forwarding, now)
