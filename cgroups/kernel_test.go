@@ -117,6 +117,32 @@ func TestALaterAgentTakesOverWithoutDisturbingTheTree(t *testing.T) {
 	})
 }
 
+// Listing the neighbours, or adding them up, would allocate for each. Unlike a time, that count is steady.
+func TestAPodCostsTheSameHoweverManyThereAre(t *testing.T) {
+	testhost.Require(t)
+	tree := open(t, Config{Root: testRoot, Driver: Cgroupfs})
+	t.Cleanup(func() { must(t, tree.Purge(context.Background())) })
+	const few, many = 10, 200
+	allocations, another := map[int]float64{}, smallPod(0)
+	for n := 1; n <= many; n++ {
+		must(t, tree.EnsurePod(t.Context(), smallPod(n)))
+		if n == few || n == many {
+			allocations[n] = testing.AllocsPerRun(10, func() {
+				must(t, tree.EnsurePod(t.Context(), another))
+				must(t, tree.RemovePod(t.Context(), another.UID))
+			})
+		}
+	}
+	t.Logf("allocations for a pod's start and removal, by the number of its neighbours: %v", allocations)
+	if allocations[many]-allocations[few] > (many-few)/4 {
+		t.Error("the cost grows with the neighbours")
+	}
+}
+
+func smallPod(n int) *v1.Pod {
+	return newPod(strconv.Itoa(n), container("a", "cpu=10m memory=8Mi", "cpu=100m memory=64Mi"))
+}
+
 func expectPods(t *testing.T, tree *Tree, want ...types.UID) {
 	t.Helper()
 	if got, err := tree.Pods(); err != nil || !slices.Equal(got, want) {
@@ -254,14 +280,11 @@ func BenchmarkTree(b *testing.B) {
 	tree, err := Open(b.Context(), Config{Root: testRoot})
 	must(b, err)
 	b.Cleanup(func() { must(b, errors.Join(tree.Purge(context.Background()), tree.Close())) })
-	pod := func(n int) *v1.Pod {
-		return newPod(strconv.Itoa(n), container("a", "cpu=10m memory=8Mi", "cpu=100m memory=64Mi"))
-	}
 	for n := range 110 {
-		must(b, tree.EnsurePod(b.Context(), pod(n)))
+		must(b, tree.EnsurePod(b.Context(), smallPod(n)))
 	}
 	b.Run("EnsurePod", func(b *testing.B) {
-		for another := pod(110); b.Loop(); {
+		for another := smallPod(110); b.Loop(); {
 			must(b, tree.EnsurePod(b.Context(), another))
 			b.StopTimer()
 			must(b, tree.RemovePod(b.Context(), another.UID))

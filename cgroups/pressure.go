@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-	v1 "k8s.io/api/core/v1"
 )
 
 // eventPause bounds what a node that is full of page cache, and so always at its limit, pays for events.
@@ -103,20 +102,4 @@ func (t *Tree) HostMemoryStall() (time.Duration, error) {
 	_, total, _ := bytes.Cut(full, []byte("total="))
 	microseconds, err := strconv.ParseInt(string(bytes.TrimSpace(total)), 10, 64)
 	return time.Duration(microseconds) * time.Microsecond, err
-}
-
-// PodMemory is the cheap part of PodUsage, for when there is no time to lose.
-func (t *Tree) PodMemory(pod *v1.Pod) (Memory, error) { return t.memory(t.podPath(pod)) }
-
-// KillPod sends SIGKILL to every process of a pod, with no help from a container runtime. The pod's cgroup is then fit
-// only for RemovePod.
-func (t *Tree) KillPod(pod *v1.Pod) error {
-	if err := checkUID(pod.UID); err != nil {
-		return err
-	}
-	path := t.podPath(pod)
-	if err := t.kill(t.dir("pids", ""), path); err != nil {
-		return fmt.Errorf("empty cgroup %s: %w", path, err)
-	}
-	return nil
 }

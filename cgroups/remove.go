@@ -9,10 +9,24 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+	v1 "k8s.io/api/core/v1"
 )
 
 // removeTimeout bounds the wait for killed processes. One that is stuck in the kernel never goes.
 const removeTimeout = 30 * time.Second
+
+// KillPod sends SIGKILL to every process of a pod, with no help from a container runtime. The pod's cgroup is then fit
+// only for RemovePod.
+func (t *Tree) KillPod(pod *v1.Pod) error {
+	if err := checkUID(pod.UID); err != nil {
+		return err
+	}
+	path := t.podPath(pod)
+	if err := t.kill(t.dir("pids", ""), path); err != nil {
+		return fmt.Errorf("empty cgroup %s: %w", path, err)
+	}
+	return nil
+}
 
 // remove kills everything in g and below it, and removes it from every hierarchy. The library's
 // Delete would miss the v2 hierarchy of a hybrid host, and knows no context.

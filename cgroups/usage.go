@@ -40,6 +40,9 @@ func (t *Tree) HostMemory() (Memory, error) { return t.hostMemory() }
 // RootMemory is the cheap part of RootUsage, for sampling often.
 func (t *Tree) RootMemory() (Memory, error) { return t.memory(t.driver.path(t.root)) }
 
+// PodMemory is the cheap part of PodUsage, for when there is no time to lose.
+func (t *Tree) PodMemory(pod *v1.Pod) (Memory, error) { return t.memory(t.podPath(pod)) }
+
 // HostUsage reads the whole machine.
 func (t *Tree) HostUsage() (Usage, error) {
 	memory, memoryErr := t.hostMemory()
