@@ -2,11 +2,11 @@ package probes
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	health "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
@@ -15,6 +15,9 @@ import (
 )
 
 func grpcCheck(action *v1.GRPCAction, target Target) (check, error) {
+	if action.Mode != nil {
+		return nil, errors.New("grpc.mode is not supported")
+	}
 	address, err := target.address("", intstr.FromInt32(action.Port))
 	if err != nil {
 		return nil, err
@@ -23,13 +26,9 @@ func grpcCheck(action *v1.GRPCAction, target Target) (check, error) {
 	if action.Service != nil {
 		request.Service = *action.Service
 	}
-	security := insecure.NewCredentials()
-	if action.Mode != nil && *action.Mode == v1.GRPCProbeModeTLS {
-		security = credentials.NewTLS(unverifiedTLS())
-	}
 	return func(ctx context.Context) (result, error) {
 		conn, err := grpc.NewClient("passthrough:///"+address,
-			grpc.WithTransportCredentials(security),
+			grpc.WithTransportCredentials(insecure.NewCredentials()),
 			grpc.WithUserAgent(probeAgent),
 			grpc.WithNoProxy(),
 			grpc.WithContextDialer(dial),

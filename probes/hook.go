@@ -42,7 +42,6 @@ func httpHook(ctx context.Context, action *v1.HTTPGetAction, target Target) erro
 	}
 	ctx, cancel := context.WithCancel(ctx) // Its end releases the connections.
 	defer cancel()
-	client := newClient(action)
 	response, err := client.Do(request.WithContext(ctx))
 	if errors.Is(err, http.ErrSchemeMismatch) {
 		// Hooks once ignored their scheme, and manifests still rely on it. Credentials stay behind.

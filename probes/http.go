@@ -3,6 +3,7 @@ package probes
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -20,10 +21,7 @@ const (
 
 const maxRedirects = 10
 
-func newClient(action *v1.HTTPGetAction) *http.Client {
-	http2 := action.Protocol != nil && *action.Protocol == v1.HTTPProtocolHTTP2
-	return &http.Client{Transport: transport{http2: http2}, CheckRedirect: stayOnHost}
-}
+var client = &http.Client{Transport: transport{}, CheckRedirect: stayOnHost}
 
 func stayOnHost(next *http.Request, via []*http.Request) error {
 	if next.URL.Hostname() != via[0].URL.Hostname() {
@@ -40,7 +38,6 @@ func httpCheck(action *v1.HTTPGetAction, target Target) (check, error) {
 	if err != nil {
 		return nil, err
 	}
-	client := newClient(action)
 	return func(ctx context.Context) (result, error) {
 		response, err := client.Do(request.WithContext(ctx))
 		if err != nil {
@@ -62,6 +59,9 @@ func httpCheck(action *v1.HTTPGetAction, target Target) (check, error) {
 }
 
 func newRequest(action *v1.HTTPGetAction, target Target, agent string) (*http.Request, error) {
+	if action.Protocol != nil {
+		return nil, errors.New("httpGet.protocol is not supported")
+	}
 	address, err := target.address(action.Host, action.Port)
 	if err != nil {
 		return nil, err

@@ -2,7 +2,6 @@ package probes
 
 import (
 	"context"
-	"crypto/tls"
 	"fmt"
 	"io"
 	"log"
@@ -16,7 +15,6 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	v1 "k8s.io/api/core/v1"
@@ -39,28 +37,23 @@ func portOf(listener net.Listener) intstr.IntOrString {
 	return intstr.FromInt(listener.Addr().(*net.TCPAddr).Port)
 }
 
-// serve returns an action that reaches the handler by HTTP, HTTPS or h2c.
-func serve(t testing.TB, flavour string, handler http.HandlerFunc) *v1.HTTPGetAction {
+// serve returns an action that reaches the handler.
+func serve(t testing.TB, scheme v1.URIScheme, handler http.HandlerFunc) *v1.HTTPGetAction {
 	server := httptest.NewUnstartedServer(handler)
 	server.Config.ErrorLog = log.New(io.Discard, "", 0)
-	action := &v1.HTTPGetAction{Port: portOf(server.Listener), Path: "/"}
-	switch flavour {
-	case "HTTPS":
-		action.Scheme, server.EnableHTTP2 = v1.URISchemeHTTPS, true
+	action := &v1.HTTPGetAction{Port: portOf(server.Listener), Path: "/", Scheme: scheme}
+	if scheme == v1.URISchemeHTTPS {
+		server.EnableHTTP2 = true
 		server.StartTLS()
-	case "h2c":
-		action.Protocol, server.Config.Protocols = new(v1.HTTPProtocolHTTP2), &http.Protocols{}
-		server.Config.Protocols.SetUnencryptedHTTP2(true)
-		server.Start()
-	default:
+	} else {
 		server.Start()
 	}
 	t.Cleanup(server.Close)
 	return action
 }
 
-func serveGRPC(t *testing.T, withHealth bool, options ...grpc.ServerOption) int32 {
-	listener, server := listen(t), grpc.NewServer(options...)
+func serveGRPC(t *testing.T, withHealth bool) int32 {
+	listener, server := listen(t), grpc.NewServer()
 	if withHealth {
 		statuses := health.NewServer()
 		statuses.SetServingStatus("sick", healthpb.HealthCheckResponse_NOT_SERVING)
@@ -126,8 +119,8 @@ func site(w http.ResponseWriter, r *http.Request) {
 }
 
 func TestHTTPAnswers(t *testing.T) {
-	for _, flavour := range []string{"HTTP", "HTTPS", "h2c"} {
-		action := serve(t, flavour, site)
+	for _, scheme := range []v1.URIScheme{"HTTP", "HTTPS"} {
+		action := serve(t, scheme, site)
 		for path, want := range map[string]string{
 			"/status?200": "pass",
 			"status?204":  "pass",
@@ -145,7 +138,7 @@ func TestHTTPAnswers(t *testing.T) {
 			"/100%":       "fail: statuscode: 404",
 		} {
 			action.Path = path
-			expect(t, flavour+" "+path, once(t.Context(), v1.ProbeHandler{HTTPGet: action}, loopback), want)
+			expect(t, string(scheme)+" "+path, once(t.Context(), v1.ProbeHandler{HTTPGet: action}, loopback), want)
 		}
 	}
 }
@@ -202,10 +195,7 @@ func TestTCPAndAddresses(t *testing.T) {
 }
 
 func TestGRPC(t *testing.T) {
-	certified := httptest.NewTLSServer(nil)
-	certified.Close()
 	plain, bare := serveGRPC(t, true), serveGRPC(t, false)
-	secure := serveGRPC(t, true, grpc.Creds(credentials.NewTLS(&tls.Config{Certificates: certified.TLS.Certificates})))
 	for name, test := range map[string]struct {
 		action v1.GRPCAction
 		want   string
@@ -214,11 +204,17 @@ func TestGRPC(t *testing.T) {
 		"not serving":     {v1.GRPCAction{Port: plain, Service: new("sick")}, "fail: NOT_SERVING"},
 		"unknown service": {v1.GRPCAction{Port: plain, Service: new("other")}, "fail: NotFound"},
 		"no health check": {v1.GRPCAction{Port: bare}, "fail: does not implement"},
-		"TLS":             {v1.GRPCAction{Port: secure, Mode: new(v1.GRPCProbeModeTLS)}, "pass"},
-		"TLS not asked":   {v1.GRPCAction{Port: secure}, "fail: Unavailable"},
 	} {
 		expect(t, name, once(t.Context(), v1.ProbeHandler{GRPC: &test.action}, loopback), test.want)
 	}
+}
+
+func TestAlphaFieldsAreRefusedAndNotIgnored(t *testing.T) {
+	h2c := serve(t, "HTTP", func(http.ResponseWriter, *http.Request) {})
+	h2c.Protocol = new(v1.HTTPProtocolHTTP2)
+	secure := &v1.GRPCAction{Port: serveGRPC(t, true), Mode: new(v1.GRPCProbeModeTLS)}
+	expect(t, "protocol", once(t.Context(), v1.ProbeHandler{HTTPGet: h2c}, loopback), "error: httpGet.protocol")
+	expect(t, "mode", once(t.Context(), v1.ProbeHandler{GRPC: secure}, loopback), "error: grpc.mode")
 }
 
 func TestASilentServerFailsAndItsConnectionIsDropped(t *testing.T) {

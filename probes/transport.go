@@ -13,25 +13,13 @@ import (
 // maxResponse bounds all that is read from a plain connection, and the headers from a TLS one.
 const maxResponse = 1 << 20
 
-var (
-	tlsTransport = newTransport(true)
-	h2cTransport = newTransport(false)
-)
-
-// newTransport speaks HTTP/2 with or without TLS, and HTTP/1 only if asked to.
-func newTransport(http1 bool) *http.Transport {
-	var protocols http.Protocols
-	protocols.SetHTTP1(http1)
-	protocols.SetHTTP2(true)
-	protocols.SetUnencryptedHTTP2(!http1)
-	return &http.Transport{
-		DialContext:            dialForRequest,
-		Protocols:              &protocols,
-		TLSClientConfig:        unverifiedTLS(),
-		DisableKeepAlives:      true,
-		DisableCompression:     true,
-		MaxResponseHeaderBytes: maxResponse,
-	}
+var tlsTransport = &http.Transport{
+	DialContext:            dialForRequest,
+	TLSClientConfig:        &tls.Config{InsecureSkipVerify: true}, // No certificate names a pod's IP.
+	ForceAttemptHTTP2:      true,
+	DisableKeepAlives:      true,
+	DisableCompression:     true,
+	MaxResponseHeaderBytes: maxResponse,
 }
 
 type requestContextKey struct{}
@@ -47,25 +35,14 @@ func dialForRequest(detached context.Context, _, address string) (net.Conn, erro
 	return conn, err
 }
 
-// unverifiedTLS trusts any certificate: none names a pod's IP.
-func unverifiedTLS() *tls.Config {
-	return &tls.Config{InsecureSkipVerify: true}
-}
-
 // transport makes a plain HTTP/1 request on the caller's goroutine. http.Transport starts three more
 // for each connection, and their wake-ups are much of what a probe costs.
-type transport struct {
-	http2 bool // even without TLS
-}
+type transport struct{}
 
-func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
+func (transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	ctx := request.Context()
-	if t.http2 || request.URL.Scheme != "http" {
-		standard := tlsTransport
-		if t.http2 {
-			standard = h2cTransport
-		}
-		return standard.RoundTrip(request.WithContext(context.WithValue(ctx, requestContextKey{}, ctx)))
+	if request.URL.Scheme != "http" {
+		return tlsTransport.RoundTrip(request.WithContext(context.WithValue(ctx, requestContextKey{}, ctx)))
 	}
 	conn, err := dial(ctx, net.JoinHostPort(request.URL.Hostname(), cmp.Or(request.URL.Port(), "80")))
 	if err != nil {
