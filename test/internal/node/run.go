@@ -20,6 +20,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/minilet/minilet/systemd"
 	"github.com/minilet/minilet/test/testhost"
 )
 
@@ -36,7 +37,7 @@ const ownHostVariable = "TESTHOST_OWN"
 func Run(t *testing.T, story func(*Node), options ...Option) {
 	t.Helper()
 	testhost.Require(t)
-	if os.Getenv(ownHostVariable) == "" && !UnderSystemd() {
+	if os.Getenv(ownHostVariable) == "" && !systemd.Booted() {
 		t.Parallel()
 		runInOwnHost(t)
 		return
@@ -46,12 +47,6 @@ func Run(t *testing.T, story func(*Node), options ...Option) {
 	if !t.Failed() {
 		n.Clear()
 	}
-}
-
-// UnderSystemd reports whether systemd runs this host, so that the agent uses its cgroup driver.
-func UnderSystemd() bool {
-	_, err := os.Stat("/run/systemd/system")
-	return err == nil
 }
 
 func runInOwnHost(t *testing.T) {

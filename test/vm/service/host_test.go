@@ -160,6 +160,11 @@ func (h host) keeperStarts(times int) {
 		return nil
 	})
 	keeper.Await(node.Ready)
-	claim := node.Get[v1.PersistentVolumeClaim](h.Node, "/api/v1/namespaces/default/persistentvolumeclaims/data")
-	h.expectFile(claim.Annotations["minilet.dev/path"]+"/starts", strings.TrimSpace(strings.Repeat("started\n", times)))
+	h.expectFile(h.keeperClaim()+"/starts", strings.TrimSpace(strings.Repeat("started\n", times)))
+}
+
+// keeperClaim returns the folder of the keeper's claim.
+func (h host) keeperClaim() string {
+	h.t.Helper()
+	return node.Get[v1.PersistentVolumeClaim](h.Node, "/api/v1/namespaces/default/persistentvolumeclaims/data").Annotations["minilet.dev/path"]
 }
