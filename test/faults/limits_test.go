@@ -50,6 +50,18 @@ func onMedium(medium string) string {
 	return podStart + "  containers: [{name: a, image: a}]\n  volumes: [{name: a, emptyDir: {medium: " + medium + "}}]"
 }
 
+// longestLists has all the lists that are checked against each other, each as long as it may be.
+func longestLists() string {
+	empty := "[" + strings.Repeat("{},", 10_000) + "]"
+	return fmt.Sprintf("{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: a}, spec: {volumeClaimTemplates: [%s], "+
+		"template: {spec: {initContainers: %s, containers: %[2]s, volumes: %[2]s}}}}", numbered(10_000, "{metadata: {name: c%d}},"), empty)
+}
+
+func longestQuota() string {
+	return fmt.Sprintf("{apiVersion: v1, kind: ResourceQuota, metadata: {name: a}, spec: {hard: {%s}, scopes: [%s NotBestEffort]}}",
+		numbered(30_000, "a/b%d: 1,"), strings.Repeat("BestEffort,", 9_999))
+}
+
 func TestManifestsPastALimitAreRefusedCheaply(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct{ content, want string }{
@@ -64,8 +76,13 @@ func TestManifestsPastALimitAreRefusedCheaply(t *testing.T) {
 		"aliased text":    {"a: &a " + repeatTo(1<<20, "x") + "\nb: [" + strings.Repeat("*a,", 10000) + "]", "8 MiB"},
 		"nesting":         {strings.Repeat("[", 100) + strings.Repeat("]", 100), "64 levels"},
 		"endless nesting": {strings.Repeat(`{"a":`, 200_000), "depth"},
-		"data":            {mapStart + "data: {a: " + repeatTo(2<<20, "x") + "}", "data"},
+		"data":            {mapStart + "data: {a: " + repeatTo(2<<20, "x") + "}", "the limit is 1048576"},
 		"problems":        {podStart + numbered(100000, "  unknown%d: 1\n"), "unknown0"},
+		"items":           {podStart + "  initContainers: [" + strings.Repeat("{},", 240_000) + "]", "the limit is 10000"},
+		"longest lists":   {longestLists(), "required"},
+		"quota scopes":    {longestQuota(), "cannot be combined"},
+		"twins":           {strings.Repeat("---\n{apiVersion: v1, kind: ConfigMap, metadata: {generateName: a}}\n", 25_000) + "---\nkind: Pod", "apiVersion: required"},
+		"replicas":        {"{apiVersion: apps/v1, kind: Deployment, metadata: {name: a}, spec: {replicas: 2000000000}}", "more than 1000 pods"},
 		"long key":        {podStart + "  ? " + repeatTo(almostAll, "x") + "\n  : 1", "unknown field"},
 		"long quantity":   {asking(repeatTo(almostAll, "9")), "quantity"},
 		"huge exponent":   {asking("1e999999999"), "quantity"},

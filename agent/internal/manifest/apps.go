@@ -2,7 +2,6 @@ package manifest
 
 import (
 	"math"
-	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
@@ -211,7 +210,10 @@ func (v *validator) statefulStrategy(strategy *appsv1.StatefulSetUpdateStrategy,
 
 // claimTemplates defaults and validates a StatefulSet's claims, and returns the volumes that they add to its pods.
 func (v *validator) claimTemplates(spec *appsv1.StatefulSetSpec) (added []v1.Volume) {
-	names := map[string]bool{}
+	names, volumes := map[string]bool{}, map[string]bool{}
+	for _, volume := range spec.Template.Spec.Volumes {
+		volumes[volume.Name] = true
+	}
 	for i := range spec.VolumeClaimTemplates {
 		claim, path := &spec.VolumeClaimTemplates[i], specPath.Child("volumeClaimTemplates").Index(i)
 		name := claim.Name
@@ -220,8 +222,7 @@ func (v *validator) claimTemplates(spec *appsv1.StatefulSetSpec) (added []v1.Vol
 		claim.Name = name
 		v.claimSpec(&claim.Spec, path.Child("spec"))
 		v.conform(path.Child("metadata", "name"), name, validation.IsDNS1123Label)
-		named := func(volume v1.Volume) bool { return volume.Name == name }
-		if !names[name] && len(validation.IsDNS1123Label(name)) == 0 && !slices.ContainsFunc(spec.Template.Spec.Volumes, named) {
+		if !names[name] && !volumes[name] && len(validation.IsDNS1123Label(name)) == 0 {
 			added = append(added, v1.Volume{Name: name})
 		}
 		v.unique(path.Child("metadata", "name"), name, names)

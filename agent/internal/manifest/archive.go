@@ -4,19 +4,20 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
 	"sync"
 
-	"github.com/google/renameio/v2"
+	"github.com/minilet/minilet/agent/internal/durable"
 )
 
-const recordVersion = 1
+const (
+	archiveFolder = "last-good"
+	recordVersion = 1
+)
 
 // record is the last good version of a file, as stored.
 type record struct {
@@ -139,7 +140,7 @@ func (a *archive) write(r record) error {
 		return nil
 	}
 	if r.Content == nil {
-		if err := os.Remove(a.path(r.File)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := durable.Remove(a.path(r.File)); err != nil {
 			return err
 		}
 		delete(a.stored, r.File)
@@ -149,9 +150,12 @@ func (a *archive) write(r record) error {
 	if err != nil {
 		return err
 	}
-	if err := renameio.WriteFile(a.path(r.File), data, 0o600, renameio.WithTempDir(a.dir)); err != nil {
+	if err := durable.Write(a.path(r.File), data); err != nil {
 		return err
 	}
 	a.stored[r.File] = r
 	return nil
 }
+
+// Purge deletes the last good versions that a Directory has kept in stateDir.
+func Purge(stateDir string) error { return os.RemoveAll(filepath.Join(stateDir, archiveFolder)) }

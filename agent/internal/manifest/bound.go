@@ -21,6 +21,7 @@ func CheckBound(pod *v1.Pod, opts Options) error {
 			}
 		}
 	}
+	setIfZero(&pod.Spec.SecurityContext, &v1.PodSecurityContext{})
 	v, path := validator{findings: new(findings), opts: opts}, field.NewPath("spec")
 	checkSupport(v.findings, reflect.ValueOf(pod.Spec), path)
 	v.podSecurityContext(&pod.Spec, path)

@@ -19,6 +19,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
+// maxItems bounds a list in an object. An item of two characters can take 500 bytes, and some checks compare two lists.
+const maxItems = 10_000
+
 // decoder fills an API type from YAML nodes, and accepts what the API server's strict decoding does. Unlike a detour
 // through JSON, it goes on after a problem, knows the line of every field, and keeps strings out of its messages.
 type decoder struct {
@@ -74,11 +77,7 @@ func (d *decoder) decodePlain(node *yaml.Node, got shape, value string, into ref
 	case kind == reflect.Map && d.expect(mapping, got, path):
 		d.decodeMap(node, into, path)
 	case kind == reflect.Slice && d.expect(list, got, path):
-		into.Set(reflect.MakeSlice(into.Type(), len(node.Content), len(node.Content)))
-		for i, item := range node.Content {
-			d.lines[path.Index(i).String()] = item.Line
-			d.decode(item, into.Index(i), path.Index(i))
-		}
+		d.decodeList(node, into, path)
 	case kind == reflect.String && d.expect(text, got, path):
 		into.SetString(value)
 	case kind == reflect.Bool && d.expect(boolean, got, path):
@@ -122,6 +121,17 @@ func (d *decoder) decodeStruct(node *yaml.Node, into reflect.Value, path *field.
 		} else if !d.full() { // a suggestion is slow to find
 			d.fail(child, "unknown field%s", suggestField(e.key, into.Type()))
 		}
+	}
+}
+
+func (d *decoder) decodeList(node *yaml.Node, into reflect.Value, path *field.Path) {
+	if d.atMost(path, len(node.Content), maxItems); len(node.Content) > maxItems {
+		return
+	}
+	into.Set(reflect.MakeSlice(into.Type(), len(node.Content), len(node.Content)))
+	for i, item := range node.Content {
+		d.lines[path.Index(i).String()] = item.Line
+		d.decode(item, into.Index(i), path.Index(i))
 	}
 }
 

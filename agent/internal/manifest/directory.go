@@ -1,7 +1,6 @@
 package manifest
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,15 +32,9 @@ type Change struct {
 	Object store.Object
 }
 
-// compareChanges puts pods after what they may refer to.
-func compareChanges(a, b Change) int {
-	rank := func(c Change) int { return slices.Index([]string{"Pod"}, c.Key.Kind) }
-	return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.Key.String(), b.Key.String()))
-}
-
 // Update is what differs from the Update before.
 type Update struct {
-	Changes      []Change          // a move between files is a changed annotation, never a removal
+	Changes      []Change          // in the order of their keys; a move between files is a changed annotation, never a removal
 	Files        []*store.Manifest // new or changed statuses
 	RemovedFiles []string
 	Complete     bool // the directory has been read at least once, so what was not delivered does not exist

@@ -240,15 +240,6 @@ func TestWhatWasRemovedWhileDownIsNotDelivered(t *testing.T) {
 	}
 }
 
-func TestARecordFromANewerReleaseIsRefused(t *testing.T) {
-	f := running(t)
-	f.stop()
-	f.must(os.WriteFile(f.directory.archive.path("a.yaml"), []byte(`{"version": 2}`), 0o600))
-	if _, err := NewDirectory(f.root, f.state, Options{}); err == nil {
-		t.Error("no error")
-	}
-}
-
 func TestTheIncumbentOutlastsADuplicateAcrossRestarts(t *testing.T) {
 	f := running(t)
 	for i := range 5 { // records are loaded in no particular order

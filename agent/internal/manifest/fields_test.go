@@ -32,7 +32,7 @@ func reachableTypes() []reflect.Type {
 		}
 		types = append(types, t)
 		for _, name := range sortedKeys(jsonFields(t)) {
-			if r := rulesByField()[[2]string{t.Name(), name}]; r.treatment == honour || r.only != nil || r.except != "" {
+			if r := ruleFor(t, name); r.treatment == honour || r.only != nil || r.except != "" {
 				visit(elementType(t.FieldByIndex(jsonFields(t)[name]).Type))
 			}
 		}

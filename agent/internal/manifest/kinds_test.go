@@ -30,6 +30,7 @@ func TestEachRuleOfTheOtherKindsRefusesItsFaultAlone(t *testing.T) {
 		{"StatefulSet", "LASTING, volumeClaimTemplates: [{metadata: {name: d}, spec: {accessModes: [ReadWriteOnce]}}]", "[0].spec.resources.requests[storage]: required"},
 		{"Job", "template: {spec: {containers: [{name: c, image: i}]}}", "OnFailure or Never"},
 		{"Job", "ENDING, parallelism: 2, completionMode: Indexed", "spec.completions: required"},
+		{"Job", "ENDING, parallelism: 1001", "spec.parallelism: unsupported: more than 1000"},
 		{"Job", "ENDING, podFailurePolicy: {}", "spec.podFailurePolicy: unsupported"},
 		{"CronJob", `jobTemplate: {spec: {ENDING}}, schedule: "61 * * * *"`, "above maximum"},
 		{"CronJob", `jobTemplate: {spec: {ENDING}}, schedule: "TZ=UTC"`, "belongs in spec.timeZone"},

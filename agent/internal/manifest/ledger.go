@@ -35,7 +35,7 @@ type ledger struct {
 
 // source is a file, or a folder about which there is something to say.
 type source struct {
-	digest           [sha256.Size]byte // of the content last read, good or not
+	digest           digest // of the content last read, good or not
 	errors, warnings []Problem
 	good             []byte // the last good content
 	objects          []Declaration
@@ -84,8 +84,8 @@ func (l *ledger) present(name string) *source {
 
 // load takes a file's content. Objects that it no longer declares lapse at the given time.
 func (l *ledger) load(name string, content []byte, lapse time.Time) {
-	s, digest := l.present(name), sha256.Sum256(content)
-	if s.digest == digest {
+	s, sum := l.present(name), sha256.Sum256(content)
+	if s.digest == sum {
 		return
 	}
 	file := read(name, content, l.opts)
@@ -95,16 +95,16 @@ func (l *ledger) load(name string, content []byte, lapse time.Time) {
 	if len(file.Errors) == 0 {
 		l.declare(name, content, file.Objects, lapse)
 	} else if s.good == nil {
-		l.inherit(name, digest, lapse)
+		l.inherit(name, sum, lapse)
 	}
 	l.remark(file)
-	s.digest = digest
+	s.digest = sum
 }
 
 // inherit lets a broken file keep its last good version when it is renamed.
-func (l *ledger) inherit(name string, digest [sha256.Size]byte, lapse time.Time) {
+func (l *ledger) inherit(name string, sum digest, lapse time.Time) {
 	for former := range l.vanished {
-		if s := l.sources[former]; s.digest == digest && s.good != nil {
+		if s := l.sources[former]; s.digest == sum && s.good != nil {
 			l.declare(name, s.good, read(name, s.good, l.opts).Objects, lapse)
 			return
 		}
@@ -114,7 +114,7 @@ func (l *ledger) inherit(name string, digest [sha256.Size]byte, lapse time.Time)
 // remark sets the problems of a file or folder, and leaves its objects as they are.
 func (l *ledger) remark(file File) {
 	s := l.present(file.Name)
-	s.digest, s.errors, s.warnings = [sha256.Size]byte{}, file.Errors, file.Warnings
+	s.digest, s.errors, s.warnings = digest{}, file.Errors, file.Warnings
 	l.touchedFiles[file.Name] = true
 }
 
@@ -191,7 +191,7 @@ func (l *ledger) flush() (update Update, touched []string) {
 			delete(l.claims, key)
 		}
 	}
-	slices.SortFunc(update.Changes, compareChanges)
+	slices.SortFunc(update.Changes, func(a, b Change) int { return a.Key.compare(b.Key) })
 	touched = sortedKeys(l.touchedFiles)
 	for _, name := range touched {
 		l.report(name, &update)

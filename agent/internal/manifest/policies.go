@@ -114,8 +114,15 @@ func (v *validator) resourceQuota(quota *v1.ResourceQuota) {
 	for _, name := range sortedKeys(spec.Hard) {
 		v.quotaAmount(name, spec.Hard[name], path.Child("hard").Key(string(name)))
 	}
+	checked := map[v1.ResourceQuotaScope]bool{}
+	checkScope := func(scope v1.ResourceQuotaScope, path *field.Path) {
+		if !checked[scope] && !v.full() {
+			v.quotaScope(spec, scope, path)
+		}
+		checked[scope] = true
+	}
 	for i, scope := range spec.Scopes {
-		v.quotaScope(spec, scope, path.Child("scopes").Index(i))
+		checkScope(scope, path.Child("scopes").Index(i))
 		if opposite, ok := strings.CutPrefix(string(scope), "Not"); ok && slices.Contains(spec.Scopes, v1.ResourceQuotaScope(opposite)) {
 			v.fail(path.Child("scopes").Index(i), "cannot be combined with %s", opposite)
 		}
@@ -125,7 +132,7 @@ func (v *validator) resourceQuota(quota *v1.ResourceQuota) {
 	}
 	for i, match := range spec.ScopeSelector.MatchExpressions {
 		path := path.Child("scopeSelector", "matchExpressions").Index(i)
-		v.quotaScope(spec, match.ScopeName, path.Child("scopeName"))
+		checkScope(match.ScopeName, path.Child("scopeName"))
 		operators := []v1.ScopeSelectorOperator{v1.ScopeSelectorOpExists}
 		if match.ScopeName == v1.ResourceQuotaScopePriorityClass {
 			operators = append(operators, v1.ScopeSelectorOpDoesNotExist, v1.ScopeSelectorOpIn, v1.ScopeSelectorOpNotIn)

@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"maps"
@@ -24,11 +25,19 @@ type Options struct {
 }
 
 // Key identifies an object.
-type Key struct{ Kind, Namespace, Name string }
+type Key struct {
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+}
 
 // String returns a key as "Pod default/web".
 func (k Key) String() string {
 	return k.Kind + " " + strings.TrimPrefix(k.Namespace+"/"+k.Name, "/")
+}
+
+func (k Key) compare(other Key) int {
+	return cmp.Or(cmp.Compare(k.Kind, other.Kind), cmp.Compare(k.Namespace, other.Namespace), cmp.Compare(k.Name, other.Name))
 }
 
 // Declaration is a valid, defaulted object, and the line at which it begins.
@@ -49,11 +58,15 @@ func unreadable(name string, err error) File {
 	return File{Name: name, Errors: []Problem{{File: name, Cause: err.Error()}}}
 }
 
+type digest = [sha256.Size]byte
+
 // reader reads one file.
 type reader struct {
 	File
 	opts     Options
 	declared map[Key]int // the line of each object so far
+	// seeds leads from the seed of a generated name to the one that its last twin got.
+	seeds map[digest]digest
 }
 
 func read(name string, data []byte, opts Options) File {
@@ -62,7 +75,7 @@ func read(name string, data []byte, opts Options) File {
 		problem.File = name
 		return File{Name: name, Errors: []Problem{*problem}}
 	}
-	r := reader{File: File{Name: name}, opts: opts, declared: map[Key]int{}}
+	r := reader{File: File{Name: name}, opts: opts, declared: map[Key]int{}, seeds: map[digest]digest{}}
 	if isBlank(data) {
 		r.Warnings = []Problem{{File: name, Cause: "is empty"}}
 	}
@@ -202,12 +215,14 @@ func (r *reader) generateKey(key Key, prefix string, node *yaml.Node) Key {
 			seed = sha256.Sum256(append(seed[:], canonical(e.value)...))
 		}
 	}
-	for ; ; seed = sha256.Sum256(seed[:]) {
+	first := seed
+	for seed = cmp.Or(r.seeds[first], first); ; seed = sha256.Sum256(seed[:]) {
 		key.Name = prefix[:min(len(prefix), maxPrefix)]
 		for _, b := range seed[:suffixLength] {
 			key.Name += string(alphabet[int(b)%len(alphabet)])
 		}
 		if _, taken := r.declared[key]; !taken {
+			r.seeds[first] = seed
 			return key
 		}
 	}

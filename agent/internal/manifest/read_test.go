@@ -1,7 +1,6 @@
 package manifest
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"reflect"
@@ -173,27 +172,6 @@ func TestNoMessageQuotesASecretsValue(t *testing.T) {
 	}
 }
 
-func TestLimitsOnGrowth(t *testing.T) {
-	laughs := "a0: &a0 [x, x]\n"
-	for i := 1; i < 30; i++ {
-		laughs += fmt.Sprintf("a%d: &a%d [*a%d, *a%[3]d, *a%[3]d]\n", i, i, i-1)
-	}
-	for content, want := range map[string]string{
-		laughs:       "counting what aliases expand to",
-		"a: &a [*a]": "levels deep",
-		"a: &a " + strings.Repeat("x", 1<<20) + "\nb: [" + strings.Repeat("*a,", 9) + "]": "counting what aliases expand to",
-		strings.Repeat(`{"a":`, 100) + "1" + strings.Repeat("}", 100):                     "levels deep",
-		webPod + "    args: [" + strings.Repeat("1,", 1000) + "]":                         "only the first 50 problems",
-	} {
-		if got := errorsOf(content, Options{}); !strings.Contains(got, want) {
-			t.Errorf("%.40s: got %.200q, want %q", content, got, want)
-		}
-	}
-	if _, err := readLimited(bytes.NewReader(make([]byte, maxFileBytes+1))); err == nil {
-		t.Error("an oversized file was read")
-	}
-}
-
 func TestGeneratedNamesAreStable(t *testing.T) {
 	pod := strings.Replace(webPod, "name: web", "generateName: web-", 1)
 	nameOf := func(content string) string { return mustRead(t, content)[0].Key.Name }
@@ -227,28 +205,4 @@ func decodeInto(t *testing.T, content []byte, spec *v1.PodSpec) []Problem {
 	d := &decoder{lines: map[string]int{}}
 	d.decode(documents[0], reflect.ValueOf(spec).Elem(), nil)
 	return d.errors
-}
-
-// FuzzRead checks that every problem has a place, and that what is accepted reads back the same from its own JSON.
-func FuzzRead(f *testing.F) {
-	for _, seed := range []string{webPod, fullPod, "a: &a [*a]", `{"apiVersion":"v1","kind":"List","items":[{}]}`,
-		"{apiVersion: v1, kind: Secret, metadata: {generateName: s}, data: {a: YQ==}, <<: {stringData: {b: c}}}"} {
-		f.Add([]byte(seed))
-	}
-	f.Fuzz(func(t *testing.T, content []byte) {
-		file := read("a.yaml", content, Options{})
-		if len(file.Errors) > 0 && (file.Errors[0].Line == 0 || len(file.Objects) > 0) {
-			t.Fatalf("%d objects, errors %q", len(file.Objects), describe(file.Errors))
-		}
-		for _, declared := range file.Objects {
-			encoded, err := json.Marshal(declared.Object)
-			if err != nil {
-				t.Fatal(err)
-			}
-			again, err := json.Marshal(mustRead(t, string(encoded))[0].Object)
-			if err != nil || !bytes.Equal(encoded, again) {
-				t.Fatalf("%s became %s, %v", encoded, again, err)
-			}
-		}
-	})
 }

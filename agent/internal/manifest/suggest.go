@@ -19,6 +19,9 @@ func suggest[T ~string](word T, candidates []T) string {
 	var best T
 	bound := max(1, (utf8.RuneCountInString(string(word))+2)/3) + 1
 	for _, candidate := range candidates {
+		if len(candidate) > longestWord {
+			continue
+		}
 		distance := levenshtein.ComputeDistance(strings.ToLower(string(word)), strings.ToLower(string(candidate)))
 		if distance < bound {
 			best, bound = candidate, distance

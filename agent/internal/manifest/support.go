@@ -5,7 +5,6 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"sync"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
@@ -43,24 +42,21 @@ func (r rule) unless(value string) rule   { r.except = value; return r }
 
 func (r rule) appliesTo(value reflect.Value) bool {
 	if r.only == nil && r.except == "" {
-		return r.treatment != honour
+		return r.treatment == warn || r.treatment == refuse
 	}
 	text := fmt.Sprint(reflect.Indirect(value).Interface())
 	return slices.Contains(r.only, text) || r.except != "" && r.except != text
 }
 
-// rulesByField indexes the list by type and field.
-var rulesByField = sync.OnceValue(func() map[[2]string]rule {
-	index := map[[2]string]rule{}
-	for typeName, rules := range support {
-		for _, r := range rules {
-			for _, name := range r.fields {
-				index[[2]string{typeName, name}] = r
-			}
+// ruleFor returns the zero rule for a field of a type that is not listed.
+func ruleFor(t reflect.Type, name string) rule {
+	for _, r := range support[t.Name()] {
+		if slices.Contains(r.fields, name) {
+			return r
 		}
 	}
-	return index
-})
+	return rule{}
+}
 
 // checkSupport reports each field that is set, before defaulting, and that minilet does not honour.
 func checkSupport(f *findings, value reflect.Value, path *field.Path) {
@@ -79,8 +75,8 @@ func checkSupport(f *findings, value reflect.Value, path *field.Path) {
 		if inner.IsZero() || inner.Kind() == reflect.Slice && inner.Len() == 0 {
 			continue
 		}
-		switch r, listed := rulesByField()[[2]string{value.Type().Name(), name}]; {
-		case !listed || !r.appliesTo(inner):
+		switch r := ruleFor(value.Type(), name); {
+		case !r.appliesTo(inner):
 			checkSupport(f, inner, path.Child(name))
 		case r.treatment == warn:
 			f.warn(path.Child(name), "has no effect: %s", r.reason)

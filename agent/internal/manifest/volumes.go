@@ -13,7 +13,7 @@ import (
 
 // volumes validates a pod's volumes, and returns their names.
 func (v *validator) volumes(spec *v1.PodSpec, path *field.Path) map[string]bool {
-	names := map[string]bool{}
+	names, pageSizes := map[string]bool{}, requestedPageSizes(spec)
 	for i, volume := range spec.Volumes {
 		path := path.Index(i)
 		v.conform(path.Child("name"), volume.Name, validation.IsDNS1123Label)
@@ -21,7 +21,7 @@ func (v *validator) volumes(spec *v1.PodSpec, path *field.Path) map[string]bool 
 		if sources := setFields(volume.VolumeSource); len(sources) > 1 {
 			v.fail(path, "may have one source, but has %s", strings.Join(sources, " and "))
 		}
-		v.volumeSource(spec, volume.VolumeSource, path)
+		v.volumeSource(volume.VolumeSource, path, pageSizes)
 	}
 	return names
 }
@@ -33,10 +33,10 @@ func setFields[T any](union T) []string {
 	return slices.DeleteFunc(sortedKeys(fields), func(name string) bool { return value.FieldByIndex(fields[name]).IsZero() })
 }
 
-func (v *validator) volumeSource(spec *v1.PodSpec, source v1.VolumeSource, path *field.Path) {
+func (v *validator) volumeSource(source v1.VolumeSource, path *field.Path, pageSizes map[int64]bool) {
 	switch {
 	case source.EmptyDir != nil:
-		v.emptyDir(spec, source.EmptyDir, path.Child("emptyDir"))
+		v.emptyDir(source.EmptyDir, path.Child("emptyDir"), pageSizes)
 	case source.HostPath != nil:
 		path := path.Child("hostPath")
 		v.conform(path.Child("path"), source.HostPath.Path, hasNoBackstep)
@@ -63,12 +63,11 @@ func (v *validator) volumeSource(spec *v1.PodSpec, source v1.VolumeSource, path 
 	}
 }
 
-func (v *validator) emptyDir(spec *v1.PodSpec, dir *v1.EmptyDirVolumeSource, path *field.Path) {
+func (v *validator) emptyDir(dir *v1.EmptyDirVolumeSource, path *field.Path, requested map[int64]bool) {
 	if dir.SizeLimit != nil && dir.SizeLimit.Sign() < 0 {
 		v.fail(path.Child("sizeLimit"), "must not be negative")
 	}
 	path = path.Child("medium")
-	requested := requestedPageSizes(spec)
 	size, sized := strings.CutPrefix(string(dir.Medium), string(v1.StorageMediumHugePagesPrefix))
 	switch {
 	case sized:
