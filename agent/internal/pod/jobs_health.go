@@ -106,7 +106,11 @@ func (w *worker) probeJob(st step, kind string, probe *v1.Probe, verdict probes.
 	target.Count = w.ProbeCounter(about.UID, target.Container.Name, kind)
 	if probe.Exec != nil {
 		probe = probe.DeepCopy()
-		probe.Exec.Command = podenv.ProbeCommand(target.Container, probe.Exec.Command)
+		if command, err := podenv.ProbeCommand(target.Container, probe.Exec.Command); err == nil {
+			probe.Exec.Command = command
+		} else {
+			target.Exec = func(context.Context, []string, io.Writer) (int, error) { return 0, err }
+		}
 	}
 	return job{do: func(ctx context.Context) error {
 		probes.Watch(ctx, probe, target, verdict, func(report probes.Report) {

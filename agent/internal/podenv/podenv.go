@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/agent/internal/store"
 )
 
 // The kernel refuses to start a process with a longer argument or variable (MAX_ARG_STRLEN, with 4 KiB pages). Holding
@@ -19,12 +21,6 @@ const maxStringLength = 128<<10 - 1
 // All of a process's strings together may take 6 MiB at the very most.
 const maxTotalLength = 6 << 20
 
-// Sources finds the objects that a pod names.
-type Sources interface {
-	ConfigMap(namespace, name string) (*v1.ConfigMap, bool)
-	Secret(namespace, name string) (*v1.Secret, bool)
-}
-
 // Process is what a container's spec says to run, with every reference resolved.
 type Process struct {
 	Command, Args []string
@@ -33,7 +29,7 @@ type Process struct {
 
 // Resolve works out a container's process. allocatable stands in for limits that are not set. An error says what the
 // container has to wait for. The container's own variables override the inherited ones.
-func Resolve(pod *v1.Pod, c *v1.Container, sources Sources, allocatable v1.ResourceList, inherited ...v1.EnvVar) (Process, error) {
+func Resolve(pod *v1.Pod, c *v1.Container, sources store.Sources, allocatable v1.ResourceList, inherited ...v1.EnvVar) (Process, error) {
 	r := resolver{pod: pod, container: c, sources: sources, allocatable: allocatable, values: map[string]string{}}
 	for _, variable := range inherited {
 		if err := r.set(variable.Name, variable.Value); err != nil {
@@ -67,23 +63,19 @@ func Resolve(pod *v1.Pod, c *v1.Container, sources Sources, allocatable v1.Resou
 
 // ProbeCommand expands an exec probe's command. Like the kubelet it sees only literal values, so a variable that has
 // valueFrom is empty.
-func ProbeCommand(c *v1.Container, argv []string) []string {
-	literals := make(map[string]string, len(c.Env))
+func ProbeCommand(c *v1.Container, argv []string) ([]string, error) {
+	r := resolver{values: make(map[string]string, len(c.Env))}
 	for _, variable := range c.Env {
-		literals[variable.Name] = variable.Value
+		r.values[variable.Name] = variable.Value
 	}
-	expanded := make([]string, len(argv))
-	for i, arg := range argv {
-		expanded[i], _ = expand(arg, literals)
-	}
-	return expanded
+	return r.expandAll("command", argv)
 }
 
 // A resolver builds one container's environment, in order.
 type resolver struct {
 	pod         *v1.Pod
 	container   *v1.Container
-	sources     Sources
+	sources     store.Sources
 	allocatable v1.ResourceList
 
 	names  []string

@@ -137,11 +137,20 @@ func TestResourcesRoundUpAndFallBackToThePodAndTheNode(t *testing.T) {
 
 func TestProbesSeeOnlyLiteralValues(t *testing.T) {
 	c := &parsePod(t, "containers: [{env: [{name: A, value: a}, {name: IP, valueFrom: {fieldRef: {fieldPath: status.podIPs}}}]}]").Spec.Containers[0]
-	if got := ProbeCommand(c, []string{"$(A)", "$(IP)", "$(X)"}); !slices.Equal(got, []string{"a", "", "$(X)"}) {
+	if got, err := ProbeCommand(c, []string{"$(A)", "$(IP)", "$(X)"}); err != nil || !slices.Equal(got, []string{"a", "", "$(X)"}) {
 		t.Errorf("got %q", got)
 	}
 	if !NeedsPodIP(c) || NeedsPodIP(&v1.Container{Env: c.Env[:1]}) {
 		t.Error("only the container with status.podIPs needs the pod's address")
+	}
+}
+
+func TestProbesCommandCannotOutgrowWhatLinuxAllows(t *testing.T) {
+	c := &v1.Container{Env: []v1.EnvVar{{Name: "A", Value: strings.Repeat("x", 100<<10)}}}
+	for want, argv := range map[string][]string{"128 KiB": {"$(A)$(A)"}, "6 MiB": slices.Repeat([]string{"$(A)"}, 10_000)} {
+		if _, err := ProbeCommand(c, argv); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
 	}
 }
 
