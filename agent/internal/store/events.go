@@ -12,6 +12,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 const (
@@ -31,14 +32,14 @@ func occurrenceOf(e *v1.Event) occurrence {
 	return occurrence{e.InvolvedObject, e.Type, e.Reason, e.Message}
 }
 
-// recorder turns occurrences into Events, and forgets the ones seen longest ago.
+// recorder turns occurrences into Events, and forgets the ones seen longest ago. It is its table's only writer.
 type recorder struct {
 	events   *Table[*v1.Event]
 	log      *slog.Logger
 	nodeName string
 
 	mu     sync.Mutex
-	byAge  list.List // of *v1.Event, the one last seen longest ago first
+	byAge  list.List // of the events' keys, the one last seen longest ago first
 	known  map[occurrence]*list.Element
 	serial int64       // makes names unique, and sorts an object's events by their first occurrence
 	expiry *time.Timer // set for the oldest event
@@ -66,14 +67,14 @@ func (r *recorder) count(o occurrence) {
 	now := metav1.Now()
 	var event v1.Event
 	if element, repeat := r.known[o]; repeat {
-		event = *eventAt(element)
+		event = *r.eventAt(element)
 		r.byAge.Remove(element)
 	} else {
 		event = r.newEvent(o, now)
 	}
 	event.Count++
 	event.LastTimestamp = now
-	r.known[o] = r.byAge.PushBack(&event)
+	r.known[o] = r.byAge.PushBack(keyOf(&event))
 	r.events.Put(&event)
 	r.prune()
 }
@@ -100,7 +101,7 @@ func (r *recorder) newEvent(o occurrence, now metav1.Time) v1.Event {
 // prune drops the events beyond the limits of number and age, and arranges to run again when the next is due.
 func (r *recorder) prune() {
 	for r.byAge.Len() > 0 {
-		oldest := eventAt(r.byAge.Front())
+		oldest := r.eventAt(r.byAge.Front())
 		if left := eventLifetime - time.Since(oldest.LastTimestamp.Time); left > 0 && r.byAge.Len() <= maxEvents {
 			if r.expiry == nil {
 				r.expiry = time.AfterFunc(left, r.expire)
@@ -120,8 +121,9 @@ func (r *recorder) expire() {
 	r.prune()
 }
 
-func eventAt(element *list.Element) *v1.Event {
-	event, _ := element.Value.(*v1.Event)
+func (r *recorder) eventAt(element *list.Element) *v1.Event {
+	key, _ := element.Value.(types.NamespacedName)
+	event, _ := r.events.Get(key.Namespace, key.Name)
 	return event
 }
 

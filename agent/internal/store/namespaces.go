@@ -53,10 +53,5 @@ func (t *Table[T]) onResize(f func(types.NamespacedName)) { t.resized = f }
 func (t *Table[T]) occupies(namespace string) bool {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	for key := range t.objects {
-		if key.Namespace == namespace {
-			return true
-		}
-	}
-	return false
+	return t.sizes[namespace] > 0
 }

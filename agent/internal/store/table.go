@@ -32,6 +32,7 @@ type Table[T Object] struct {
 
 	mu      sync.RWMutex
 	objects map[types.NamespacedName]T
+	sizes   map[string]int // how many objects each namespace has, if any
 	log     changeLog[T]
 }
 
@@ -41,6 +42,7 @@ func newTable[T Object](kind schema.GroupVersionKind, revision *atomic.Int64, hi
 		revision: revision,
 		resized:  func(types.NamespacedName) {},
 		objects:  map[types.NamespacedName]T{},
+		sizes:    map[string]int{},
 		log:      changeLog[T]{limit: history, floor: Version(revision.Load()), grown: make(chan struct{})},
 	}
 }
@@ -79,7 +81,20 @@ func (t *Table[T]) put(object T) (added bool) {
 	identify(object, uuid.NewUUID(), metav1.Now())
 	t.commit(Change[T]{Type: watch.Added, Object: object})
 	t.objects[key] = object
+	t.sizes[key.Namespace]++
 	return !exists
+}
+
+// Amend lets change set fields of a shallow copy of an object, and stores that. It is for a second writer, such as
+// the keeper of a status, which must not undo the owner's changes or bring back what the owner has deleted.
+func (t *Table[T]) Amend(namespace, name string, change func(T)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if object, exists := t.objects[types.NamespacedName{Namespace: namespace, Name: name}]; exists {
+		object = shallowCopy(object)
+		change(object)
+		t.put(object)
+	}
 }
 
 // Delete removes an object, if it is there.
@@ -97,6 +112,9 @@ func (t *Table[T]) remove(key types.NamespacedName) (removed bool) {
 	last, exists := t.objects[key]
 	if exists {
 		delete(t.objects, key)
+		if t.sizes[key.Namespace]--; t.sizes[key.Namespace] == 0 {
+			delete(t.sizes, key.Namespace)
+		}
 		t.commit(Change[T]{Type: watch.Deleted, Object: shallowCopy(last), Previous: last})
 	}
 	return exists
