@@ -3,7 +3,6 @@ package workload
 import (
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -172,14 +171,15 @@ func TestPauseDoesNotLetRecreateOverlapVersions(t *testing.T) {
 	w.expect("v2")
 }
 
-func TestDeadlineThatPassedWhileTheAgentWasDownWaitsForNewsOfTheRollout(t *testing.T) {
+func TestRolloutWhoseDeadlinePassedWhileTheAgentWasDownGetsItsTimeAgain(t *testing.T) {
 	w := newWorld(t)
 	w.apply("Deployment", "bad", "TEMPLATE")
 	w.settle()
 	w.now = w.now.Add(time.Hour)
 	w.restart()
+	w.wait(599 * time.Second)
 	w.expectProgress(reasonUpdating)
-	w.wait(catchUpTime)
+	w.wait(time.Second)
 	w.expectProgress(reasonTimedOut)
 	w.restart()
 	w.expectProgress(reasonTimedOut)
@@ -207,8 +207,9 @@ func TestTimeWithoutAnAgentDoesNotProveANewPod(t *testing.T) {
 				w.now = w.now.Add(time.Hour)
 			}
 			w.restart()
+			w.wait(30 * time.Second) // what a readiness probe takes to fail, by default
 			w.breakPods("v2")
-			w.wait(catchUpTime)
+			w.wait(time.Hour)
 			w.settle()
 			w.expect("v1 v2")
 		})
@@ -272,55 +273,4 @@ func TestPodManifestHasTheFirstRightToAName(t *testing.T) {
 	w.controller.BarePods().Withdraw(nameOf(bare))
 	w.settle()
 	w.expect("v1")
-}
-
-func TestNothingChangesUntilTheStateCanBeSaved(t *testing.T) {
-	w := newWorld(t)
-	w.apply("Deployment", "v1", "TEMPLATE")
-	w.settle()
-	dir := w.controller.archive.dir
-	w.must(os.Rename(dir, dir+".away"))
-	if w.apply("Deployment", "v2", "TEMPLATE, strategy: {type: Recreate}"); w.wanted[w.started[0]] == nil || len(w.wanted) != 1 {
-		t.Fatalf("without a record, the pods have become %v", w.wanted)
-	}
-	w.must(os.Rename(dir+".away", dir))
-	w.settle()
-	w.expect("v2")
-}
-
-func TestNewerRecordStopsTheAgentAndADamagedOneDoesNot(t *testing.T) {
-	w := newWorld(t)
-	w.apply("Deployment", "v1", "TEMPLATE")
-	path := w.controller.archive.path(keyOf(w.object))
-	w.must(os.WriteFile(path, []byte(`{"version": 2}`), 0o600))
-	if _, err := Recover(w.controller.Config); err == nil {
-		t.Error("a record of a later release was accepted")
-	}
-	w.must(os.WriteFile(path, []byte(`{"vers`), 0o600))
-	w.restart()
-	w.settle()
-	w.expect("v1")
-}
-
-func (w *world) damageRecord() {
-	w.must(os.WriteFile(w.controller.archive.path(keyOf(w.object)), nil, 0o600))
-	w.restart()
-	w.settle()
-}
-
-func TestDamagedRecordStopsNoPodOfTheCurrentTemplate(t *testing.T) {
-	for kind, spec := range map[string]string{
-		"Deployment": "replicas: 3", "ReplicaSet": "replicas: 3", "StatefulSet": "replicas: 11", "DaemonSet": "minReadySeconds: 0", "Job": "parallelism: 2",
-	} {
-		t.Run(kind, func(t *testing.T) {
-			w := newWorld(t)
-			w.apply(kind, "v1", "TEMPLATE, "+spec)
-			w.settle()
-			before := w.names()
-			if w.damageRecord(); !slices.Equal(w.names(), before) {
-				t.Errorf("the pods %v have become %v", before, w.names())
-			}
-			w.expectStarted(len(before))
-		})
-	}
 }

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 )
 
@@ -40,7 +41,13 @@ func decode(data []byte) (Key, workload, error) {
 		return Key{}, nil, errors.New("not the record of a workload")
 	}
 	w := kinds[r.Key.Kind]()
-	return r.Key, w, json.Unmarshal(r.State, w)
+	if err := json.Unmarshal(r.State, w); err != nil {
+		return Key{}, nil, err
+	}
+	if reflect.ValueOf(w.object()).IsNil() {
+		return Key{}, nil, errors.New("it holds no object")
+	}
+	return r.Key, w, nil
 }
 
 // archive is the folder of records, one for each workload. Only root may read it: a template can hold passwords.

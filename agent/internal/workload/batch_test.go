@@ -3,6 +3,7 @@ package workload
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -190,4 +191,48 @@ func TestJobThatFinishedWhileTheAgentWasDownHasNotMissedItsDeadline(t *testing.T
 	w.restart()
 	w.finish(v1.PodSucceeded)
 	w.expectJob("0 active, 1 succeeded, 0 failed: CompletionsReached")
+}
+
+func TestJobsDeadlineWaitsForContainerdToTellWhatThePodsDid(t *testing.T) {
+	for want, news := range map[string]func(*world){
+		"0 active, 1 succeeded, 0 failed: CompletionsReached": func(w *world) { w.finish(v1.PodSucceeded) },
+		"0 active, 0 succeeded, 1 failed: DeadlineExceeded":   func(*world) {},
+	} {
+		w := newWorld(t)
+		w.apply("Job", "v1", "TEMPLATE, activeDeadlineSeconds: 60")
+		w.settle()
+		w.setContainerd(v1.ConditionFalse)
+		w.wait(time.Hour)
+		w.setContainerd(v1.ConditionTrue)
+		w.wait(catchUpTime - time.Second)
+		news(w)
+		w.wait(time.Second)
+		w.settle()
+		w.expectJob(want)
+	}
+}
+
+func TestJobKeepsOnlyItsLastEndedPods(t *testing.T) {
+	w := newWorld(t)
+	w.apply("Job", "v1", "TEMPLATE, completions: 105, parallelism: 35")
+	w.settle()
+	for range 3 {
+		w.finish(v1.PodSucceeded)
+	}
+	w.expectJob("0 active, 105 succeeded, 0 failed: CompletionsReached")
+	if kept := len(w.names()); kept != keptPods {
+		t.Errorf("%d pods are kept", kept)
+	}
+}
+
+func TestCronJobWhoseJobsNeverEndStopsMakingThem(t *testing.T) {
+	w := newWorld(t)
+	w.apply("CronJob", "v1", everyMinute)
+	for range maxActiveJobs + 2 {
+		w.wait(time.Minute)
+	}
+	warned := slices.ContainsFunc(w.store.Events.List(""), func(e *v1.Event) bool { return e.Reason == "TooManyJobs" })
+	if jobs := len(w.store.Jobs.List("")); jobs != maxActiveJobs || !warned {
+		t.Errorf("there are %d Jobs, and a warning: %t", jobs, warned)
+	}
 }

@@ -22,6 +22,10 @@ import (
 // ownerAnnotation names the declared object that a pod comes from, as in "Deployment/web".
 const ownerAnnotation = "minilet.dev/workload"
 
+// A step visits all of a workload's pods, so it gathers their changes for a time that grows with their number. A burst
+// of changes then takes the same share of the processor in a workload of any size.
+const gatherPerPod = 200 * time.Microsecond
+
 // Key identifies a workload.
 type Key struct {
 	Kind      string `json:"kind"`
@@ -198,7 +202,7 @@ func (c *Controller) notice(pod *v1.Pod) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.expect(key, pod.Name)
-	c.due.Add(key)
+	c.due.AddAfter(key, time.Duration(len(c.residents[key]))*gatherPerPod)
 }
 
 func (c *Controller) expect(key Key, name string) {
@@ -217,6 +221,18 @@ func (c *Controller) revisit(kind string) {
 			c.due.Add(key)
 		}
 	}
+}
+
+// watchedSince is when the node last became ready, which it does when containerd answers a new agent or answers again.
+func (c *Controller) watchedSince() time.Time {
+	if node, ok := c.Store.Nodes.Get("", c.Node.Reference().Name); ok {
+		for _, condition := range node.Status.Conditions {
+			if condition.Type == v1.NodeReady && condition.Status == v1.ConditionTrue {
+				return condition.LastTransitionTime.Time
+			}
+		}
+	}
+	return c.now()
 }
 
 // observe returns a workload's pods as the store has them now, however far behind the watch is.

@@ -25,12 +25,12 @@ func (d *daemonSet) step(p *pass) []store.Object {
 	switch rolling := spec.UpdateStrategy.RollingUpdate; {
 	case !mayStay:
 		d.dismissAll(everyone)
-	case !mayStart || d.unsure(p, spec.MinReadySeconds):
+	case !mayStart:
 	case spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType:
 		d.dismiss(d.count(everyone)-1, everyone, health)
 		vacancies = d.vacancy(p)
 	case portion(rolling.MaxSurge, 1, true) > 0:
-		vacancies = d.roll(bounds{replicas: 1, surge: 1}, health)
+		vacancies = d.roll(bounds{replicas: 1, surge: 1}, d.witnessed(p, health, spec.MinReadySeconds))
 	default:
 		d.dismissAll(of(d.latest().Hash).others())
 		vacancies = d.vacancy(p)

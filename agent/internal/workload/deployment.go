@@ -47,8 +47,8 @@ func (d *deployment) step(p *pass) []store.Object {
 		vacancies = d.recreate(p, b.replicas, health, templateHashLabel)
 	case spec.Paused:
 		vacancies = d.hold(b, health)
-	case !d.unsure(p, spec.MinReadySeconds):
-		vacancies = d.roll(b, health)
+	default:
+		vacancies = d.roll(b, d.witnessed(p, health, spec.MinReadySeconds))
 	}
 	d.add(vacancies, d.latest().Hash)
 

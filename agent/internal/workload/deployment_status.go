@@ -89,13 +89,16 @@ func (d *deployment) judgeProgress(p *pass, b bounds, health census) {
 	}
 }
 
-// timedOut does not take back a verdict from before a restart.
+// timedOut gives a rollout its time again if that ran out while the agent was down, since nothing could move it then.
+// It does not take back a verdict from before.
 func (d *deployment) timedOut(p *pass) bool {
-	deadline := d.Progress.At.Add(seconds(*d.Object.Spec.ProgressDeadlineSeconds))
-	if slices.ContainsFunc(d.Conditions, func(c appsv1.DeploymentCondition) bool { return c.Reason == reasonTimedOut }) {
-		return p.reached(deadline)
+	allowed := seconds(*d.Object.Spec.ProgressDeadlineSeconds)
+	deadline := d.Progress.At.Add(allowed)
+	judged := slices.ContainsFunc(d.Conditions, func(c appsv1.DeploymentCondition) bool { return c.Reason == reasonTimedOut })
+	if deadline.Before(p.resumed) && !judged {
+		deadline = p.resumed.Add(allowed)
 	}
-	return p.overdue(deadline)
+	return p.reached(deadline)
 }
 
 // holdUp says which new pod the rollout waits for, and what serves meanwhile.

@@ -19,8 +19,6 @@ const (
 	retryPeriod = 5 * time.Second
 	// Timers do not notice when the clock is set, or the host sleeps.
 	longestWait = time.Minute
-	// catchUpTime is ample for the workers to learn what their pods did while the agent was down.
-	catchUpTime = 15 * time.Second
 )
 
 // entry is a workload, and what has been done for it. It belongs to the Controller's lock.
@@ -82,7 +80,7 @@ func (e *entry) newPass(deleted string) *pass {
 	for name := range e.declared {
 		e.expect(e.key, name)
 	}
-	p := &pass{now: e.now(), resumed: e.resumed, pods: e.observe(e.key), matches: e.Node.Matches, retryAfter: e.RetryAfter}
+	p := &pass{now: e.now(), resumed: e.resumed, watched: e.watchedSince(), pods: e.observe(e.key), matches: e.Node.Matches, retryAfter: e.RetryAfter}
 	if pod := p.pods[deleted]; pod != nil {
 		marked := *pod
 		marked.DeletionTimestamp = new(p.stamp())

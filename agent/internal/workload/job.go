@@ -17,6 +17,10 @@ import (
 // keptPods is how many of a Job's ended pods stay, for their logs.
 const keptPods = 100
 
+// catchUpTime lets the workers of a full node record the exits that they missed. No message says that a container
+// still runs, so this has to be a time. Too long a one only lets a late Job run on; too short a one fails a finished Job.
+const catchUpTime = 15 * time.Second
+
 // A job counts each pod once, in the same write that marks its member, so the counts outlast the pods.
 type job struct {
 	declared[*batchv1.Job]
@@ -131,9 +135,14 @@ func (j *job) judge(p *pass) {
 		j.setCondition(p, batchv1.JobSuccessCriteriaMet, v1.ConditionTrue, batchv1.JobReasonCompletionsReached, "Reached expected number of succeeded pods")
 	case j.Failed > *spec.BackoffLimit || j.restarts(p) >= max(*spec.BackoffLimit, 1):
 		j.setCondition(p, batchv1.JobFailureTarget, v1.ConditionTrue, batchv1.JobReasonBackoffLimitExceeded, "Job has reached the specified backoff limit")
-	case spec.ActiveDeadlineSeconds != nil && j.Started != nil && p.overdue(j.Started.Add(seconds(*spec.ActiveDeadlineSeconds))):
+	case spec.ActiveDeadlineSeconds != nil && j.Started != nil && overdue(p, j.Started.Add(seconds(*spec.ActiveDeadlineSeconds))):
 		j.setCondition(p, batchv1.JobFailureTarget, v1.ConditionTrue, batchv1.JobReasonDeadlineExceeded, "Job was active longer than specified deadline")
 	}
+}
+
+// overdue puts off a deadline that passed while nobody watched the pods. They may have finished in time, and the verdict is final.
+func overdue(p *pass, deadline time.Time) bool {
+	return p.reached(deadline) && (!deadline.Before(p.watched) || p.reached(p.watched.Add(catchUpTime)))
 }
 
 // restarts counts the retries within the active pods, which is where OnFailure makes them.

@@ -1,6 +1,10 @@
 package workload
 
-import "k8s.io/apimachinery/pkg/util/intstr"
+import (
+	"maps"
+
+	"k8s.io/apimachinery/pkg/util/intstr"
+)
 
 // bounds are the numbers of pods between which a rollout stays. As in Kubernetes, pods that are stopping do not count.
 type bounds struct{ replicas, surge, unavailable int32 }
@@ -22,10 +26,19 @@ func portion(amount *intstr.IntOrString, replicas int32, roundUp bool) int32 {
 	return int32(min(n, int(replicas)))
 }
 
-// unsure says that a rollout must wait: a new pod may seem to have lasted minReadySeconds only because nobody watched it.
-func (c *crew) unsure(p *pass, minReadySeconds int32) bool {
-	updated := of(c.latest().Hash)
-	return minReadySeconds > 0 && c.count(updated) > 0 && c.count(updated.others()) > 0 && p.catchingUp()
+// witnessed is the census by which a rollout gives up old pods. A new pod may seem to have lasted minReadySeconds only
+// because nobody watched it, so it has to last that long in sight.
+func (c *crew) witnessed(p *pass, health census, minReadySeconds int32) census {
+	if minReadySeconds == 0 || p.reached(p.watched.Add(seconds(minReadySeconds))) {
+		return health
+	}
+	health = maps.Clone(health)
+	for _, m := range c.Members {
+		if m.Revision == c.latest().Hash {
+			health[m.Name] = min(health[m.Name], ready)
+		}
+	}
+	return health
 }
 
 // roll dismisses what a rolling update to the latest revision can spare, and returns how many of that to hire.

@@ -26,8 +26,8 @@ func (s *statefulSet) step(p *pass) []store.Object {
 	health := s.muster(p, spec.MinReadySeconds)
 	s.revise(p, s.template())
 	s.shrink(p, health)
-	if spec.UpdateStrategy.Type == appsv1.RollingUpdateStatefulSetStrategyType && !s.unsure(p, spec.MinReadySeconds) {
-		s.update(p, health)
+	if spec.UpdateStrategy.Type == appsv1.RollingUpdateStatefulSetStrategyType {
+		s.update(p, s.witnessed(p, health, spec.MinReadySeconds))
 	}
 	s.fill(p, health)
 	if s.count(of(s.latest().Hash).and(health.atLeast(available))) == *spec.Replicas && s.count(everyone) == *spec.Replicas {

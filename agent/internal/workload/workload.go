@@ -66,6 +66,7 @@ func (d *declared[T]) declare(next store.Object) {
 type pass struct {
 	now        time.Time
 	resumed    time.Time          // when this process took over from an earlier one, if it has
+	watched    time.Time          // since when the workers have seen what their pods do; now, while they cannot
 	pods       map[string]*v1.Pod // the workload's own, by name, wanted or not
 	matches    func(*v1.PodSpec) bool
 	retryAfter func(failures int) time.Duration
@@ -86,17 +87,6 @@ func (p *pass) reached(t time.Time) bool {
 		p.wake = t
 	}
 	return !p.now.Before(t)
-}
-
-// catchingUp says that the store may still show the pods as they were before the agent went down.
-func (p *pass) catchingUp() bool { return !p.reached(p.resumed.Add(catchUpTime)) }
-
-// overdue is reached for a deadline, but puts off one that passed while the agent was down.
-func (p *pass) overdue(deadline time.Time) bool {
-	if deadline.Before(p.resumed) && p.catchingUp() {
-		return false
-	}
-	return p.reached(deadline)
 }
 
 // stamp is the time as an object keeps it, in whole seconds.

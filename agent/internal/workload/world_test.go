@@ -63,7 +63,14 @@ func (w *world) must(err error) {
 	}
 }
 
+// setContainerd shows on the node that containerd has begun or ceased to answer.
+func (w *world) setContainerd(answers v1.ConditionStatus) {
+	ready := v1.NodeCondition{Type: v1.NodeReady, Status: answers, LastTransitionTime: metav1.NewTime(w.now)}
+	w.store.Nodes.Put(&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node"}, Status: v1.NodeStatus{Conditions: []v1.NodeCondition{ready}}})
+}
+
 func (w *world) restart() {
+	w.setContainerd(v1.ConditionTrue)
 	c, err := Recover(Config{
 		StateDir: w.dir, Store: w.store, Node: w, Pods: w,
 		RetryAfter: func(failures int) time.Duration { return time.Duration(failures) * 10 * time.Second },
@@ -96,6 +103,9 @@ func (w *world) apply(kind, image, spec string) {
 	apiVersion, policy := "batch/v1", "Never"
 	if !strings.HasSuffix(kind, "Job") {
 		apiVersion, policy, spec = "apps/v1", "Always", spec+", selector: {matchLabels: {a: b}}"
+	}
+	if kind == "ReplicationController" {
+		apiVersion, spec = "v1", strings.Replace(spec, "{matchLabels: {a: b}}", "{a: b}", 1)
 	}
 	template := fmt.Sprintf("template: {metadata: {labels: {a: b}}, spec: {restartPolicy: %s, containers: [{name: c, image: %s}]}}", policy, image)
 	text := fmt.Sprintf("apiVersion: %s\nkind: %s\nmetadata: {name: app}\nspec: {%s}", apiVersion, kind, strings.Replace(spec, "TEMPLATE", template, 1))
