@@ -28,6 +28,8 @@ const (
 	patience = 30 * time.Second
 	// housekeepingPeriod spaces the looks at the image marks and the storage limits.
 	housekeepingPeriod = 5 * time.Second
+	// memoryRate is the most memory that pods are assumed to take in a second.
+	memoryRate = 1 << 30
 )
 
 // Config is what eviction works with.
@@ -62,10 +64,10 @@ func New(config Config) *Manager {
 	m := &Manager{Config: config, killedAt: map[types.UID]time.Time{}}
 	m.disks = &diskGauge{stateDir: config.StateDir, logDir: config.LogDir, runtime: config.Runtime, volumes: config.Volumes}
 
-	memory := &memoryGauge{cgroups: config.Cgroups}
+	memory := &memoryGauge{cgroups: config.Cgroups, policy: config.Policy}
 	m.memory = &monitor{
 		Manager: m, rule: memoryRule, condition: v1.NodeMemoryPressure, alarms: m.alarms(memorySignals), hints: make(chan struct{}, 1),
-		pace: pace{rate: 1 << 30, shortestWait: 10 * time.Millisecond, longestRest: 100 * time.Millisecond},
+		pace: pace{rate: memoryRate, shortestWait: 10 * time.Millisecond, longestRest: 100 * time.Millisecond},
 	}
 	if len(m.alarms([]signal{memoryStall})) > 0 {
 		memory.stall = &stallMeter{}

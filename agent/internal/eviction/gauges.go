@@ -13,6 +13,7 @@ import (
 
 type memoryGauge struct {
 	cgroups *cgroups.Tree
+	policy  Policy
 	stall   *stallMeter // nil unless a threshold needs it
 
 	host, pods cgroups.Memory // at the last sample
@@ -26,9 +27,13 @@ func (g *memoryGauge) sample(context.Context) (sample, error) {
 	g.doubted = false
 	if pods.Limit < host.Limit { // Otherwise the host runs short first.
 		s[podsMemory] = reading{pods.Available(), pods.Limit}
-		if podsErr == nil && mayBeStale(g.host, host, g.pods, pods) {
-			podsErr = g.cgroups.RefreshRootMemory()
-			g.doubted = true
+		switch free := pods.Limit - pods.Usage; {
+		case podsErr != nil || !mayBeStale(g.host, host, g.pods, pods):
+		case g.policy.ample(podsMemory, reading{free, pods.Limit}, memoryRate):
+			// Only the cache can lag. A refresh visits every container, and each pod that starts would cause one.
+			s[podsMemory] = reading{free, pods.Limit}
+		default:
+			podsErr, g.doubted = g.cgroups.RefreshRootMemory(), true
 		}
 	}
 	g.host, g.pods = host, pods

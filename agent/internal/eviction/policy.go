@@ -230,6 +230,13 @@ func (p Policy) hardLevel(name signal, capacity int64) int64 {
 	return 0
 }
 
+// ample says that a reading is clear of all the signal's thresholds and their minimum reclaims, with a margin.
+func (p Policy) ample(name signal, r reading, margin int64) bool {
+	return !slices.ContainsFunc(p.thresholds, func(t threshold) bool {
+		return t.signal == name && r.available-margin < t.level.of(r.capacity)+t.reclaim.of(r.capacity)
+	})
+}
+
 // Withheld is what the hard thresholds keep free, and so what pods cannot be promised.
 func (p Policy) Withheld(capacity v1.ResourceList) v1.ResourceList {
 	memory, storage := capacity.Memory().Value(), capacity.StorageEphemeral().Value()

@@ -54,3 +54,18 @@ func TestBadSettingIsNamedOnce(t *testing.T) {
 		}
 	}
 }
+
+func TestReadingIsAmpleOnlyBeyondEveryThresholdItsReclaimAndTheMargin(t *testing.T) {
+	policy, err := NewPolicy(Settings{
+		Hard: given{"memory.available": "100", "pid.available": "900"}, MinimumReclaim: given{"memory.available": "50"},
+		Soft: given{"memory.available": "30%"}, SoftGracePeriod: map[string]time.Duration{"memory.available": time.Minute},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for available, want := range map[int64]bool{0: false, 200: false, 359: false, 360: true} {
+		if got := policy.ample(podsMemory, reading{available, 1000}, 10); got != want {
+			t.Errorf("%d of 1000: got %t", available, got)
+		}
+	}
+}

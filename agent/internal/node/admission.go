@@ -115,11 +115,12 @@ func (n *Node) Evict(uid types.UID, eviction Eviction) bool {
 	return false
 }
 
-// Residents are the admitted pods, with the specs that they run with. The caller must not change them.
-func (n *Node) Residents() (pods []*v1.Pod) {
+// Residents are the admitted pods, in no order, with the specs that they run with. The caller must not change them.
+func (n *Node) Residents() []*v1.Pod {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	for _, s := range inPrecedence(n.present.members) {
+	pods := make([]*v1.Pod, 0, len(n.present.members))
+	for s := range n.present.members {
 		pods = append(pods, s.Pod)
 	}
 	return pods

@@ -3,7 +3,6 @@ package service
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"net/netip"
 	"slices"
@@ -46,20 +45,25 @@ func routeRange(cidr netip.Prefix, wanted bool) error {
 
 // checkRange refuses a range that holds an address of the host. The rules turn away all that goes there, ssh included.
 func checkRange(cidr netip.Prefix) error {
-	addresses, err := net.InterfaceAddrs()
-	if err != nil {
+	// Each pod's link has an IPv6 address, which is not asked for; and one that comes or goes interrupts the listing.
+	addresses, err := netlink.AddrList(nil, netlink.FAMILY_V4)
+	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
 		return fmt.Errorf("list the host's addresses: %w", err)
 	}
 	for _, address := range addresses {
-		if own, err := netip.ParsePrefix(address.String()); err == nil && cidr.Contains(own.Addr()) {
-			return fmt.Errorf("the service-cidr %s holds this host's address %s; choose a range that the host's networks do not use", cidr, own.Addr())
+		if own, _ := netip.AddrFromSlice(address.IP.To4()); cidr.Contains(own) {
+			return fmt.Errorf("the service-cidr %s holds this host's address %s; choose a range that the host's networks do not use", cidr, own)
 		}
 	}
 	return nil
 }
 
-// forgetStaleFlows has the kernel decide anew about UDP flows that do not lead to a backend. Such a flow has no end
-// that would send its client elsewhere.
+func udpOf(routes []route) []route {
+	return slices.DeleteFunc(slices.Clone(routes), func(r route) bool { return r.protocol != v1.ProtocolUDP })
+}
+
+// forgetStaleFlows has the kernel decide anew about the flows of UDP routes that do not lead to a backend. Such a flow
+// has no end that would send its client elsewhere.
 func forgetStaleFlows(previous, current []route) error {
 	udp := staleFlows{}
 	for _, r := range previous {
@@ -68,7 +72,6 @@ func forgetStaleFlows(previous, current []route) error {
 	for _, r := range current {
 		udp[r.front] = r.backends
 	}
-	maps.DeleteFunc(udp, func(f front, _ []backend) bool { return f.protocol != v1.ProtocolUDP })
 	if len(udp) == 0 {
 		return nil
 	}

@@ -28,6 +28,9 @@ const (
 	retryAfter = 2 * time.Second
 	// recheckEvery bounds the outage after a firewall's reload has flushed the table, or the host has moved into the range.
 	recheckEvery = 10 * time.Second
+	// restPerObject spaces the syncs that follow the pods. One visits every pod and Service, so at a fixed pace each pod
+	// that came or went would cost more, the more there are.
+	restPerObject = 500 * time.Microsecond
 )
 
 // Config is what Services are served with.
@@ -50,7 +53,7 @@ type Manager struct {
 	config  Config
 	ledger  ledger
 	changed chan struct{}
-	names   atomic.Pointer[names]
+	names   atomic.Pointer[hostsFiles]
 	settled atomic.Bool // nothing has been declared or withdrawn since the last Sync
 
 	mu       sync.Mutex
@@ -61,6 +64,7 @@ type Manager struct {
 	started bool
 	grants  grants
 	unsaved bool
+	visited int                // how many pods and Services the last sync did
 	routes  []route            // in the kernel
 	written bool               // or else what is in the kernel is unknown
 	hosts   map[types.UID]bool // the pods whose /etc/hosts has the current names; nil while there are none to keep up
@@ -79,7 +83,7 @@ func Open(config Config) (*Manager, error) {
 		config: config, ledger: ledger{filepath.Join(config.StateDir, "services.json")}, changed: make(chan struct{}, 1),
 		declared: map[types.NamespacedName]*v1.Service{}, leaving: map[types.UID]bool{}, hosts: map[types.UID]bool{},
 	}
-	m.names.Store(new(names))
+	m.names.Store(new(hostsFiles))
 	var err error
 	if m.grants, err = m.ledger.load(); errors.Is(err, errDamaged) {
 		config.Log.Warn("Services get their addresses anew", "error", err)
@@ -131,13 +135,15 @@ func (m *Manager) Unlist(_ context.Context, uid types.UID) {
 	}
 }
 
-// Hosts returns the lines about Services for a pod's /etc/hosts.
+// Hosts returns the lines about Services for a pod's /etc/hosts. The caller must not change them.
 func (m *Manager) Hosts(pod *v1.Pod) []byte {
-	if !m.config.Serves(pod) || !usesClusterNames(pod) {
+	if !m.getsNames(pod) {
 		return nil
 	}
-	return m.names.Load().hostsFile(pod.Namespace)
+	return m.names.Load().of(pod.Namespace)
 }
+
+func (m *Manager) getsNames(pod *v1.Pod) bool { return m.config.Serves(pod) && usesClusterNames(pod) }
 
 // Run follows the pods and the node until ctx ends.
 func (m *Manager) Run(ctx context.Context) {
@@ -160,7 +166,7 @@ func (m *Manager) Run(ctx context.Context) {
 			m.written = false
 		}
 		err := m.sync()
-		serving := len(m.routes) > 0
+		serving, rest := len(m.routes) > 0, time.Duration(m.visited)*restPerObject
 		m.syncing.Unlock()
 
 		switch {
@@ -171,6 +177,12 @@ func (m *Manager) Run(ctx context.Context) {
 			again, lastFailure = time.After(retryAfter), err.Error()
 		case serving && again == nil:
 			again, lastFailure = time.After(recheckEvery), ""
+		default:
+			lastFailure = ""
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(rest):
 		}
 	}
 }
@@ -191,7 +203,8 @@ func (m *Manager) sync() error {
 	if !m.started {
 		return nil
 	}
-	services, pods := m.snapshot()
+	services, pods, listed := m.snapshot()
+	m.visited = len(services) + listed
 	granted, faults := allocate(services, m.grants, m.config.CIDR, time.Now())
 	m.unsaved = m.unsaved || !granted.equal(m.grants)
 	m.grants = granted
@@ -201,8 +214,8 @@ func (m *Manager) sync() error {
 		m.unsaved = saveErr != nil
 	}
 
-	views := resolve(services, granted, pods)
-	routes, clashes := planRoutes(views, m.config.NodeIP())
+	views, nodeIP := resolve(services, granted, pods), m.config.NodeIP()
+	routes, clashes := planRoutes(views, nodeIP)
 	routeErr := m.writeRoutes(routes)
 	hostsErr := m.writeNames(namesOf(views))
 	if routeErr != nil {
@@ -210,40 +223,43 @@ func (m *Manager) sync() error {
 			faults = append(faults, fault{nameOf(view.Service), routeErr.Error()})
 		}
 	}
-	m.publish(views, slices.Concat(faults, clashes))
+	m.publish(views, nodeIP, slices.Concat(faults, clashes))
 	return errors.Join(saveErr, routeErr, hostsErr)
 }
 
-// snapshot returns the Services, and the pods that may get their traffic.
-func (m *Manager) snapshot() ([]*v1.Service, []*v1.Pod) {
+// snapshot returns the Services, the pods that may get their traffic, and how many pods it has looked at.
+func (m *Manager) snapshot() (services []*v1.Service, pods []*v1.Pod, listed int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if len(m.declared) == 0 && len(m.leaving) == 0 {
-		return nil, nil
+		return nil, nil, 0
 	}
-	stillLeaving := map[types.UID]bool{}
-	pods := slices.DeleteFunc(m.config.Store.Pods.List(""), func(pod *v1.Pod) bool {
+	all, stillLeaving := m.config.Store.Pods.List(""), map[types.UID]bool{}
+	pods = slices.DeleteFunc(all, func(pod *v1.Pod) bool {
 		if m.leaving[pod.UID] {
 			stillLeaving[pod.UID] = true
 		}
 		return m.leaving[pod.UID] || !m.config.Serves(pod)
 	})
 	m.leaving = stillLeaving
-	return slices.Collect(maps.Values(m.declared)), pods
+	return slices.Collect(maps.Values(m.declared)), pods, len(all)
 }
 
 func (m *Manager) writeRoutes(routes []route) error {
 	if m.written && slices.EqualFunc(routes, m.routes, route.equal) {
 		return nil
 	}
+	previous, known := udpOf(m.routes), m.written
 	m.written = false
 	if err := m.install(routes); err != nil {
 		return fmt.Errorf("write the rules for Services: %w", err)
 	}
-	previous := m.routes
 	m.routes = routes
-	if err := forgetStaleFlows(previous, routes); err != nil {
-		return fmt.Errorf("drop UDP flows to pods that have left their Service: %w", err)
+	// The search reads every connection that the host tracks.
+	if current := udpOf(routes); !known || !slices.EqualFunc(previous, current, route.equal) {
+		if err := forgetStaleFlows(previous, current); err != nil {
+			return fmt.Errorf("drop UDP flows to pods that have left their Service: %w", err)
+		}
 	}
 	m.written = true
 	return nil
@@ -263,7 +279,8 @@ func (m *Manager) install(routes []route) error {
 
 // writeNames also covers each pod that is new in the store: its file may date from just before the last change.
 func (m *Manager) writeNames(current names) error {
-	if previous := m.names.Swap(&current); !slices.Equal(*previous, current) {
+	if !slices.Equal(m.names.Load().names, current) {
+		m.names.Store(&hostsFiles{names: current, byNamespace: map[string][]byte{}})
 		m.hosts = map[types.UID]bool{}
 	}
 	if m.hosts == nil {
@@ -272,7 +289,7 @@ func (m *Manager) writeNames(current names) error {
 	var faults []error
 	upToDate := map[types.UID]bool{}
 	for _, pod := range m.config.Store.Pods.List("") {
-		if !m.hosts[pod.UID] {
+		if !m.hosts[pod.UID] && m.getsNames(pod) {
 			if err := m.config.RewriteHosts(pod); err != nil {
 				faults = append(faults, fmt.Errorf("pod %s/%s: %w", pod.Namespace, pod.Name, err))
 				continue

@@ -3,6 +3,7 @@ package service
 import (
 	"fmt"
 	"net/netip"
+	"sync"
 
 	v1 "k8s.io/api/core/v1"
 )
@@ -38,10 +39,8 @@ func namesOf(views []view) (all names) {
 }
 
 // hostsFile spells each name in all the ways that a cluster's search domains would complete, seen from one namespace.
-func (all names) hostsFile(namespace string) (lines []byte) {
-	if len(all) > 0 {
-		lines = []byte("\n# Services. minilet rewrites this file when they change.\n")
-	}
+func (all names) hostsFile(namespace string) []byte {
+	lines := []byte("\n# Services. minilet rewrites this file when they change.\n")
 	for _, n := range all {
 		lines = fmt.Appendf(lines, "%s\t%[2]s.%[3]s.svc.%[4]s %[2]s.%[3]s.svc %[2]s.%[3]s", n.address, n.label, n.namespace, clusterDomain)
 		if n.namespace == namespace {
@@ -50,6 +49,26 @@ func (all names) hostsFile(namespace string) (lines []byte) {
 		lines = append(lines, '\n')
 	}
 	return lines
+}
+
+// hostsFiles writes the names out once for each namespace, and not once for each pod.
+type hostsFiles struct {
+	names names
+
+	mu          sync.Mutex
+	byNamespace map[string][]byte
+}
+
+func (h *hostsFiles) of(namespace string) []byte {
+	if len(h.names) == 0 {
+		return nil
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.byNamespace[namespace] == nil {
+		h.byNamespace[namespace] = h.names.hostsFile(namespace)
+	}
+	return h.byNamespace[namespace]
 }
 
 func usesClusterNames(pod *v1.Pod) bool {

@@ -3,6 +3,7 @@ package service
 import (
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -14,11 +15,11 @@ import (
 )
 
 // publish shows the Services and their endpoints in the store, and makes an event of each new fault.
-func (m *Manager) publish(views []view, faults []fault) {
+func (m *Manager) publish(views []view, nodeIP netip.Addr, faults []fault) {
 	var services []*v1.Service
 	var endpoints []*discoveryv1.EndpointSlice
 	for _, v := range views {
-		services = append(services, v.published(m.routes))
+		services = append(services, v.published(m.routes, nodeIP))
 		endpoints = append(endpoints, v.endpointSlices()...)
 	}
 	replaceAll(m.config.Store.Services, services)
@@ -48,7 +49,7 @@ func replaceAll[T store.Object](table *store.Table[T], objects []T) {
 	}
 }
 
-func (v view) published(routes []route) *v1.Service {
+func (v view) published(routes []route, nodeIP netip.Addr) *v1.Service {
 	service := v.DeepCopy()
 	service.CreationTimestamp = metav1.NewTime(v.Since)
 	if !v.headless() {
@@ -60,10 +61,9 @@ func (v view) published(routes []route) *v1.Service {
 	for i, port := range service.Spec.Ports {
 		service.Spec.Ports[i].NodePort = v.NodePorts[port.Name]
 	}
-	for _, r := range routes {
-		if r.service == nameOf(service) && r.address.IsValid() && !r.internal && !slices.Contains(v.Spec.ExternalIPs, r.address.String()) {
-			service.Status.LoadBalancer.Ingress = []v1.LoadBalancerIngress{{IP: r.address.String()}}
-		}
+	onNode := func(r route) bool { return r.service == nameOf(service) && r.address == nodeIP }
+	if v.Spec.Type == v1.ServiceTypeLoadBalancer && routable(nodeIP) && slices.ContainsFunc(routes, onNode) {
+		service.Status.LoadBalancer.Ingress = []v1.LoadBalancerIngress{{IP: nodeIP.String()}}
 	}
 	return service
 }

@@ -93,9 +93,17 @@ func TestSecondLoadBalancerOnAPortIsToldWhoHasIt(t *testing.T) {
 	if len(routes) != 5 || len(clashes) != 1 || !strings.Contains(clashes[0].message, "taken by Service shop/first") {
 		t.Errorf("the routes are %v, and the clashes %v", routes, clashes)
 	}
-	first, second := views[0].published(routes).Status.LoadBalancer.Ingress, views[1].published(routes).Status.LoadBalancer.Ingress
+	first, second := views[0].published(routes, testNodeIP).Status.LoadBalancer.Ingress, views[1].published(routes, testNodeIP).Status.LoadBalancer.Ingress
 	if len(first) != 1 || first[0].IP != testNodeIP.String() || second != nil {
 		t.Errorf("they answer on %v and %v", first, second)
+	}
+}
+
+func TestLoadBalancerShowsTheNodesAddressThoughItIsAnExternalIPToo(t *testing.T) {
+	views := viewsOf(nil, newService("web", withType(v1.ServiceTypeLoadBalancer), func(s *v1.ServiceSpec) { s.ExternalIPs = []string{testNodeIP.String()} }))
+	routes, _ := planRoutes(views, testNodeIP)
+	if got := views[0].published(routes, testNodeIP).Status.LoadBalancer.Ingress; len(got) != 1 || got[0].IP != testNodeIP.String() {
+		t.Errorf("it answers on %v", got)
 	}
 }
 

@@ -1,0 +1,95 @@
+package service
+
+import (
+	"bytes"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/agent/internal/store"
+)
+
+// headlessNode follows one headless Service, which needs no rules, on synctest's clock.
+type headlessNode struct {
+	*Manager
+
+	mu       sync.Mutex
+	rewrites int
+	files    map[string][]byte // by the pod's name
+}
+
+func startHeadlessNode(t *testing.T) *headlessNode {
+	n, log := &headlessNode{files: map[string][]byte{}}, slog.New(slog.DiscardHandler)
+	var err error
+	n.Manager, err = Open(Config{
+		CIDR: testCIDR, StateDir: t.TempDir(), Store: store.New(log, "node"), Log: log,
+		NodeIP: func() netip.Addr { return testNodeIP }, Serves: func(pod *v1.Pod) bool { return !store.FromCluster(pod) },
+		RewriteHosts: func(pod *v1.Pod) error {
+			n.mu.Lock()
+			defer n.mu.Unlock()
+			n.rewrites++
+			n.files[pod.Name] = n.Hosts(pod)
+			return nil
+		},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	n.written = true // so the machine's own rules are never looked at
+	n.Declare(newService("web", withIP(v1.ClusterIPNone)))
+	n.Sync()
+	go n.Run(t.Context())
+	return n
+}
+
+func (n *headlessNode) start(i int, edits ...func(*v1.Pod)) {
+	n.config.Store.Pods.Put(newPod(i, 80, append([]func(*v1.Pod){func(p *v1.Pod) {
+		p.Name, p.Spec.DNSPolicy, p.Status.PodIPs[0].IP = fmt.Sprint("web-", i), v1.DNSClusterFirst, fmt.Sprint("10.87.", i/200, ".", i%200)
+	}}, edits...)...))
+}
+
+func (n *headlessNode) settle() {
+	time.Sleep(time.Second)
+	synctest.Wait()
+}
+
+func TestPodCostsNoMoreRewritesAmongFiveHundredThanAmongFifty(t *testing.T) {
+	perPod := map[int]float64{}
+	for _, pods := range []int{50, 500} {
+		synctest.Test(t, func(t *testing.T) {
+			n := startHeadlessNode(t)
+			for i := range pods {
+				n.start(i)
+				time.Sleep(5 * time.Millisecond)
+			}
+			n.settle()
+			for i := range pods {
+				if got := bytes.Count(n.files[fmt.Sprint("web-", i)], []byte(" web\n")); got != pods {
+					t.Fatalf("pod %d knows %d of %d addresses", i, got, pods)
+				}
+			}
+			perPod[pods] = float64(n.rewrites) / float64(pods)
+		})
+	}
+	if t.Log("rewrites for each pod:", perPod); perPod[500] > 1.3*perPod[50] {
+		t.Error("the cost of a pod grows with their number")
+	}
+}
+
+func TestPodThatGetsNoNamesKeepsItsHostsFile(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := startHeadlessNode(t)
+		n.start(1)
+		n.start(2, func(p *v1.Pod) { p.Spec.DNSPolicy = v1.DNSDefault })
+		n.start(3, func(p *v1.Pod) { p.Annotations = map[string]string{store.SourceAnnotation: store.SourceCluster} })
+		if n.settle(); len(n.files) != 1 || n.files["web-1"] == nil {
+			t.Errorf("the files that were written: %q", n.files)
+		}
+	})
+}
