@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/google/renameio/v2"
 )
@@ -31,6 +32,19 @@ func Remove(path string) error {
 		return err
 	}
 	return syncFolderOf(path)
+}
+
+// Purge is Remove, also for what writes of the file have left that were cut short. No Write of it may be under way.
+func Purge(path string) error {
+	dir, name := filepath.Split(path)
+	entries, _ := os.ReadDir(dir) // Remove reports what matters
+	faults := []error{Remove(path)}
+	for _, entry := range entries {
+		if suffix, ok := strings.CutPrefix(entry.Name(), "."+name); ok && suffix != "" && strings.Trim(suffix, "0123456789") == "" {
+			faults = append(faults, Remove(filepath.Join(dir, entry.Name())))
+		}
+	}
+	return errors.Join(faults...)
 }
 
 func syncFolderOf(path string) error {

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/version"
@@ -58,6 +59,25 @@ func TestInvalidEditChangesNothing(t *testing.T) {
 	r.config.StateDir = filepath.Join(r.config.StateDir, "missing")
 	if err := r.Edit(func(n *v1.Node) error { n.Spec.Unschedulable = true; return nil }); !apierrors.IsInternalError(err) || r.stored() != before {
 		t.Errorf("an edit that cannot be saved gave %v, and the node is %v", err, r.stored())
+	}
+}
+
+func TestRecordOfTheFirstFormatOpensWhole(t *testing.T) {
+	dir := t.TempDir()
+	content, err := os.ReadFile("testdata/node-v1.json")
+	if err = errors.Join(err, os.WriteFile(filepath.Join(dir, recordFile), content, 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	got := startRig(t, Config{StateDir: dir, Labels: map[string]string{"site": "south"}}).stored()
+	want := parse[v1.Node](t, `{
+		metadata: {uid: 0b0f3f0e-5c1d-4f0a-9a57-3d1c2b7e8a10, creationTimestamp: "2026-01-01T08:00:00Z", annotations: {example.com/owner: shop}},
+		spec: {unschedulable: true, taints: [
+			{key: repair, value: fan, effect: NoExecute, timeAdded: "2026-01-02T09:30:00Z"}, {key: node.kubernetes.io/unschedulable, effect: NoSchedule}]}}`)
+	// The edited label outlasts its unchanged flag, and the taint goes whose flag has gone.
+	want.Labels = labels.Merge(wellKnownLabels("edge"), labels.Set{"disk": "ssd", "site": "north"})
+	want.Name, want.ResourceVersion = "edge", got.ResourceVersion
+	if same := equality.Semantic.DeepEqual; !same(got.ObjectMeta, want.ObjectMeta) || !same(got.Spec, want.Spec) {
+		t.Errorf("got %v\nwant %v", got, &want)
 	}
 }
 

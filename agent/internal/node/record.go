@@ -64,7 +64,7 @@ func (n *Node) recoverRecord() (record, error) {
 }
 
 func (n *Node) load() (record, error) {
-	path := filepath.Join(n.config.StateDir, recordFile)
+	path := n.recordPath()
 	content, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return record{}, nil
@@ -88,11 +88,13 @@ func (n *Node) save(r record) error {
 	if err != nil {
 		return err
 	}
-	return durable.Write(filepath.Join(n.config.StateDir, recordFile), content)
+	return durable.Write(n.recordPath(), content)
 }
 
+func (n *Node) recordPath() string { return filepath.Join(n.config.StateDir, recordFile) }
+
 // Purge forgets the node's identity, cordon, labels and taints.
-func (n *Node) Purge() error { return os.RemoveAll(filepath.Join(n.config.StateDir, recordFile)) }
+func (n *Node) Purge() error { return durable.Purge(n.recordPath()) }
 
 // reconfigured applies what has changed in the configuration, and leaves all else as it was last edited.
 func (r record) reconfigured(configured marks, now time.Time) record {

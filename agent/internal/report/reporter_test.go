@@ -183,3 +183,17 @@ func TestSequenceGrowsAcrossRestarts(t *testing.T) {
 		run("with nowhere to write")
 	})
 }
+
+func TestSequenceGoesOnFromAFileOfTheFirstFormat(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) { // whose clock is far behind the file
+		dir := t.TempDir()
+		content, err := os.ReadFile("testdata/sequence-v1.json")
+		if err = errors.Join(err, os.Mkdir(dir+"/report", 0o700)); err != nil {
+			t.Fatal(err)
+		}
+		write(t, dir+"/report/sequence.json", string(content))
+		if got := openSequence(dir, quiet).next(); got != 4102444801001 {
+			t.Errorf("got %d", got)
+		}
+	})
+}

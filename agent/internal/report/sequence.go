@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/google/renameio/v2"
+	"github.com/minilet/minilet/agent/internal/durable"
 )
 
 const (
@@ -75,11 +75,10 @@ func (s *sequence) save() error {
 	if err != nil {
 		return err
 	}
-	dir := filepath.Dir(s.path)
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	if err := os.MkdirAll(filepath.Dir(s.path), 0o700); err != nil {
 		return err
 	}
-	return renameio.WriteFile(s.path, data, 0o600, renameio.WithTempDir(dir))
+	return durable.Write(s.path, data)
 }
 
 // Purge removes what Run has stored.

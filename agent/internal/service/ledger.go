@@ -6,9 +6,8 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 
-	"github.com/google/renameio/v2"
+	"github.com/minilet/minilet/agent/internal/durable"
 )
 
 const ledgerVersion = 1
@@ -42,11 +41,11 @@ func (l ledger) load() (grants, error) {
 
 func (l ledger) save(granted grants) error {
 	if len(granted) == 0 {
-		return os.RemoveAll(l.path)
+		return durable.Purge(l.path)
 	}
 	data, err := json.Marshal(ledgerFile{ledgerVersion, granted})
 	if err != nil {
 		return err
 	}
-	return renameio.WriteFile(l.path, data, 0o600, renameio.WithTempDir(filepath.Dir(l.path)))
+	return durable.Write(l.path, data)
 }

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -158,19 +159,22 @@ func TestAddressesAndPortsAreUniqueAndStay(t *testing.T) {
 	}
 }
 
-func TestLedgerReadsItsFirstFormatAndRefusesALaterOne(t *testing.T) {
+func TestLedgerOfTheFirstFormatOpensWhole(t *testing.T) {
+	want := grants{
+		"shop/db":  {Since: dawn},
+		"shop/web": {dawn.Add(1500 * time.Millisecond), netip.MustParseAddr("10.86.0.5"), map[string]int32{"http": 30001, "metrics": 30002}},
+	}
+	if held, err := (ledger{"testdata/services-v1.json"}).load(); err != nil || !reflect.DeepEqual(held, want) {
+		t.Errorf("got %v, %v", held, err)
+	}
+}
+
+func TestLedgerOfALaterReleaseIsRefused(t *testing.T) {
 	file := ledger{filepath.Join(t.TempDir(), "services.json")}
-	load := func(version int) (grants, error) {
-		const text = `{"version":%d,"services":{"shop/web":{"since":"2026-01-01T00:00:00Z","clusterIP":"10.86.0.5","nodePorts":{"":30001}}}}`
-		if err := os.WriteFile(file.path, fmt.Appendf(nil, text, version), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		return file.load()
+	if err := os.WriteFile(file.path, fmt.Appendf(nil, `{"version":%d,"services":[]}`, ledgerVersion+1), 0o600); err != nil {
+		t.Fatal(err)
 	}
-	if held, err := load(1); err != nil || fmt.Sprint(held["shop/web"]) != "{2026-01-01 00:00:00 +0000 UTC 10.86.0.5 map[:30001]}" {
-		t.Errorf("version 1 reads as %v: %v", held, err)
-	}
-	if _, err := load(ledgerVersion + 1); err == nil || !strings.Contains(err.Error(), "later release") {
-		t.Errorf("a later version gives %v", err)
+	if _, err := file.load(); err == nil || !strings.Contains(err.Error(), "later release") {
+		t.Errorf("got %v", err)
 	}
 }

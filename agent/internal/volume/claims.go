@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/google/renameio/v2"
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,11 +18,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/minilet/minilet/agent/internal/durable"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
-// PathAnnotation names the host folder that holds a claim's data.
-const PathAnnotation = "minilet.dev/path"
+// pathAnnotation names the host folder that holds a claim's data.
+const pathAnnotation = "minilet.dev/path"
 
 const claimVersion = 1
 
@@ -222,12 +222,12 @@ func (m *Manager) saveClaim(claim *v1.PersistentVolumeClaim) error {
 	if saved, err := os.ReadFile(path); err == nil && bytes.Equal(saved, record) {
 		return nil
 	}
-	return renameio.WriteFile(path, record, 0o600, renameio.WithTempDir(filepath.Dir(path)))
+	return durable.Write(path, record)
 }
 
 // publishClaim gives a claim its status, and stores it.
 func (m *Manager) publishClaim(claim *v1.PersistentVolumeClaim) {
-	metav1.SetMetaDataAnnotation(&claim.ObjectMeta, PathAnnotation, m.claimData(claim.Namespace, claim.Name))
+	metav1.SetMetaDataAnnotation(&claim.ObjectMeta, pathAnnotation, m.claimData(claim.Namespace, claim.Name))
 	claim.Status = v1.PersistentVolumeClaimStatus{Phase: v1.ClaimBound, AccessModes: claim.Spec.AccessModes, Capacity: claim.Spec.Resources.Requests}
 	m.cfg.Store.Claims.Put(claim)
 }

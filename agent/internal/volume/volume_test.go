@@ -9,7 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/yaml"
 
 	"github.com/minilet/minilet/runtime"
 )
@@ -109,7 +111,7 @@ func TestAClaimOutlivesEverythingButItsDeletion(t *testing.T) {
 
 	n.restart()
 	after, ok := n.cfg.Store.Claims.Get("shop", "data")
-	if !ok || after.UID != before.UID || after.Status.Phase != v1.ClaimBound || after.Annotations[PathAnnotation] != dir || len(after.Status.AccessModes) != 1 {
+	if !ok || after.UID != before.UID || after.Status.Phase != v1.ClaimBound || after.Annotations[pathAnnotation] != dir || len(after.Status.AccessModes) != 1 {
 		t.Errorf("after a restart: %v", after)
 	}
 	wantError(t, n.DeleteClaim("shop", "data"), "in use by pod second")
@@ -118,6 +120,27 @@ func TestAClaimOutlivesEverythingButItsDeletion(t *testing.T) {
 	wantGone(t, dir)
 	if err := n.DeleteClaim("shop", "data"); !apierrors.IsNotFound(err) {
 		t.Errorf("deleting again: %v", err)
+	}
+}
+
+func TestAClaimOfTheFirstFormatOpensWhole(t *testing.T) {
+	n := newNode(t)
+	record, err := os.ReadFile("testdata/claim-v1.json")
+	must(t, err)
+	write(t, n.cfg.StateDir+"/claims/shop/data/claim.json", string(record))
+	write(t, n.cfg.StateDir+"/claims/shop/data/data/file", "kept")
+	n.restart()
+	wantFile(t, n.start(podMounting(t, "web", dataClaim))[0].Source+"/file", "kept")
+
+	got, _ := n.cfg.Store.Claims.Get("shop", "data")
+	var want v1.PersistentVolumeClaim
+	must(t, yaml.UnmarshalStrict(fmt.Appendf(nil, `{apiVersion: v1, kind: PersistentVolumeClaim,
+		metadata: {namespace: shop, name: data, uid: 7c9e6679-7425-40de-944b-e07fc1f90ae7, creationTimestamp: "2026-01-01T08:00:00Z",
+			resourceVersion: %q, labels: {app: db}, annotations: {example.com/backup: daily, minilet.dev/path: %q}},
+		spec: {accessModes: [ReadWriteOncePod], resources: {requests: {storage: 1Gi}}, volumeMode: Filesystem},
+		status: {phase: Bound, accessModes: [ReadWriteOncePod], capacity: {storage: 1Gi}}}`, got.ResourceVersion, n.claimData("shop", "data")), &want))
+	if !equality.Semantic.DeepEqual(got, &want) {
+		t.Errorf("got %v\nwant %v", got, &want)
 	}
 }
 
