@@ -187,17 +187,10 @@ func (m *Manager) stage(pod *v1.Pod) stage {
 		return killed
 	}
 	shown, ok := m.Store.Pods.Get(pod.Namespace, pod.Name)
-	if evicted || ok && shown.UID == pod.UID && isEnding(shown) {
+	if evicted || ok && shown.UID == pod.UID && store.Ending(shown) {
 		return stopping
 	}
 	return staying
-}
-
-func isEnding(pod *v1.Pod) bool {
-	return pod.DeletionTimestamp != nil || pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed ||
-		slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool {
-			return c.Type == v1.DisruptionTarget && c.Status == v1.ConditionTrue
-		})
 }
 
 // A complaint logs a failure when it begins, and not at each of the many attempts that follow.

@@ -115,7 +115,7 @@ func (a *account) due(now time.Time) bool {
 }
 
 func (e *limitEnforcer) audit(ctx context.Context, pod *v1.Pod, a *account) {
-	const restRatio, longestRest = 100, time.Minute // for a pod with very many files that stays close to its limit
+	const auditRestRatio, longestRest = 100, time.Minute // for a pod with very many files that stays close to its limit
 	start := time.Now()
 	f, err := e.disks.measure(ctx, pod)
 	e.trouble.report(ctx, e.Log, "Cannot measure all the disk that a pod uses", err)
@@ -126,5 +126,5 @@ func (e *limitEnforcer) audit(ctx context.Context, pod *v1.Pod, a *account) {
 	if err != nil {
 		slack = -1
 	}
-	a.slack, a.measuredAt, a.restUntil = slack, start, start.Add(min(restRatio*time.Since(start), longestRest))
+	a.slack, a.measuredAt, a.restUntil = slack, start, start.Add(min(auditRestRatio*time.Since(start), longestRest))
 }

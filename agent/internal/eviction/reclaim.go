@@ -33,7 +33,7 @@ func (m *Manager) reclaimDisk(ctx context.Context, satisfied func() bool) error 
 // removeDeadLogs deletes all that is left of the containers of pods that have ended.
 func (m *Manager) removeDeadLogs(ctx context.Context, satisfied func() bool) error {
 	for _, pod := range m.Store.Pods.List("") {
-		if pod.Status.Phase != v1.PodSucceeded && pod.Status.Phase != v1.PodFailed {
+		if !store.Finished(pod) {
 			continue
 		}
 		logs, _ := m.disks.measureLogs(ctx, pod) // A lower bound will do.
@@ -41,8 +41,8 @@ func (m *Manager) removeDeadLogs(ctx context.Context, satisfied func() bool) err
 			if err := m.Runtime.RemoveLogs(pod.UID); err != nil {
 				return err
 			}
-			about := v1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}
-			m.Store.Record(about, v1.EventTypeNormal, "LogsRemoved", fmt.Sprintf("Removed %s of logs, because the node is low on disk space.", formatBytes(bytes)))
+			message := fmt.Sprintf("Removed %s of logs, because the node is low on disk space.", formatBytes(bytes))
+			m.Store.Record(store.PodReference(pod), v1.EventTypeNormal, "LogsRemoved", message)
 		}
 	}
 	return nil

@@ -12,13 +12,15 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/resource"
 	stats "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
+
+	"github.com/minilet/minilet/agent/internal/store"
 )
 
 // formatVersion changes only if a field of docs/report.schema.json goes or changes its meaning.
 const formatVersion = 1
 
-// Report is the body of a request.
-type Report struct {
+// report is the body of a request.
+type report struct {
 	Version  int       `json:"version"`
 	Sequence int64     `json:"sequence"`
 	Time     time.Time `json:"time"`
@@ -56,10 +58,7 @@ func Describe(node *v1.Node, requested v1.ResourceList, pods []*v1.Pod) State {
 }
 
 func describePod(pod *v1.Pod) Pod {
-	described := Pod{Name: pod.Name, Namespace: pod.Namespace, QOSClass: pod.Status.QOSClass, Phase: pod.Status.Phase}
-	described.Ready = slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool {
-		return c.Type == v1.PodReady && c.Status == v1.ConditionTrue
-	})
+	described := Pod{Name: pod.Name, Namespace: pod.Namespace, QOSClass: pod.Status.QOSClass, Phase: pod.Status.Phase, Ready: store.Holds(pod, v1.PodReady)}
 	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		described.Restarts += status.RestartCount
 	}

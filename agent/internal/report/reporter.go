@@ -81,13 +81,13 @@ func (r *reporter) deliver(ctx context.Context) (state State) {
 }
 
 func (r *reporter) send(ctx context.Context, state State) error {
-	report := Report{Version: formatVersion, Sequence: r.sequence.next(), Time: time.Now().UTC(), State: state, Usage: v1.ResourceList{}}
+	next := report{Version: formatVersion, Sequence: r.sequence.next(), Time: time.Now().UTC(), State: state, Usage: v1.ResourceList{}}
 	if used, err := r.Usage(ctx); err == nil {
-		report.Usage = usageOf(used)
+		next.Usage = usageOf(used)
 	} else if ctx.Err() == nil {
 		r.Log.Warn("Reporting without the node's usage", "error", err)
 	}
-	body, err := json.Marshal(report)
+	body, err := json.Marshal(next)
 	if err != nil {
 		return fmt.Errorf("encode the report: %w", err)
 	}

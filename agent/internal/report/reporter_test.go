@@ -30,7 +30,7 @@ type rig struct {
 	node     v1.Node
 	pods     []Pod
 	answer   error
-	attempts []Report
+	attempts []report
 }
 
 func runReporter(t *testing.T, answer error, story func(*testing.T, *rig)) {
@@ -50,13 +50,13 @@ func runReporter(t *testing.T, answer error, story func(*testing.T, *rig)) {
 				})
 			},
 			Send: func(_ context.Context, body []byte) error {
-				var report Report
-				if err := json.Unmarshal(body, &report); err != nil {
+				var sent report
+				if err := json.Unmarshal(body, &sent); err != nil {
 					t.Error(err)
 				}
 				r.mu.Lock()
 				defer r.mu.Unlock()
-				r.attempts = append(r.attempts, report)
+				r.attempts = append(r.attempts, sent)
 				return r.answer
 			},
 		})
@@ -75,7 +75,7 @@ func (r *rig) change(edit func()) {
 }
 
 // after lets time pass, and returns all attempts with the gaps between them.
-func (r *rig) after(duration time.Duration) (attempts []Report, gaps []time.Duration) {
+func (r *rig) after(duration time.Duration) (attempts []report, gaps []time.Duration) {
 	time.Sleep(duration)
 	synctest.Wait()
 	r.mu.Lock()

@@ -7,6 +7,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/minilet/minilet/agent/internal/store"
 )
 
 // view is a Service with what it holds, and the pods that it selects.
@@ -31,11 +33,11 @@ func resolve(services []*v1.Service, granted grants, pods []*v1.Pod) []view {
 		}
 		selector := labels.ValidatedSetSelector(s.Spec.Selector)
 		for _, pod := range pods {
-			if pod.Namespace != s.Namespace || !selector.Matches(labels.Set(pod.Labels)) || ending(pod) {
+			if pod.Namespace != s.Namespace || !selector.Matches(labels.Set(pod.Labels)) || store.Ending(pod) {
 				continue
 			}
 			if address, ok := ipv4Of(pod); ok {
-				views[i].endpoints = append(views[i].endpoints, endpoint{pod, address, s.Spec.PublishNotReadyAddresses || holds(pod, v1.PodReady)})
+				views[i].endpoints = append(views[i].endpoints, endpoint{pod, address, s.Spec.PublishNotReadyAddresses || store.Holds(pod, v1.PodReady)})
 			}
 		}
 	}
@@ -43,14 +45,6 @@ func resolve(services []*v1.Service, granted grants, pods []*v1.Pod) []view {
 }
 
 func (v view) headless() bool { return v.Spec.ClusterIP == v1.ClusterIPNone }
-
-func ending(pod *v1.Pod) bool {
-	return pod.DeletionTimestamp != nil || holds(pod, v1.DisruptionTarget) || pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed
-}
-
-func holds(pod *v1.Pod, kind v1.PodConditionType) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool { return c.Type == kind && c.Status == v1.ConditionTrue })
-}
 
 func ipv4Of(pod *v1.Pod) (netip.Addr, bool) {
 	for _, ip := range pod.Status.PodIPs {

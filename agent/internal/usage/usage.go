@@ -77,7 +77,7 @@ func (c *Collector) Totals() (*stats.Summary, error) {
 		return nil, err
 	}
 	for _, pod := range c.config.Pods.List("") {
-		if pod.Status.StartTime == nil || pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed {
+		if pod.Status.StartTime == nil || store.Finished(pod) {
 			continue
 		}
 		switch measured, err := c.pod(pod); {

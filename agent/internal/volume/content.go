@@ -13,6 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/minilet/minilet/agent/internal/podenv"
+	"github.com/minilet/minilet/agent/internal/store"
 )
 
 // hasContent is true of the volumes whose files minilet writes. Containers get them read-only.
@@ -26,8 +27,7 @@ func (m *Manager) setUpContent(pod *v1.Pod, volume *v1.Volume, dir string) error
 		if _, statErr := os.Stat(filepath.Join(dir, dataLink)); statErr != nil {
 			return err
 		}
-		about := v1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}
-		m.cfg.Store.Record(about, v1.EventTypeWarning, "FailedMount", fmt.Sprintf("volume %q keeps its last content: %v", volume.Name, err))
+		m.cfg.Store.Record(store.PodReference(pod), v1.EventTypeWarning, "FailedMount", fmt.Sprintf("volume %q keeps its last content: %v", volume.Name, err))
 		return nil
 	}
 	if err := mountTmpfs(filepath.Dir(dir), "mode=700"); err != nil {
