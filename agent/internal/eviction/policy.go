@@ -154,10 +154,15 @@ func checkSignals[V string | time.Duration](flag string, given map[string]V) err
 	return nil
 }
 
+// maxPodGrace is a number of seconds that fits a Duration.
+const maxPodGrace = 1_000_000_000
+
 func (s Settings) checkRanges() error {
 	switch {
 	case s.TransitionPeriod < 0:
 		return errors.New("eviction-pressure-transition-period: must not be negative")
+	case s.MaxPodGrace > maxPodGrace:
+		return fmt.Errorf("eviction-max-pod-grace-period: must be at most %d; a negative one gives each pod its own", maxPodGrace)
 	case s.ImageGCHigh < 0 || s.ImageGCHigh > 100:
 		return errors.New("image-gc-high-threshold: must be from 0 to 100")
 	case s.ImageGCLow < 0 || s.ImageGCLow > s.ImageGCHigh:

@@ -47,6 +47,7 @@ func TestBadSettingIsNamedOnce(t *testing.T) {
 		"shares of time":                              {Hard: given{"memory.stall": "20"}},
 		"such as memory.available=1m":                 {Soft: given{"memory.available": "1Gi"}},
 		"eviction-minimum-reclaim: nodefs.available:": {MinimumReclaim: given{"nodefs.available": "lots"}},
+		"eviction-max-pod-grace-period":               {MaxPodGrace: maxPodGrace + 1},
 		"image-gc-low-threshold":                      {ImageGCHigh: 70, ImageGCLow: 80},
 	} {
 		if _, err := NewPolicy(settings); err == nil || strings.Count(err.Error(), want) != 1 {

@@ -51,7 +51,7 @@ func validateEdit(current, edited *v1.Node) field.ErrorList {
 		apivalidation.ValidateImmutableField(edited.Name, current.Name, metadata.Child("name")),
 		apivalidation.ValidateAnnotations(edited.Annotations, metadata.Child("annotations")),
 		ValidateLabels(edited.Labels, metadata.Child("labels")),
-		ValidateTaints(edited.Spec.Taints, spec.Child("taints")),
+		validateTaints(edited.Spec.Taints, spec.Child("taints")),
 	)
 	if len(edited.Finalizers) > 0 || len(edited.OwnerReferences) > 0 {
 		faults = append(faults, field.Forbidden(metadata, "only labels and annotations can be changed"))
@@ -70,8 +70,16 @@ func ValidateLabels(labels map[string]string, path *field.Path) field.ErrorList 
 	return metavalidation.ValidateLabels(labels, path)
 }
 
-// ValidateTaints finds the faults in a node's taints.
-func ValidateTaints(taints []v1.Taint, path *field.Path) (faults field.ErrorList) {
+// ValidateTaints finds the faults in the taints that a node is configured with.
+func ValidateTaints(taints []v1.Taint, path *field.Path) field.ErrorList {
+	faults := validateTaints(taints, path)
+	if i := slices.IndexFunc(taints, derived); i >= 0 {
+		faults = append(faults, field.Invalid(path.Index(i), taints[i].ToString(), "only a cordon or pressure sets this taint; use a key of your own"))
+	}
+	return faults
+}
+
+func validateTaints(taints []v1.Taint, path *field.Path) (faults field.ErrorList) {
 	if len(taints) > mostMarks {
 		return field.ErrorList{field.TooMany(path, len(taints), mostMarks)}
 	}

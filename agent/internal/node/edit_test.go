@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apimachinery/pkg/util/version"
 )
 
@@ -59,6 +60,14 @@ func TestInvalidEditChangesNothing(t *testing.T) {
 	r.config.StateDir = filepath.Join(r.config.StateDir, "missing")
 	if err := r.Edit(func(n *v1.Node) error { n.Spec.Unschedulable = true; return nil }); !apierrors.IsInternalError(err) || r.stored() != before {
 		t.Errorf("an edit that cannot be saved gave %v, and the node is %v", err, r.stored())
+	}
+}
+
+func TestTaintThatStandsForACordonOrPressureCannotBeConfigured(t *testing.T) {
+	for key, refused := range map[string]bool{v1.TaintNodeUnschedulable: true, v1.TaintNodeDiskPressure: true, "example.com/camera": false} {
+		if faults := ValidateTaints([]v1.Taint{noSchedule(key)}, field.NewPath("flag")); (len(faults) > 0) != refused {
+			t.Errorf("%s: got %v", key, faults)
+		}
 	}
 }
 
