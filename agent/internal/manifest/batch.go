@@ -15,9 +15,24 @@ import (
 
 func (v *validator) job(job *batchv1.Job) {
 	v.shortName(job.Name, validation.LabelValueMaxLength)
+	dropGeneratedSelector(job)
 	v.jobSpec(&job.Spec, specPath)
 	if len(job.Labels) == 0 {
 		job.Labels = job.Spec.Template.Labels
+	}
+}
+
+// dropGeneratedSelector removes what ties an exported Job to the UID that it had.
+func dropGeneratedSelector(job *batchv1.Job) {
+	selector := job.Spec.Selector
+	if selector == nil || isTrue(job.Spec.ManualSelector) || len(selector.MatchExpressions) > 0 ||
+		len(selector.MatchLabels) != 1 || selector.MatchLabels[batchv1.ControllerUidLabel] == "" {
+		return
+	}
+	job.Spec.Selector = nil
+	for _, key := range []string{batchv1.ControllerUidLabel, batchv1.JobNameLabel, "controller-uid", "job-name"} {
+		delete(job.Labels, key)
+		delete(job.Spec.Template.Labels, key)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 )
 
@@ -31,6 +32,7 @@ func TestEachRuleOfTheOtherKindsRefusesItsFaultAlone(t *testing.T) {
 		{"Job", "template: {spec: {containers: [{name: c, image: i}]}}", "OnFailure or Never"},
 		{"Job", "ENDING, parallelism: 2, completionMode: Indexed", "spec.completions: required"},
 		{"Job", "ENDING, parallelism: 1001", "spec.parallelism: unsupported: more than 1000"},
+		{"Job", "ENDING, selector: {matchLabels: {a: b}}", "spec.selector: is generated"},
 		{"Job", "ENDING, podFailurePolicy: {}", "spec.podFailurePolicy: unsupported"},
 		{"CronJob", `jobTemplate: {spec: {ENDING}}, schedule: "61 * * * *"`, "above maximum"},
 		{"CronJob", `jobTemplate: {spec: {ENDING}}, schedule: "TZ=UTC"`, "belongs in spec.timeZone"},
@@ -60,6 +62,14 @@ func TestOtherKindsGetTheAPIServersDefaults(t *testing.T) {
 	limits := mustRead(t, objectWith("LimitRange", "limits: [{type: Container, max: {cpu: 2}}]"))[0].Object.(*v1.LimitRange).Spec.Limits[0]
 	if limits.DefaultRequest.Cpu().Value() != 2 {
 		t.Errorf("the LimitRange has %v", &limits)
+	}
+}
+
+func TestExportedJobLosesTheSelectorOfItsOldUID(t *testing.T) {
+	job := mustRead(t, objectWith("Job", `selector: {matchLabels: {batch.kubernetes.io/controller-uid: u}}, template: {
+  metadata: {labels: {a: b, batch.kubernetes.io/controller-uid: u, job-name: x}}, spec: {restartPolicy: Never, containers: [{name: c, image: i}]}}`))
+	if spec := job[0].Object.(*batchv1.Job).Spec; spec.Selector != nil || len(spec.Template.Labels) != 1 {
+		t.Errorf("the Job has %v", &spec)
 	}
 }
 

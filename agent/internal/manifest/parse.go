@@ -102,7 +102,9 @@ func syntaxProblem(err error, text []byte) *Problem {
 	match := syntaxError.FindStringSubmatch(err.Error())
 	line, _ := strconv.Atoi(match[1])
 	problem := &Problem{Line: max(line, 1), Cause: "invalid YAML or JSON: " + match[2]}
-	switch {
+	switch slip := pastingSlip(text); {
+	case slip != "":
+		problem.Cause += "; " + slip
 	case strings.Contains(match[2], "cannot start any token"):
 		problem.Cause += "; indent with spaces, not tabs, and quote a value that begins with @, % or `"
 	case strings.Contains(match[2], "did not find expected"), strings.Contains(match[2], "not allowed in this context"):
@@ -111,11 +113,31 @@ func syntaxProblem(err error, text []byte) *Problem {
 	return problem
 }
 
+// pastingSlip names the first thing that a copy from a web page tends to bring in, and that the parser's words do not show.
+// It may also stand harmlessly in a block of text, so it is only a hint.
+func pastingSlip(text []byte) string {
+	isJSON, line := beginsAsJSON(text), 0
+	for content := range bytes.Lines(text) {
+		line++
+		switch content = bytes.TrimLeft(content, " \t"); {
+		case line == 1 && bytes.HasPrefix(content, []byte("```")):
+			return "line 1 is a Markdown fence"
+		case bytes.HasPrefix(content, []byte("\u00a0")), bytes.Contains(content, []byte(":\u00a0")):
+			return fmt.Sprintf("line %d has a no-break space", line)
+		case isJSON && bytes.HasPrefix(content, []byte("//")):
+			return fmt.Sprintf("line %d is a comment, which JSON does not have", line)
+		}
+	}
+	return ""
+}
+
+func beginsAsJSON(text []byte) bool { return bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) }
+
 func lineAfter(text []byte) int { return 1 + bytes.Count(text, []byte("\n")) }
 
 // parseJSON reads a stream of JSON objects as YAML nodes. It leaves anything else, errors too, to the YAML parser.
 func parseJSON(text []byte) (documents []*yaml.Node, ok bool) {
-	if !bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) {
+	if !beginsAsJSON(text) {
 		return nil, false
 	}
 	decoder := json.NewDecoder(bytes.NewReader(text))
