@@ -202,7 +202,11 @@ func (c *Controller) notice(pod *v1.Pod) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.expect(key, pod.Name)
-	c.due.AddAfter(key, time.Duration(len(c.residents[key]))*gatherPerPod)
+	size := len(c.residents[key])
+	if e := c.entries[key]; e != nil {
+		size = max(size, len(e.declared))
+	}
+	c.due.AddAfter(key, time.Duration(size)*gatherPerPod)
 }
 
 func (c *Controller) expect(key Key, name string) {

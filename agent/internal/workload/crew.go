@@ -215,7 +215,7 @@ func stageOf(p *pass, pod *v1.Pod, minReady time.Duration) stage {
 }
 
 func disrupted(pod *v1.Pod) bool {
-	return podCondition(pod, v1.DisruptionTarget).Status == v1.ConditionTrue
+	return store.Holds(pod, v1.DisruptionTarget)
 }
 
 func podCondition(pod *v1.Pod, kind v1.PodConditionType) v1.PodCondition {

@@ -222,7 +222,7 @@ func (j *job) indexed() bool { return *j.Object.Spec.CompletionMode == batchv1.I
 // stopping counts the Job's own pods that have been dismissed, and have not ended yet.
 func (j *job) stopping(p *pass) (n int32) {
 	for _, pod := range j.leaving(p) {
-		if metav1.IsControlledBy(pod, j.Object) && pod.Status.Phase != v1.PodSucceeded && pod.Status.Phase != v1.PodFailed {
+		if metav1.IsControlledBy(pod, j.Object) && !store.Finished(pod) {
 			n++
 		}
 	}
