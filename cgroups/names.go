@@ -20,7 +20,7 @@ var (
 	qosClasses = []v1.PodQOSClass{v1.PodQOSGuaranteed, v1.PodQOSBurstable, v1.PodQOSBestEffort}
 
 	rootPattern = regexp.MustCompile(`^[A-Za-z0-9][\w-]*(/[A-Za-z0-9][\w-]*)*$`)
-	uidPattern  = regexp.MustCompile(`^[\w.-]{1,128}$`)
+	uidPattern  = regexp.MustCompile(`^[\w.-]+$`)
 
 	// In a slice's name a dash separates the levels.
 	sliceEscaper   = strings.NewReplacer("-", "_", "_", `\x5f`)
@@ -48,7 +48,8 @@ func parseRoot(root string) (group, error) {
 }
 
 func checkUID(uid types.UID) error {
-	if !uidPattern.MatchString(string(uid)) {
+	const maxUIDLength = 128 // as a count in the pattern, it would compile to 100 KiB
+	if len(uid) > maxUIDLength || !uidPattern.MatchString(string(uid)) {
 		return fmt.Errorf("pod UID %q cannot name a cgroup: use at most 128 letters, digits, dots, - and _", uid)
 	}
 	return nil
@@ -94,7 +95,7 @@ func (d Driver) podUID(level group, folder string) (types.UID, bool) {
 	if d == Systemd {
 		uid = sliceUnescaper.Replace(strings.TrimSuffix(uid, ".slice"))
 	}
-	return types.UID(uid), found && uidPattern.MatchString(uid)
+	return types.UID(uid), found && checkUID(types.UID(uid)) == nil
 }
 
 func (t *Tree) qosGroup(class v1.PodQOSClass) group {
