@@ -48,6 +48,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	p.followNode()
 	p.addProfiles()
 	p.always(p.returnMemory)
+	p.always(p.runtime.KeepNetwork)
 	p.after(source.read, p.reportStatus)
 	p.always(func(ctx context.Context) { systemd.Watchdog(ctx, p.pods.Responsive) })
 	// A reload ends by saying that the agent is ready.

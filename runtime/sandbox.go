@@ -141,6 +141,9 @@ func (r *Runtime) attach(ctx context.Context, pod *v1.Pod) ([]netip.Addr, error)
 	return r.network.Attach(ctx, pod, s.path(netNamespace.file))
 }
 
+// KeepNetwork restores the built-in bridge's NAT whenever a firewall's reload has removed it, until ctx ends.
+func (r *Runtime) KeepNetwork(ctx context.Context) { r.network.KeepRules(ctx) }
+
 // RemoveSandbox kills and removes all of a pod's containers, and frees its addresses and
 // namespaces. Its logs stay.
 func (r *Runtime) RemoveSandbox(ctx context.Context, uid types.UID) error {
@@ -201,9 +204,6 @@ func (r *Runtime) Sandboxes(ctx context.Context) ([]types.UID, error) {
 }
 
 func (r *Runtime) podHostname(pod *v1.Pod) (string, error) {
-	if pod.Spec.HostNetwork {
-		return os.Hostname()
-	}
 	return network.Hostname(pod, r.cfg.ClusterDomain)
 }
 

@@ -23,8 +23,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// How long one run of a plugin chain may take. portmap queues for the iptables lock when many pods start at once.
-const pluginTimeout = time.Minute
+const (
+	// How long one run of a plugin chain may take. portmap queues for the iptables lock when many pods start at once.
+	pluginTimeout = time.Minute
+	// How long pods may be without a way out after a firewall's reload.
+	rulesRecheck = 10 * time.Second
+)
 
 // Config says which network pods join.
 type Config struct {
@@ -37,11 +41,12 @@ type Config struct {
 
 // Network attaches pods. A process has one, because the CNI library's cache folder is a global.
 type Network struct {
-	cfg     Config
-	dir     string
-	bridge  *bridge
-	timeout time.Duration
-	pods    locker.Locker // by UID
+	cfg    Config
+	dir    string
+	bridge *bridge
+	pods   locker.Locker // by UID
+
+	timeout, recheckEvery time.Duration
 }
 
 // Open readies the network's folder. The kernel is not touched until a pod is attached.
@@ -55,6 +60,8 @@ func Open(cfg Config) (*Network, error) {
 		dir:     dir,
 		bridge:  &bridge{cidr: cfg.PodCIDR.Masked(), leaseDir: filepath.Join(dir, "leases")},
 		timeout: pluginTimeout,
+
+		recheckEvery: rulesRecheck,
 	}
 	libcni.CacheDir = dir
 	if err := os.MkdirAll(n.recordDir(), 0o700); err != nil {

@@ -3,6 +3,7 @@
 package network
 
 import (
+	"context"
 	"fmt"
 	"net/netip"
 	"os"
@@ -12,6 +13,9 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/minilet/minilet/test/testhost"
 )
 
 var webPort = v1.ContainerPort{ContainerPort: 80, HostPort: 8080}
@@ -51,6 +55,28 @@ func TestNATComesBackAfterAFirewallReload(t *testing.T) {
 		n.attach(next)
 		wantSeenAs(t, a.netns, outsideAddress+":80", hostAddress)
 	}
+}
+
+func TestNATComesBackByItselfAlsoUnderANewAgent(t *testing.T) {
+	n := newNode(t, nil)
+	if err := n.bridge.restoreRules(); err != nil || n.bridge.hasTable() {
+		t.Fatalf("a node that has had no pod got rules, or failed: %v", err)
+	}
+	serve(t, newOutside(t), ":80")
+	a := newSandbox(t, "a")
+	n.attach(a)
+	n.restart(nil)
+	n.recheckEvery = time.Millisecond
+	var keeper sync.WaitGroup
+	keeper.Go(func() { n.KeepRules(t.Context()) })
+	t.Cleanup(keeper.Wait)
+
+	shell(t, "nft flush ruleset")
+	back := func(context.Context) (bool, error) { return n.bridge.hasTable(), nil }
+	if err := wait.PollUntilContextTimeout(t.Context(), time.Millisecond, testhost.Patience, true, back); err != nil {
+		t.Fatalf("waiting for the table: %v", err)
+	}
+	wantSeenAs(t, a.netns, outsideAddress+":80", hostAddress)
 }
 
 func TestPodsGetTheMTUOfANarrowUplink(t *testing.T) {

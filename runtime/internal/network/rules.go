@@ -1,6 +1,8 @@
 package network
 
 import (
+	"context"
+	"errors"
 	"net"
 	"net/netip"
 	"slices"
@@ -8,32 +10,72 @@ import (
 	"github.com/google/nftables"
 	"github.com/google/nftables/binaryutil"
 	"github.com/google/nftables/expr"
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 const tableName = "minilet"
 
-// ensureRules writes the bridge's table, in one transaction. It does so once, and again if the table has gone: reloading
-// a firewall often flushes the whole ruleset.
+// KeepRules writes the bridge's table again whenever it has gone, until ctx ends. Reloading a firewall often flushes the
+// whole ruleset.
+func (n *Network) KeepRules(ctx context.Context) {
+	if n.cfg.ConfDir != "" {
+		return
+	}
+	failing := false
+	wait.UntilWithContext(ctx, func(context.Context) {
+		err := n.bridge.restoreRules()
+		if err != nil && !failing {
+			n.cfg.Log.Warn("Pods have no way out: their NAT rules have gone and cannot be written", "error", err)
+		}
+		failing = err != nil
+	}, n.recheckEvery)
+}
+
+// restoreRules leaves a table that exists as it is: an earlier agent may have known the cluster's ranges, and this one not yet.
+func (b *bridge) restoreRules() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.hasTable() {
+		return nil
+	}
+	if _, err := netlink.LinkByName(bridgeName); errors.As(err, new(netlink.LinkNotFoundError)) {
+		return nil
+	}
+	return b.writeRules()
+}
+
+// ensureRules writes the bridge's table once for each CIDR, and again if it has gone.
+func (b *bridge) ensureRules() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.rulesSet && b.hasTable() {
+		return nil
+	}
+	return b.writeRules()
+}
+
+func (b *bridge) table() *nftables.Table {
+	if b.cidr.Addr().Is6() {
+		return &nftables.Table{Name: tableName, Family: nftables.TableFamilyIPv6}
+	}
+	return &nftables.Table{Name: tableName, Family: nftables.TableFamilyIPv4}
+}
+
+func (b *bridge) hasTable() bool {
+	_, err := new(nftables.Conn).ListTableOfFamily(tableName, b.table().Family)
+	return err == nil
+}
+
+// writeRules replaces the bridge's table, in one transaction.
 //
 //	postrouting: saddr CIDR ct status dnat masquerade
 //	             daddr CLUSTER return
 //	             saddr CIDR oifname != minilet0 masquerade
 //	input:       iifname minilet0 daddr 127.0.0.0/8 ct status ! dnat drop
-func (b *bridge) ensureRules() error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-
-	conn := new(nftables.Conn)
-	table := &nftables.Table{Name: tableName, Family: nftables.TableFamilyIPv4}
-	if b.cidr.Addr().Is6() {
-		table.Family = nftables.TableFamilyIPv6
-	}
-	if b.rulesSet {
-		if _, err := conn.ListTableOfFamily(table.Name, table.Family); err == nil {
-			return nil
-		}
-	}
+func (b *bridge) writeRules() error {
+	conn, table := new(nftables.Conn), b.table()
 	conn.AddTable(table)
 	conn.FlushTable(table)
 	addRule := func(chain *nftables.Chain, parts ...[]expr.Any) {
