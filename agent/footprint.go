@@ -5,16 +5,26 @@ import (
 	"net"
 	"net/http"
 	"net/http/pprof"
+	"os"
+	"runtime"
 	"runtime/debug"
 	"time"
 )
 
-// quietAfter is how long the pods must have been unchanged for the node to count as idle.
-const quietAfter = 3 * time.Second
+const (
+	// quietAfter is how long the pods must have been unchanged for the node to count as idle.
+	quietAfter = 3 * time.Second
+	// gcPercent is half of Go's own. Live objects that lie among a burst's garbage keep its pages from being returned,
+	// and the heap is so small that collecting it more often costs little.
+	gcPercent = 50
+)
 
 // returnMemory hands the garbage of a burst of work back to the kernel. An idle agent allocates too little to set off
 // a collection, and Go would keep room for twice the live heap even then.
 func (p *parts) returnMemory(ctx context.Context) {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	changed := make(chan struct{}, 1)
 	go p.store.Pods.Notify(ctx, changed)
 	quiet := time.NewTimer(quietAfter)
@@ -23,6 +33,7 @@ func (p *parts) returnMemory(ctx context.Context) {
 		case <-changed:
 			quiet.Reset(quietAfter)
 		case <-quiet.C:
+			runtime.GC() // pools are emptied by two collections, and idle stacks are halved by each
 			debug.FreeOSMemory()
 		case <-ctx.Done():
 			return
