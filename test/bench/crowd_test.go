@@ -11,7 +11,7 @@ import (
 func BenchmarkCrowd(b *testing.B) {
 	b.Run("minilet", func(b *testing.B) {
 		s, agent := newSuite(b), newMinilet(b)
-		s.fullNode(agent, newFloor(b, agent.node.Containerd), s.crowds)
+		s.fullNode(agent, newFloor(b, agent.node.Containerd))
 		s.probedNode(agent)
 	})
 	b.Run("minilet-shared-shim", func(b *testing.B) {
@@ -22,23 +22,21 @@ func BenchmarkCrowd(b *testing.B) {
 		agent.clear()
 	})
 	withPeer(b, "podman", func(b *testing.B) {
-		s := newSuite(b)
-		s.fullNode(newPodman(b), nil, s.peerCrowds)
+		newSuite(b).fullNode(newPodman(b), nil)
 	})
 	withPeer(b, "kubelet", func(b *testing.B) {
-		s := newSuite(b)
-		s.fullNode(newKubelet(b), nil, s.peerCrowds)
+		newSuite(b).fullNode(newKubelet(b), nil)
 	})
 }
 
 // fullNode reads the costs from the first crowd, when every subject has the same past. It takes turns with the floor, if there is one.
-func (s *suite) fullNode(x *subject, bare *floor, rounds int) {
+func (s *suite) fullNode(x *subject, bare *floor) {
 	started := measure{fmt.Sprintf("%d pods started", s.crowd), "s", []Target{{0.4, "kubelet"}, {1.5, "floor"}}}
 	removed := measure{fmt.Sprintf("%d pods removed", s.crowd), "s", []Target{{0.6, "kubelet"}}}
 	if x.agent != 0 {
 		s.record(measure{"Agent's RSS with no pods", "MiB", nil}, x.name, x.agent.mebibytes(s.t, "Rss"))
 	}
-	for round := range rounds {
+	for round := range s.crowds {
 		s.record(started, x.name, x.start(barePod, s.crowd).Seconds())
 		if round == 0 {
 			s.idleCosts(x)
@@ -63,6 +61,7 @@ func (s *suite) idleCosts(x *subject) {
 		s.record(measure{"Agent's idle CPU" + at, "% of a core", []Target{{0.05, "kubelet"}}}, x.name, percent)
 		s.record(measure{"Agent's idle wake-ups" + at, "a second", nil}, x.name, wakeUps)
 		s.record(measure{"Agent's RSS" + at, "MiB", []Target{{0.4, "kubelet"}}}, x.name, x.agent.mebibytes(s.t, "Rss"))
+		s.record(measure{"Of that, not pages of the program's file", "MiB", nil}, x.name, x.agent.mebibytes(s.t, "Anonymous"))
 	}
 	s.record(s.stackMemory(), x.name, x.stackMiB())
 }

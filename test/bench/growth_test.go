@@ -13,23 +13,31 @@ import (
 
 func BenchmarkManyPods(b *testing.B) {
 	s := newSuite(b)
-	s.growingNode(newMinilet(b, fmt.Sprint("--max-pods=", s.manyPods)))
+	agent := newMinilet(b, fmt.Sprint("--max-pods=", s.manyPods))
+	s.growingNode(agent, newFloor(b, agent.node.Containerd))
 }
 
 func BenchmarkManyFiles(b *testing.B) { newSuite(b).growingDirectory(newMinilet(b)) }
 
-func (s *suite) growingNode(x *subject) {
+// growingNode measures the floor too, which shows how much of any growth is the kernel's and runc's.
+func (s *suite) growingNode(x *subject, bare *floor) {
+	started, removed := measure{name: "Time to start, per pod", unit: "ms"}, measure{name: "Time to remove, per pod", unit: "ms"}
+	memory := measure{name: "PSS above an empty node's, per pod", unit: "MiB"}
 	empty := x.stackMiB()
 	var targets []Target
-	for _, pods := range []int{s.fewPods, s.manyPods} {
-		name := fmt.Sprintf("minilet (%d pods)", pods)
-		perPod := func(what, unit string, total float64) {
-			s.recordAgainst(measure{name: what, unit: unit}, name, total/float64(pods), targets...)
+	for _, size := range []struct{ pods, rounds int }{{s.fewPods, s.crowds}, {s.manyPods, s.manyRounds}} {
+		pods := float64(size.pods)
+		name, floorName := fmt.Sprintf("minilet (%d pods)", size.pods), fmt.Sprintf("floor (%d pods)", size.pods)
+		for round := range size.rounds {
+			s.recordAgainst(started, name, milliseconds(x.start(barePod, size.pods))/pods, targets...)
+			if round == 0 {
+				s.settle()
+				s.recordAgainst(memory, name, (x.stackMiB()-empty)/pods, targets...)
+			}
+			s.recordAgainst(removed, name, milliseconds(x.clear())/pods, targets...)
+			s.recordAgainst(started, floorName, milliseconds(bare.start(size.pods))/pods)
+			s.recordAgainst(removed, floorName, milliseconds(bare.clear())/pods)
 		}
-		perPod("Time to start, per pod", "ms", milliseconds(x.start(barePod, pods)))
-		s.settle()
-		perPod("PSS above an empty node's, per pod", "MiB", x.stackMiB()-empty)
-		perPod("Time to remove, per pod", "ms", milliseconds(x.clear()))
 		targets = []Target{{1.3, name}}
 	}
 }

@@ -35,7 +35,7 @@ func (p process) wakeUps(t testing.TB) (count float64) {
 	return count
 }
 
-// mebibytes reads "Rss" or "Pss".
+// mebibytes reads "Rss", "Pss" or "Anonymous".
 func (p process) mebibytes(t testing.TB, kind string) float64 {
 	kibibytes, err := field(fmt.Sprintf("/proc/%d/smaps_rollup", p), kind)
 	must(t, err)

@@ -21,7 +21,8 @@ import (
 // scale is how much a run measures.
 type scale struct {
 	singles, slowSingles int           // samples of what happens to one pod: the kubelet takes seconds over each
-	crowds, peerCrowds   int           // samples of a full node's start and removal
+	crowds               int           // samples of a full node's start and removal
+	manyRounds           int           // the same of manyPods
 	evictions            int           // samples of each rate of growth
 	windows              int           // samples of CPU and memory
 	window               time.Duration // one of those
@@ -32,15 +33,15 @@ type scale struct {
 
 var scales = map[string]scale{
 	"tiny": {
-		singles: 1, slowSingles: 1, crowds: 1, peerCrowds: 1, windows: 1, window: time.Millisecond,
+		singles: 1, slowSingles: 1, crowds: 1, manyRounds: 1, windows: 1, window: time.Millisecond,
 		crowd: 2, fewPods: 1, manyPods: 2, fewFiles: 2, manyFiles: 4, evictions: 1,
 	},
 	"standard": {
-		singles: 11, slowSingles: 3, crowds: 3, peerCrowds: 1, windows: 3, window: 5 * time.Second,
+		singles: 11, slowSingles: 3, crowds: 3, manyRounds: 1, windows: 3, window: 5 * time.Second,
 		crowd: 110, fewPods: 50, manyPods: 500, fewFiles: 10, manyFiles: 1000, evictions: 20,
 	},
 	"thorough": {
-		singles: 31, slowSingles: 11, crowds: 5, peerCrowds: 5, windows: 6, window: 10 * time.Second,
+		singles: 31, slowSingles: 11, crowds: 5, manyRounds: 3, windows: 6, window: 10 * time.Second,
 		crowd: 110, fewPods: 50, manyPods: 500, fewFiles: 10, manyFiles: 1000, evictions: 20,
 	},
 }
@@ -71,9 +72,9 @@ func TestEveryMeasureYieldsAReading(t *testing.T) {
 	agent := newMinilet(t)
 	bare := newFloor(t, agent.node.Containerd)
 	s.onePod(agent, bare, s.singles)
-	s.fullNode(agent, bare, s.crowds)
+	s.fullNode(agent, bare)
 	s.probedNode(agent)
-	s.growingNode(agent)
+	s.growingNode(agent, bare)
 	s.growingDirectory(agent)
 	for _, reading := range s.results.Readings {
 		for _, target := range reading.Targets {
