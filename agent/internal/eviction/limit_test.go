@@ -1,0 +1,17 @@
+package eviction
+
+import (
+	"os"
+	"strings"
+	"testing"
+)
+
+func TestTreeThatIsTooDeepIsMeasuredAsFarAsTheLimit(t *testing.T) {
+	dir := t.TempDir()
+	if err := os.MkdirAll(dir+strings.Repeat("/d", maxDepth+1), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	if got, err := measureTree(t.Context(), dir); err == nil || !strings.Contains(err.Error(), "1000 deep") || got.inodes != maxDepth+1 {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
