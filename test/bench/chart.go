@@ -12,7 +12,7 @@ const (
 	panelsAcross = 2
 	panelWidth   = 440
 	labelWidth   = 150
-	longestBar   = 190
+	longestBar   = 170
 	lineHeight   = 20
 	margin       = 16
 )

@@ -16,9 +16,10 @@ func BenchmarkCrowd(b *testing.B) {
 	})
 	b.Run("minilet-shared-shim", func(b *testing.B) {
 		s, agent := newSuite(b), newMinilet(b, "--shared-shim")
-		agent.start(barePod, s.crowd)
+		const name = "minilet --shared-shim"
+		s.record(s.crowdStarted(), name, agent.start(barePod, s.crowd).Seconds())
 		s.settle()
-		s.recordAgainst(s.stackMemory(), "minilet --shared-shim", agent.stackMiB(), Target{0.25, "kubelet"})
+		s.recordAgainst(s.stackMemory(), name, agent.stackMiB(), Target{0.25, "kubelet"})
 		agent.clear()
 	})
 	withPeer(b, "podman", func(b *testing.B) {
@@ -31,7 +32,7 @@ func BenchmarkCrowd(b *testing.B) {
 
 // fullNode reads the costs from the first crowd, when every subject has the same past. It takes turns with the floor, if there is one.
 func (s *suite) fullNode(x *subject, bare *floor) {
-	started := measure{fmt.Sprintf("%d pods started", s.crowd), "s", []Target{{0.4, "kubelet"}, {1.5, "floor"}}}
+	started := s.crowdStarted()
 	removed := measure{fmt.Sprintf("%d pods removed", s.crowd), "s", []Target{{0.6, "kubelet"}}}
 	if x.agent != 0 {
 		s.record(measure{"Agent's RSS with no pods", "MiB", nil}, x.name, x.agent.mebibytes(s.t, "Rss"))
@@ -49,6 +50,10 @@ func (s *suite) fullNode(x *subject, bare *floor) {
 	}
 }
 
+func (s *suite) crowdStarted() measure {
+	return measure{fmt.Sprintf("%d pods started", s.crowd), "s", []Target{{0.4, "kubelet"}, {1.5, "floor"}}}
+}
+
 func (s *suite) stackMemory() measure {
 	return measure{fmt.Sprintf("PSS of agent, containerd and shims at %d pods", s.crowd), "MiB", []Target{{0.7, "kubelet"}}}
 }
@@ -61,7 +66,7 @@ func (s *suite) idleCosts(x *subject) {
 		s.record(measure{"Agent's idle CPU" + at, "% of a core", []Target{{0.05, "kubelet"}}}, x.name, percent)
 		s.record(measure{"Agent's idle wake-ups" + at, "a second", nil}, x.name, wakeUps)
 		s.record(measure{"Agent's RSS" + at, "MiB", []Target{{0.4, "kubelet"}}}, x.name, x.agent.mebibytes(s.t, "Rss"))
-		s.record(measure{"Of that, not pages of the program's file", "MiB", nil}, x.name, x.agent.mebibytes(s.t, "Anonymous"))
+		s.record(measure{"Agent's anonymous memory" + at, "MiB", nil}, x.name, x.agent.mebibytes(s.t, "Anonymous"))
 	}
 	s.record(s.stackMemory(), x.name, x.stackMiB())
 }
