@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -24,7 +23,7 @@ import (
 //  4. The checkpoint file is made after the spools and deleted before them.
 type copier struct {
 	key     runKey
-	log     *slog.Logger
+	trouble func(error)
 	woken   chan struct{}
 	closed  chan struct{}
 	faulted chan error
@@ -48,7 +47,7 @@ var scratchPool = sync.Pool{New: func() any { return new(scratch) }}
 func openCopier(cfg Config, run Run) (*copier, error) {
 	c := &copier{
 		key:     run.key(),
-		log:     cfg.Log.With("pod", run.Namespace+"/"+run.Pod, "container", run.Container),
+		trouble: func(err error) { cfg.Trouble(run, err) },
 		woken:   make(chan struct{}, 1),
 		closed:  make(chan struct{}),
 		faulted: make(chan error, 1),
@@ -65,7 +64,7 @@ func openCopier(cfg Config, run Run) (*copier, error) {
 }
 
 func (c *copier) openFiles(cfg Config, run Run) (err error) {
-	base := filepath.Join(cfg.SpoolDir, run.folder(), fmt.Sprintf("%s.%d", run.Container, run.Attempt))
+	base := cfg.spoolBase(run)
 	if err := os.MkdirAll(filepath.Dir(base), 0o700); err != nil {
 		return err
 	}
@@ -264,7 +263,7 @@ func (c *copier) stamp(s *spool) []byte {
 func (c *copier) warn(err error) {
 	if err != nil && time.Since(c.warnedAt) > time.Minute {
 		c.warnedAt = time.Now()
-		c.log.Warn("Cannot keep up a container's log; lines may be lost", "error", err)
+		c.trouble(err)
 	}
 }
 

@@ -20,12 +20,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
 	"github.com/fsnotify/fsnotify"
-	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -34,31 +32,13 @@ type Config struct {
 	SpoolDir, LogDir string
 	MaxSize          int64 // of one file; 10 MiB if zero
 	MaxFiles         int   // of one run, the current file included; 5 if zero
-	Log              *slog.Logger
+	// Trouble is told that a run's lines may be lost, at most once a minute. If it is nil, Log is.
+	Trouble func(Run, error)
+	Log     *slog.Logger
 }
 
-// Run is one run of one container.
-type Run struct {
-	Namespace, Pod string
-	UID            types.UID
-	Container      string
-	Attempt        int32
-}
-
-// folder names the pod's directory as the kubelet does, cutting a pod name that would not fit.
-func (r Run) folder() string {
-	room := max(0, unix.NAME_MAX-len(r.Namespace)-len(r.UID)-len("__"))
-	return r.Namespace + "_" + r.Pod[:min(len(r.Pod), room)] + "_" + string(r.UID)
-}
-
-func (r Run) key() runKey {
-	return runKey{r.UID, r.Container, r.Attempt}
-}
-
-type runKey struct {
-	uid       types.UID
-	container string
-	attempt   int32
+func (cfg Config) logTrouble(run Run, err error) {
+	cfg.Log.Warn("Cannot keep up a container's log; lines may be lost", "pod", run.Namespace+"/"+run.Pod, "container", run.Container, "error", err)
 }
 
 // Manager keeps the logs of all runs on the node.
@@ -77,6 +57,9 @@ func Open(cfg Config) (*Manager, error) {
 	cfg.MaxSize = cmp.Or(cfg.MaxSize, 10<<20)
 	cfg.MaxFiles = cmp.Or(cfg.MaxFiles, 5)
 	cfg.Log = cmp.Or(cfg.Log, slog.Default())
+	if cfg.Trouble == nil {
+		cfg.Trouble = cfg.logTrouble
+	}
 	if cfg.MaxSize < 0 || cfg.MaxFiles < 2 {
 		return nil, fmt.Errorf("cannot rotate container logs at %d bytes in %d files: give a positive size and at least 2 files",
 			cfg.MaxSize, cfg.MaxFiles)
@@ -98,15 +81,18 @@ func Open(cfg Config) (*Manager, error) {
 	}
 	go m.dispatch()
 	for _, entry := range entries {
-		m.resumePod(entry.Name())
+		if err := m.resumePod(entry.Name()); err != nil {
+			return nil, errors.Join(err, m.Close())
+		}
 	}
 	return m, nil
 }
 
-func (m *Manager) resumePod(folder string) {
+// resumePod fails only for a later release's files. Any other fault costs one run its log.
+func (m *Manager) resumePod(folder string) error {
 	parts := strings.SplitN(folder, "_", 3)
 	if len(parts) != 3 {
-		return
+		return nil
 	}
 	run := Run{Namespace: parts[0], Pod: parts[1], UID: types.UID(parts[2])}
 	m.mu.Lock()
@@ -120,17 +106,13 @@ func (m *Manager) resumePod(folder string) {
 			continue
 		}
 		run.Container, run.Attempt = container, attempt
-		if _, err := m.follow(run); err != nil {
-			m.cfg.Log.Error("Cannot resume a container's log", "pod", run.Namespace+"/"+run.Pod, "container", container, "error", err)
+		if _, err := m.follow(run); errors.Is(err, errNewerCheckpoint) {
+			return err
+		} else if err != nil {
+			m.cfg.Trouble(run, err)
 		}
 	}
-}
-
-// leadingAttempt reads the 3 of "3.log".
-func leadingAttempt(name string) (int32, bool) {
-	digits, _, _ := strings.Cut(name, ".")
-	attempt, err := strconv.ParseInt(digits, 10, 32)
-	return int32(attempt), err == nil
+	return nil
 }
 
 // dispatch wakes the copier of each spool that was written to, and ends when the watcher is closed.
@@ -215,9 +197,8 @@ func (m *Manager) prune(run Run) {
 	}
 }
 
-func (cfg Config) logPath(run Run) string {
-	return filepath.Join(cfg.LogDir, run.folder(), run.Container, fmt.Sprintf("%d.log", run.Attempt))
-}
+// Folder holds the logs of all runs of a run's container.
+func (m *Manager) Folder(run Run) string { return filepath.Dir(m.cfg.logPath(run)) }
 
 // Faulted yields an error once the run's spool has had no room. The shim gives up copying at its first
 // failed write and the container then hangs on its output, so the run must be killed.
