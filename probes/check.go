@@ -53,7 +53,7 @@ func execCheck(argv []string, target Target, timeoutSeconds int32) check {
 		switch {
 		case err == nil && code == 0:
 			return result{}, nil
-		case ctx.Err() != nil:
+		case ctx.Err() != nil && (err == nil || errors.Is(err, ctx.Err())):
 			return result{failure: output.after(fmt.Sprintf("command timed out after %ds", timeoutSeconds))}, nil
 		case err != nil:
 			return result{}, err

@@ -9,11 +9,14 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	tasksapi "github.com/containerd/containerd/api/services/tasks/v1"
+	"github.com/containerd/containerd/api/types/task"
 	"github.com/containerd/typeurl/v2"
 	"github.com/opencontainers/runtime-spec/specs-go"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
@@ -37,7 +40,8 @@ type WindowSize struct{ Width, Height uint16 }
 // Exec runs a process in a run's container, with that container's user, environment and limits, and
 // returns its exit code once its output has been written. When ctx ends or the output cannot be
 // written, it kills the process and its children. A program that cannot be executed is ErrStart,
-// and a container that does not run is ErrLost.
+// and a container that does not run is ErrLost. A deadline that has passed for want of containerd's
+// answer is not context.DeadlineExceeded: it says nothing about the command.
 func (r *Runtime) Exec(ctx context.Context, run Run, p Process) (exitCode int, err error) {
 	if len(p.Argv) == 0 {
 		return 0, classified{ErrStart, errors.New("no command was given")}
@@ -49,10 +53,11 @@ func (r *Runtime) Exec(ctx context.Context, run Run, p Process) (exitCode int, e
 		err  error
 	}
 	done := make(chan result, 1)
+	e := &execution{runtime: r, tasks: r.client.TaskService(), container: run.ID(), id: execPrefix + rand.Text()}
 	go func() {
-		e := &execution{runtime: r, tasks: r.client.TaskService(), container: run.ID(), id: execPrefix + rand.Text()}
 		code, err := e.run(ctx, cancel, r.runDir(run).path(e.id), p)
 		done <- result{code, err}
+		close(done)
 	}()
 	select {
 	case ended := <-done:
@@ -60,10 +65,15 @@ func (r *Runtime) Exec(ctx context.Context, run Run, p Process) (exitCode int, e
 			return ended.code, execError(run, ended.err)
 		}
 	case <-ctx.Done():
-		select {
-		case <-done:
-		case <-time.After(execCleanupWait):
-		}
+	}
+	cleanup, stop := context.WithTimeout(context.WithoutCancel(ctx), execCleanupWait)
+	defer stop()
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) && !e.hasContainerd(cleanup) {
+		return 0, fmt.Errorf("exec in container %s: containerd has not answered in time", run.Container.Name)
+	}
+	select {
+	case <-done:
+	case <-cleanup.Done():
 	}
 	return 0, context.Cause(ctx)
 }
@@ -86,6 +96,16 @@ type execution struct {
 	runtime       *Runtime
 	tasks         tasksapi.TasksClient
 	container, id string
+	answered      atomic.Bool // containerd has, to the first call, which no container can delay
+}
+
+// hasContainerd says whether containerd answered at the beginning, and does now.
+func (e *execution) hasContainerd(ctx context.Context) bool {
+	if !e.answered.Load() {
+		return false
+	}
+	_, err := e.runtime.client.Version(ctx)
+	return err == nil
 }
 
 // run sees the process through to its end, even if Exec has given up on it.
@@ -94,18 +114,30 @@ func (e *execution) run(ctx context.Context, cancel func(error), dir string, p P
 	if err != nil {
 		return 0, err
 	}
+	e.answered.Store(true)
 	streams, err := openExecStreams(dir, p)
 	if err != nil {
 		return 0, err
 	}
-	defer streams.close()
-	// The shim's delete can take seconds, if a child of the process keeps its output open.
-	defer func() { go e.delete(context.WithoutCancel(ctx)) }()
-
-	pid, err := e.start(context.WithoutCancel(ctx), spec, streams)
+	detached := context.WithoutCancel(ctx)
+	pid, err := e.start(detached, spec, streams)
 	if err != nil {
+		// If only containerd has failed, the shim goes on with the start, and needs readers to get through it.
+		go func() {
+			defer streams.close()
+			_ = e.end(detached) // or else it ends with its container
+		}()
 		return 0, err
 	}
+	defer streams.close()
+	// The shim's delete can take seconds, if a child of the process keeps its output open.
+	defer func() {
+		go func() {
+			if e.delete(detached) != nil {
+				_ = e.end(detached)
+			}
+		}()
+	}()
 	streams.copyOutput(ctx, cancel)
 	if p.Stdin != nil {
 		go e.copyInput(ctx, streams, p)
@@ -198,14 +230,24 @@ func (e *execution) followResizes(ctx context.Context, sizes <-chan WindowSize) 
 }
 
 // delete frees the shim's memory of the process, which it gives up only once it has seen it end.
-func (e *execution) delete(ctx context.Context) {
-	request := &tasksapi.DeleteProcessRequest{ContainerID: e.container, ExecID: e.id}
-	if _, err := e.tasks.DeleteProcess(ctx, request); ignoreNotFound(err) == nil {
-		return
+func (e *execution) delete(ctx context.Context) error {
+	_, err := e.tasks.DeleteProcess(ctx, &tasksapi.DeleteProcessRequest{ContainerID: e.container, ExecID: e.id})
+	return ignoreNotFound(err)
+}
+
+// end kills and deletes a process of which only containerd knows how far it has come. It waits for containerd.
+func (e *execution) end(ctx context.Context) error {
+	state, err := e.tasks.Get(ctx, &tasksapi.GetRequest{ContainerID: e.container, ExecID: e.id}, grpc.WaitForReady(true))
+	if err != nil {
+		return ignoreNotFound(err)
 	}
-	ctx, cancel := context.WithTimeout(ctx, killTimeout)
-	defer cancel()
-	if _, err := e.runtime.awaitExit(ctx, e.container, e.id); err == nil {
-		_, _ = e.tasks.DeleteProcess(ctx, request)
+	if process := state.GetProcess(); process.GetStatus() == task.Status_RUNNING {
+		killFamily(int(process.GetPid()), e.container)
+		dying, cancel := context.WithTimeout(ctx, killTimeout)
+		defer cancel()
+		if _, err := e.runtime.awaitExit(dying, e.container, e.id); err != nil {
+			return ignoreNotFound(err)
+		}
 	}
+	return e.delete(ctx)
 }

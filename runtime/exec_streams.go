@@ -2,10 +2,8 @@ package runtime
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"sync"
@@ -143,23 +141,4 @@ func (s *execStreams) close() {
 		output.from.Close()
 	}
 	_ = os.RemoveAll(s.dir) // what stays goes with the run's folder
-}
-
-// dropAbandonedStreams removes the FIFOs of an earlier agent's execs. If that one ended as a process was starting, the
-// shim waits 30 s for a reader, and starts nothing else meanwhile: every exec probe would time out. A moment's reader frees it.
-func (r *Runtime) dropAbandonedStreams() error {
-	dirs, err := fs.Glob(os.DirFS(r.sandboxRoot()), "*/runs/*/*/"+execPrefix+"*")
-	for _, dir := range dirs {
-		// Moved first, so that the shim cannot go on to wait at the next FIFO.
-		dir = filepath.Join(r.sandboxRoot(), dir)
-		moved := dir + "~"
-		err = errors.Join(err, os.Rename(dir, moved))
-		for _, name := range []string{"stdout", "stderr"} {
-			if reader, err := os.OpenFile(filepath.Join(moved, name), os.O_RDONLY|unix.O_NONBLOCK, 0); err == nil {
-				reader.Close()
-			}
-		}
-		err = errors.Join(err, os.RemoveAll(moved))
-	}
-	return err
 }

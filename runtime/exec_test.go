@@ -74,10 +74,11 @@ func TestExecThatAnAgentAbandonedAtItsStartDoesNotHoldUpTheShim(t *testing.T) {
 		return nil
 	})
 
-	n.must(n.prepareFolders()) // as the next agent does
+	n.endOrphanedExecs() // as the next agent does
 	if err := <-outcome; err != nil && mentions(err, "deadline exceeded") {
 		t.Errorf("the shim has waited until it gave up: %v", err)
 	}
+	n.eventually("the process is gone", func() error { return noneOf(processesWith("sleep\x00601")) })
 	wantText(t, "the next exec", n.shell(run, "echo done"), "done")
 }
 

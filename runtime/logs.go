@@ -2,6 +2,7 @@ package runtime
 
 import (
 	"context"
+	"fmt"
 	"io"
 
 	v1 "k8s.io/api/core/v1"
@@ -38,5 +39,15 @@ func (run Run) logRun() logs.Run {
 		UID:       run.Pod.UID,
 		Container: run.Container.Name,
 		Attempt:   run.Attempt,
+	}
+}
+
+func (cfg Config) logTrouble() func(logs.Run, error) {
+	if cfg.LogTrouble == nil {
+		return nil
+	}
+	return func(run logs.Run, err error) {
+		pod := v1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: run.Namespace, Name: run.Pod, UID: run.UID}
+		cfg.LogTrouble(pod, fmt.Errorf("container %s: %w", run.Container, err))
 	}
 }

@@ -41,6 +41,8 @@ type Config struct {
 	LogDir      string
 	LogMaxSize  int64
 	LogMaxFiles int
+	// LogTrouble, if set, is told in place of Log that lines of a pod's logs may be lost, at most once a minute for each run.
+	LogTrouble func(pod v1.ObjectReference, cause error)
 
 	CNIConfDir    string // "": the built-in bridge on PodCIDR
 	CNIBinDirs    []string
@@ -108,12 +110,13 @@ func Open(cfg Config) (*Runtime, error) {
 	}
 	r.logs, err = logs.Open(logs.Config{
 		SpoolDir: filepath.Join(cfg.StateDir, "spool"), LogDir: cfg.LogDir,
-		MaxSize: cfg.LogMaxSize, MaxFiles: cfg.LogMaxFiles, Log: cfg.Log,
+		MaxSize: cfg.LogMaxSize, MaxFiles: cfg.LogMaxFiles, Trouble: cfg.logTrouble(), Log: cfg.Log,
 	})
 	if err != nil {
 		return nil, errors.Join(err, r.client.Close())
 	}
 	r.images = newImageCache()
+	r.endOrphanedExecs()
 	return r, nil
 }
 
@@ -130,7 +133,7 @@ func (r *Runtime) prepareFolders() error {
 	for _, point := range points {
 		failures = append(failures, removeEmpty(filepath.Join(r.imageMountRoot(), point.Name())))
 	}
-	return errors.Join(append(failures, err, r.dropAbandonedStreams())...)
+	return errors.Join(append(failures, err)...)
 }
 
 // Version returns containerd's version, and so tells whether it answers.
