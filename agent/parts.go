@@ -10,6 +10,8 @@ import (
 	"os"
 	"slices"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/minilet/minilet/agent/internal/api"
 	"github.com/minilet/minilet/agent/internal/dirs"
 	"github.com/minilet/minilet/agent/internal/metrics"
@@ -104,6 +106,9 @@ func (p *parts) openRuntime(ctx context.Context) (err error) {
 		Address: address, Snapshotter: c.Snapshotter,
 		StateDir: c.StateDir, RunDir: c.RunDir,
 		LogDir: c.LogDir, LogMaxSize: c.ContainerLogMaxSize.Value(), LogMaxFiles: c.ContainerLogMaxFiles,
+		LogTrouble: func(about v1.ObjectReference, cause error) {
+			p.store.Record(about, v1.EventTypeWarning, "FailedLog", "Lines may be lost from the log of "+cause.Error())
+		},
 		CNIConfDir: c.CNIConfDir, CNIBinDirs: c.CNIBinDirs, PodCIDR: c.PodCIDR, ResolvConf: c.ResolvConf, ClusterDomain: c.Cluster.Domain,
 		SharedShim: c.SharedShim, OCIRuntime: c.OCIRuntime, RuntimeClasses: c.RuntimeClasses,
 		RegistryHostsDir: c.RegistryHostsDir, DockerConfig: c.DockerConfig, SeccompDir: c.SeccompDir,
@@ -133,7 +138,7 @@ func (p *parts) openPods(context.Context) (err error) {
 	p.pods, err = pod.Recover(pod.Config{
 		StateDir: c.StateDir, RunDir: c.RunDir, Backoff: pod.Backoff{Initial: c.RestartBackoff, Max: c.RestartBackoffMax},
 		ProbeCounter: p.metrics.ProbeCounter,
-		Unlist:       p.services.Unlist,
+		Services:     p.services,
 		Store:        p.store, Node: p.node, Cgroups: p.cgroups, Volumes: p.volumes, Runtime: p.runtime, Log: p.log,
 	})
 	return err

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/google/renameio/v2"
@@ -84,6 +85,10 @@ func decodeRecord(data []byte, uid types.UID) (record, error) {
 	if len(r.Containers) != len(spec.InitContainers)+len(spec.Containers) {
 		return r, errors.New("its containers do not match its spec")
 	}
+	impossible := func(h history) bool { return h.Previous != nil && (h.Previous.live() || h.Current == nil) }
+	if slices.ContainsFunc(r.Containers, impossible) || r.Sandbox == removed && r.Ending == nil {
+		return r, errors.New("it contradicts itself")
+	}
 	return r, nil
 }
 
@@ -92,6 +97,8 @@ func (a archive) save(uid types.UID, encoded []byte) error {
 	return durable.Write(a.path(uid), encoded)
 }
 
+// delete does not wait for the disk. A record that a power cut brings back is that of an ended pod, which is then
+// forgotten again, and a successor's first save syncs the folder.
 func (a archive) delete(uid types.UID) error {
 	if err := os.Remove(a.path(uid)); !errors.Is(err, fs.ErrNotExist) {
 		return err

@@ -44,3 +44,18 @@ func TestRecordOfALaterReleaseIsRefusedAndKept(t *testing.T) {
 		t.Errorf("loading gives %v, and the file %v", err, statErr)
 	}
 }
+
+func TestRecordThatWouldCrashItsWorkerCountsAsDamaged(t *testing.T) {
+	const start = `{"version": 1, "pod": {"metadata": {"uid": "uid"}, "spec": {"containers": [{}]}}, `
+	for rest, damaged := range map[string]bool{
+		`"containers": [{"current": {}, "previous": {"exit": {}}}]}`: false,
+		`"containers": []}`:                                true,
+		`"containers": [{"previous": {"exit": {}}}]}`:      true,
+		`"containers": [{"current": {}, "previous": {}}]}`: true,
+		`"containers": [{}], "sandbox": "removed"}`:        true,
+	} {
+		if _, err := decodeRecord([]byte(start+rest), "uid"); (err != nil) != damaged {
+			t.Errorf("%s gives %v", rest, err)
+		}
+	}
+}

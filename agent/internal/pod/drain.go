@@ -26,13 +26,9 @@ func (m *Manager) EvictPod(ctx context.Context, pod *v1.Pod, graceSeconds *int64
 	m.Node.Evict(pod.UID, eviction)
 
 	answer := make(chan bool, 1)
-	m.mu.Lock()
-	if w := m.workers[nameOf(pod)]; w != nil {
-		w.inbox.post(func() { answer <- w.hastenSuccessor(pod.UID) })
-	} else {
-		answer <- false
+	if !m.tell(nameOf(pod), func(w *worker) { answer <- w.hastenSuccessor(pod.UID) }) {
+		return false, nil
 	}
-	m.mu.Unlock()
 	select {
 	case stays = <-answer:
 		return stays, nil

@@ -10,7 +10,7 @@ import (
 type job struct {
 	// do runs in a goroutine of its own, and must not touch the worker's state.
 	do func(context.Context) error
-	// then runs in the worker's goroutine if do has succeeded.
+	// then, if any, runs in the worker's goroutine if do has succeeded.
 	then func(now time.Time)
 }
 
@@ -58,6 +58,8 @@ func (w *worker) job(st step) job {
 		return w.livenessJob(st)
 	case probeReadiness:
 		return w.readinessJob(st)
+	case divert:
+		return w.divertJob(st)
 	case preStop:
 		return w.preStopJob(st)
 	case terminate:
@@ -87,7 +89,9 @@ func (w *worker) launch(ctx context.Context, st step) {
 			switch {
 			case err == nil:
 				delete(s.faults, st)
-				j.then(time.Now())
+				if j.then != nil {
+					j.then(time.Now())
+				}
 			case ctx.Err() == nil:
 				w.failed(st, err, inputs)
 			}

@@ -1,7 +1,9 @@
 package pod
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -35,8 +37,22 @@ func (w *worker) postStartJob(st step) job {
 	})
 }
 
+func (w *worker) divertJob(st step) job {
+	uid, r := w.state.Pod.UID, w.state.runOf(st)
+	w.publish()
+	return job{
+		do: func(context.Context) error {
+			w.Services.CatchUp(uid)
+			return nil
+		},
+		then: func(time.Time) { r.diverted = true },
+	}
+}
+
 func (w *worker) preStopJob(st step) job {
-	w.announceStop(st)
+	if !w.state.failing(st) {
+		w.announceStop(st)
+	}
 	return w.hookJob(st, w.state.container(st.container).Lifecycle.PreStop, func(r *run, failure error, _ time.Time) {
 		if failure != nil {
 			w.warn(w.containerReference(st.container), "FailedPreStopHook", "PreStop hook failed: "+failure.Error())
@@ -45,14 +61,22 @@ func (w *worker) preStopJob(st step) job {
 	})
 }
 
-// hookJob runs a hook once: its failure is an outcome, not a reason to try again.
+// hookJob runs a hook once: its failure is an outcome, not a reason to try again. containerd's failure to run it is.
 func (w *worker) hookJob(st step, hook *v1.LifecycleHandler, ended func(r *run, failure error, now time.Time)) job {
 	target, r := w.target(st), w.state.runOf(st)
-	var failure error
+	var failure, outage error
+	exec := target.Exec
+	target.Exec = func(ctx context.Context, argv []string, output io.Writer) (int, error) {
+		code, err := exec(ctx, argv, output)
+		if err != nil && !errors.Is(err, runtime.ErrStart) && !errors.Is(err, runtime.ErrLost) {
+			outage = fmt.Errorf("run the %s hook: %w", st.verb, err)
+		}
+		return code, err
+	}
 	return job{
 		do: func(ctx context.Context) error {
 			failure = probes.RunHook(ctx, hook, target)
-			return ctx.Err()
+			return cmp.Or(ctx.Err(), outage)
 		},
 		then: func(now time.Time) {
 			if r.live() {

@@ -89,7 +89,7 @@ func (w *worker) unlistJob() job {
 	uid := w.state.Pod.UID
 	return job{
 		do: func(ctx context.Context) error {
-			w.Unlist(ctx, uid)
+			w.Services.Unlist(ctx, uid)
 			return nil
 		},
 		then: func(time.Time) { w.state.unlisted = true },

@@ -158,7 +158,6 @@ func (w *worker) killJob(st step) job {
 			}
 			return nil
 		},
-		then: func(time.Time) {},
 	}
 }
 

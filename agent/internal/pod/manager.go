@@ -26,12 +26,12 @@ type Config struct {
 	StateDir, RunDir string
 	// Backoff spaces out the restarts of a crashing container, and the returns of an evicted pod.
 	Backoff Backoff
-	// Unlist returns once no Service sends new connections to a pod that is about to be stopped, or when that has failed.
-	Unlist func(context.Context, types.UID)
 	// ProbeCounter returns what counts the results of a container's Startup, Liveness or Readiness probe.
 	ProbeCounter func(pod types.UID, container, kind string) func(probes.Verdict)
 	// Cluster must be set before the first Bind, and before Run unless UnbindAll has been called.
 	Cluster Cluster
+
+	Services Services
 
 	Store   *store.Store // gets statuses and events; has the ConfigMaps and Secrets
 	Node    *node.Node
@@ -39,6 +39,14 @@ type Config struct {
 	Volumes *volume.Manager
 	Runtime *runtime.Runtime
 	Log     *slog.Logger
+}
+
+// Services is what sends traffic to pods. Both methods also return when their attempt has failed.
+type Services interface {
+	// Unlist returns once no new connection goes to a pod that is about to be stopped.
+	Unlist(context.Context, types.UID)
+	// CatchUp returns once no new connection goes to a pod for having been ready, if the store says that it is not.
+	CatchUp(types.UID)
 }
 
 // Manager routes changes to the workers. Only its methods that take a context wait for one.

@@ -7,8 +7,14 @@ import (
 	"github.com/minilet/minilet/agent/internal/podenv"
 )
 
-// minimumGrace is the time between the stop signal and SIGKILL when a hook or the wait for others has used up the grace period.
-const minimumGrace = 2 * time.Second
+const (
+	// minimumGrace is the time between the stop signal and SIGKILL when a hook or the wait for others has used up the grace period.
+	minimumGrace = 2 * time.Second
+	// gatherFor is how long after its admission a pod's status may lag behind its set-up.
+	gatherFor = 5 * time.Second
+	// keepInitFor is how long the release of an init container may wait for those after it.
+	keepInitFor = 500 * time.Millisecond
+)
 
 // plan returns the steps that should be under way, and when to ask again if nothing happens; zero is never.
 func plan(s *state, now time.Time) (steps []step, wake time.Time) {
@@ -58,9 +64,17 @@ func (p *planner) keepRecord() {
 	switch {
 	case p.obsolete() && !p.busyBeyond(forget):
 		p.want(step{verb: forget})
-	case !p.durable && !p.obsolete() && !p.busy[step{verb: forget}]:
+	case !p.durable && !p.obsolete() && !p.busy[step{verb: forget}] && !p.gathering():
 		p.want(step{verb: save})
 	}
+}
+
+// gathering says that the record can wait. A new pod's network and first container are made side by side, and its start
+// needs both on disk, so one write serves the two. A crash before it only repeats those steps.
+func (p *planner) gathering() bool {
+	underWay := p.busy[step{verb: connect}] || p.busy[step{create, 0, 0}]
+	uneventful := p.Ending == nil && len(p.faults) == 0 && len(p.pulls) == 0
+	return p.shown && underWay && uneventful && !p.everStarted() && !p.reached(p.Admission.At.Add(gatherFor))
 }
 
 // obsolete says that the pod has ended and need not be shown any longer.
@@ -187,6 +201,10 @@ func (p *planner) stop(i int, r *run) {
 		p.want(step{kill, i, r.Attempt})
 	case p.Ending != nil && !p.unlisted && !p.reached(deadline):
 		p.want(step{verb: unlist})
+	case p.Ending == nil && !r.diverted && !p.reached(deadline):
+		if p.recorded() { // Services go by the status
+			p.want(step{divert, i, r.Attempt})
+		}
 	case !r.SignalledAt.IsZero():
 		if p.reached(deadline) && p.reached(r.SignalledAt.Add(minimumGrace)) {
 			p.want(step{kill, i, r.Attempt})
@@ -214,20 +232,26 @@ func (p *planner) servesOthers(sidecar int) bool {
 	return slices.ContainsFunc(p.Containers[sidecar+1:], func(h history) bool { return h.Current.live() })
 }
 
-// releaseRuns frees what ended runs have left. A shim exits with its last task, so while another run is being
-// created the latest ones are kept: that saves starting a new shim.
+// releaseRuns frees what ended runs have left, but not in the way of a run that is coming: containerd makes a create
+// wait for a delete. Also, a shim exits with its last task, so keeping the latest runs saves starting a new one.
 func (p *planner) releaseRuns() {
-	if !p.recorded() || p.Sandbox == stale {
+	starting := slices.ContainsFunc(p.steps, func(st step) bool { return st.verb == start })
+	if !p.recorded() || p.Sandbox == stale || starting {
 		return
 	}
 	creating := slices.ContainsFunc(p.steps, func(st step) bool { return st.verb == create && p.pulls[st.container] == "" })
 	for i, h := range p.Containers {
 		for _, r := range h.runs() {
-			if r.lingering() && (r == h.Previous || !creating) {
+			if r.lingering() && (r == h.Previous || !creating && !p.keepsInit(i)) {
 				p.want(step{release, i, r.Attempt})
 			}
 		}
 	}
+}
+
+// keepsInit says that an init container is done, and that those after it may be as quick.
+func (p *planner) keepsInit(i int) bool {
+	return p.Ending == nil && !p.initialized() && i < p.frontier() && !p.reached(p.advancedAt.Add(keepInitFor))
 }
 
 func (p *planner) dismantle() {

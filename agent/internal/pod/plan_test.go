@@ -198,3 +198,63 @@ func TestFullDiskStartsNothingButStopsPods(t *testing.T) {
 		t.Errorf("gone is %t after %q", w.gone, w.story)
 	}
 }
+
+func TestNetworkAndFirstContainerShareOneWrite(t *testing.T) {
+	saved, connects, creates := step{verb: save}, step{verb: connect}, step{create, 0, 0}
+	halfWay := func(first step) *world {
+		w := newWorld(t, v1.PodSpec{Containers: []v1.Container{{Name: "c"}}})
+		w.finish(saved, step{verb: prepare}, step{verb: mount}, first)
+		return w
+	}
+	for _, order := range [][2]step{{connects, creates}, {creates, connects}} {
+		w := halfWay(order[0])
+		if w.finish(order[1], saved, step{start, 0, 0}, saved); w.saves != 3 || !w.durable {
+			t.Errorf("after %v the start took %d writes", order, w.saves)
+		}
+	}
+	for name, event := range map[string]func(*world){
+		"a slow step": func(w *world) { w.now = w.wake },
+		"a pull":      func(w *world) { w.pulls[0] = "Pulling" },
+		"a fault":     func(w *world) { w.fail(step{verb: mount}, "", "failed", w.inputs, w.now) },
+		"a deletion":  func(w *world) { w.delete(time.Second, w.now) },
+	} {
+		w := halfWay(connects)
+		event(w)
+		if w.replan(); !w.busy[saved] {
+			t.Errorf("the status keeps quiet about %s", name)
+		}
+	}
+}
+
+func TestQuickInitContainersAreReleasedOnlyOnceTheAppHasStarted(t *testing.T) {
+	w := worldOf(t, `{initContainers: [{name: slow}, {name: slower}, {name: quick}, {name: last}], containers: [{name: app}]}`)
+	w.exit("slow", 0)
+	if w.pass(keepInitFor); !w.current(0).Released {
+		t.Error("a release waits for as long as the next container runs")
+	}
+	w.exit("slower", 0)
+	w.exit("quick", 0)
+	w.processes[runKey{3, 0}].end(0, w.now)
+	w.finish(step{await, 3, 0}, step{verb: save}, step{create, 4, 0}, step{verb: save})
+	for i := 1; i <= 3; i++ {
+		if w.current(i).Released || w.busy[step{release, i, 0}] {
+			t.Errorf("the release of container %d is in the app's way", i)
+		}
+	}
+	w.finish(step{start, 4, 0}, step{verb: save})
+	if w.settle(); !w.current(1).Released || !w.current(2).Released || !w.current(3).Released {
+		t.Error("an init container stays although the app runs")
+	}
+}
+
+func TestUnhealthyContainerIsOutOfItsServicesBeforeItIsSignalled(t *testing.T) {
+	w := worldOf(t, `containers: [{name: c}]`)
+	w.condemn(w.current(0), nil, w.now)
+	for _, st := range []step{{verb: save}, {divert, 0, 0}} {
+		if w.replan(); !slices.Equal(w.completable(), []step{st}) {
+			t.Fatalf("%v is due, and %v under way", st, w.completable())
+		}
+		w.complete(st)
+	}
+	w.finish(step{terminate, 0, 0})
+}

@@ -112,6 +112,8 @@ type run struct {
 
 	Exit     *exit `json:"exit,omitempty"`
 	Released bool  `json:"released,omitempty"`
+
+	diverted bool // not stored: the step is cheap to repeat
 }
 
 type exit struct {

@@ -14,8 +14,11 @@ type state struct {
 	backoff Backoff
 
 	durable  bool // the record is on disk as it stands
+	shown    bool // it has been since the pod was admitted, so the API has the pod
 	prepared bool
 	unlisted bool
+	// advancedAt is when this process last saw an init container succeed.
+	advancedAt time.Time
 	// inputs is the generation of what steps read from outside the spec: labels, ConfigMaps, Secrets and images.
 	// mounted is the generation that the volumes show, or zero.
 	inputs, mounted int
@@ -130,6 +133,12 @@ func (s *state) ready(i int) bool {
 		return s.passed(i)
 	}
 	return r.live() && r.Up && r.Unhealthy.IsZero() && (r.Ready || s.container(i).ReadinessProbe == nil)
+}
+
+func (s *state) everStarted() bool {
+	return slices.ContainsFunc(s.Containers, func(h history) bool {
+		return h.Previous != nil || h.Current != nil && !h.Current.StartedAt.IsZero()
+	})
 }
 
 // quiet says that nothing runs or is about to, and that every log is as complete as it will get.

@@ -3,6 +3,7 @@ package pod
 import (
 	"cmp"
 	"maps"
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -13,7 +14,7 @@ import (
 	"github.com/minilet/minilet/runtime"
 )
 
-// This file has every way in which a state changes.
+// This file has the ways in which a state changes. Those that only a cluster causes are in bound.go.
 
 // advance draws the conclusions that need no message, and comes before each plan.
 func (s *state) advance(now time.Time) {
@@ -34,6 +35,11 @@ func (s *state) advance(now time.Time) {
 		s.Ending.Over = true
 	}
 	s.updateConditions(now)
+}
+
+// compared notes whether the disk has the record as it stands.
+func (s *state) compared(same bool) {
+	s.durable, s.shown = same, s.shown || same && s.Admission != nil
 }
 
 func (s *state) admit(spec v1.PodSpec, now time.Time) {
@@ -87,14 +93,13 @@ func (s *state) fail(st step, reason, message string, inputs int, now time.Time)
 	s.faults[st] = f
 }
 
-func (s *state) created(i int, image *runtime.Image) *run {
+func (s *state) created(i int, image *runtime.Image) {
 	next := &run{Attempt: s.creation(i).attempt, Epoch: s.Epoch, Image: image.Name, ImageID: image.ID}
 	last := s.current(i)
 	if last != nil && last.Epoch == s.Epoch && !last.Outdated {
 		next.Crashes = last.Crashes + 1
 	}
 	s.Containers[i] = history{Current: next, Previous: last}
-	return next
 }
 
 // discard takes back a run that was lost before it started, so that it is created again.
@@ -137,8 +142,11 @@ func (s *state) exited(i int, ended runtime.Exit, now time.Time) {
 	e.Backoff = s.backoff.After(r.Crashes)
 	e.RestartAt = now.Add(e.Backoff - min(max(now.Sub(e.At), 0), e.Backoff))
 	r.Exit = e
+	if !s.isApp(i) && !s.isSidecar(i) && r.succeeded() {
+		s.advancedAt = now
+	}
 	maps.DeleteFunc(s.faults, func(st step, _ fault) bool {
-		return st == step{st.verb, i, r.Attempt} && (st.verb == start || st.verb == terminate || st.verb == kill)
+		return st == step{st.verb, i, r.Attempt} && slices.Contains([]verb{start, postStart, preStop, terminate, kill}, st.verb)
 	})
 }
 

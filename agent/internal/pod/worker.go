@@ -113,7 +113,7 @@ func (w *worker) advance(now time.Time) {
 	if w.encoded, err = json.Marshal(s.record); err != nil { // only a year beyond 9999 can cause it
 		s.fail(step{verb: save}, "", err.Error(), s.inputs, now)
 	}
-	if s.durable = bytes.Equal(w.encoded, w.saved); s.durable && err == nil {
+	if s.compared(bytes.Equal(w.encoded, w.saved)); s.durable && err == nil {
 		delete(s.faults, step{verb: save})
 	}
 }

@@ -32,6 +32,7 @@ type world struct {
 	wake   time.Time
 	disk   []byte // the saved record
 	saving []byte
+	saves  int
 	gone   bool
 
 	processes map[runKey]*process
@@ -54,7 +55,7 @@ func newWorld(t *testing.T, spec v1.PodSpec) *world {
 	pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "pod", UID: "uid"}, Spec: spec}
 	w := &world{t: t, now: dawn, processes: map[runKey]*process{}, obeysSignal: func(string) bool { return true }}
 	w.state = newState(record{
-		Version: recordVersion, Boot: "boot", Pod: pod, Containers: make([]history, len(spec.InitContainers)+len(spec.Containers)),
+		Version: recordVersion, Boot: "boot", Pod: pod, Containers: noHistory(&spec),
 	}, testBackoff)
 	w.admit(spec, w.now)
 	return w
@@ -94,7 +95,7 @@ func (w *world) replan() {
 		return
 	}
 	w.advance(w.now)
-	w.durable = slices.Equal(w.encode(), w.disk)
+	w.compared(slices.Equal(w.encode(), w.disk))
 	w.wanted, w.wake = plan(w.state, w.now)
 	for _, st := range w.wanted {
 		if !w.busy[st] {
@@ -109,6 +110,7 @@ func (w *world) begin(st step) {
 	switch st.verb {
 	case save:
 		w.saving = w.encode()
+		w.saves++
 	case start:
 		if r := w.stored().Containers[st.container].Current; r == nil || r.Attempt != st.attempt {
 			w.t.Fatalf("%v is not on disk when it starts", st)
@@ -213,6 +215,8 @@ func (w *world) completeRunStep(st step) {
 			w.tell("kill", st)
 			p.end(137, w.now)
 		}
+	case divert:
+		w.runOf(st).diverted = true
 	case release:
 		w.runOf(st).released("")
 	default:
@@ -237,6 +241,18 @@ func (w *world) settle() {
 		w.complete(steps[0])
 	}
 	w.t.Fatalf("the plan does not settle: %v", w.wanted)
+}
+
+// finish completes steps in the order given. Each must be under way by its turn.
+func (w *world) finish(steps ...step) {
+	w.t.Helper()
+	for _, st := range steps {
+		if w.replan(); !w.busy[st] {
+			w.t.Fatalf("%v is not under way, but %v", st, w.wanted)
+		}
+		w.complete(st)
+	}
+	w.replan()
 }
 
 // pass moves the clock, stopping wherever the plan has asked to be woken.

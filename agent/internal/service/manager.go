@@ -127,7 +127,11 @@ func (m *Manager) Unlist(_ context.Context, uid types.UID) {
 	m.mu.Lock()
 	m.leaving[uid] = true // before the wait for the lock, so that one sync serves all who wait
 	m.mu.Unlock()
+	m.CatchUp(uid)
+}
 
+// CatchUp brings the rules up to date with the store, if any of them leads to a pod.
+func (m *Manager) CatchUp(uid types.UID) {
 	m.syncing.Lock()
 	defer m.syncing.Unlock()
 	if slices.ContainsFunc(m.routes, func(r route) bool { return r.leadsTo(uid) }) && m.sync() != nil {
