@@ -50,6 +50,12 @@ var (
 		- name: main-#
 		  args: [wait]
 		  volumeMounts: [{name: disk, mountPath: /a, subPath: part}, {name: memory, mountPath: /b}, {name: facts, mountPath: /c}]`}
+	withHooks = &shape{spec: `
+		containers:
+		- name: main-#
+		  args: [wait]
+		  lifecycle: {postStart: {exec: {command: [sleep, "0.2"]}}, preStop: {exec: {command: [sleep, "0.1"]}}}
+		  livenessProbe: {exec: {command: ["true"]}, periodSeconds: 1, timeoutSeconds: 20}`}
 	deployment = &shape{spec: `
 		apiVersion: apps/v1
 		kind: Deployment
@@ -61,7 +67,7 @@ var (
 		    metadata: {labels: {app: NAME}}
 		    spec: {containers: [{name: main-#, image: "` + testhost.Image + `", command: [/testapp, main-#, wait]}]}`}
 
-	shapes = []*shape{withSidecar, oneShot, retried, withHostPort, withVolumes, deployment}
+	shapes = []*shape{withSidecar, oneShot, retried, withHostPort, withVolumes, withHooks, deployment}
 )
 
 func (s *shape) fill(name string, number, port int) string {
@@ -78,6 +84,8 @@ type version struct {
 	lostShim bool
 	// recorded is how often each container had started when the API first showed that it had succeeded.
 	recorded map[string]int
+	// servers are the processes that have been seen to run for it and that never end by themselves, by PID.
+	servers map[int]string
 }
 
 // churn makes manifests come, change and go, and remembers what must follow.
@@ -87,6 +95,8 @@ type churn struct {
 	random   *rand.Rand
 	files    [6]*version // nil where there is none now
 	versions []*version  // by number
+
+	pidChecks int
 }
 
 func (c *churn) change() {
@@ -98,7 +108,7 @@ func (c *churn) change() {
 	}
 	v := &version{
 		shape: shapes[c.random.IntN(len(shapes))], number: len(c.versions),
-		pod: c.n.Pod(fmt.Sprint("slot", slot)), port: firstHostPort + slot, recorded: map[string]int{},
+		pod: c.n.Pod(fmt.Sprint("slot", slot)), port: firstHostPort + slot, recorded: map[string]int{}, servers: map[int]string{},
 	}
 	text := v.fill(v.pod.Name, v.number, v.port)
 	if v.shape == deployment {
@@ -139,6 +149,30 @@ func (c *churn) observe() []v1.Pod {
 		}
 	}
 	return pods
+}
+
+// expectSamePIDs holds for the pods whose manifest and shim nothing has touched.
+func (c *churn) expectSamePIDs() {
+	running := processes("testapp")
+	for _, v := range c.files {
+		if v == nil || v.ends || v.lostShim {
+			continue
+		}
+		for pid, name := range v.servers {
+			if c.pidChecks++; running[pid] == nil {
+				c.t.Fatalf("%s of %s has lost its process %d", name, v.pod.File(), pid)
+			}
+		}
+		for pid, args := range running {
+			if v.has(args[1]) && runsForEver(args[1]) {
+				v.servers[pid] = args[1]
+			}
+		}
+	}
+}
+
+func (v *version) has(container string) bool {
+	return strings.HasSuffix(container, fmt.Sprint("-", v.number))
 }
 
 // mismatch says how the node differs from the directory, by the API and by the processes that really run.
@@ -186,6 +220,7 @@ func (s *shape) replicas() int {
 // settle waits until the node matches the directory, and then checks what its pods have done.
 func (c *churn) settle() {
 	c.n.Eventually(c.mismatch)
+	c.expectSamePIDs()
 	for _, v := range c.files {
 		switch {
 		case v == nil:
@@ -221,7 +256,7 @@ func (c *churn) expectNothingRanTwice() (steps int) {
 		timeline := v.pod.Timeline()
 		for _, mark := range timeline {
 			name, isStart := strings.CutSuffix(mark.Event, " start")
-			if !isStart || !strings.HasSuffix(name, fmt.Sprint("-", v.number)) {
+			if !isStart || !v.has(name) {
 				continue
 			}
 			allowed, limited := v.recorded[name]

@@ -3,10 +3,9 @@
 package faults
 
 import (
+	"crypto/rand"
 	"errors"
-	"fmt"
 	"os"
-	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -51,8 +50,8 @@ func (d smallDisk) fill(t *testing.T, what string) {
 	content := map[string][]byte{"blocks": make([]byte, 1<<20), "inodes": nil}[what]
 	dir := string(d) + "/ballast"
 	err := os.MkdirAll(dir, 0o700)
-	for known, _ := os.ReadDir(dir); err == nil; known = append(known, nil) {
-		err = os.WriteFile(fmt.Sprintf("%s/%d", dir, len(known)), content, 0o600)
+	for err == nil {
+		err = os.WriteFile(dir+"/"+rand.Text(), content, 0o600)
 	}
 	if !errors.Is(err, unix.ENOSPC) {
 		t.Fatal(err)
@@ -120,16 +119,20 @@ func TestFullLogDisk(t *testing.T) {
 		disk.fill(t, "blocks")
 		talker.Switch("go", true)
 		talker.AwaitMarks("main done")
+		talker.AwaitEvent("FailedLog", noSpace)
 		n.ApplyPod("newcomer", waiter).Await(node.Ready)
 		n.KillAgent()
 		n.StartAgent()
 		bystander.expectSupervised()
-		if !strings.Contains(n.AgentLog(), noSpace) {
-			t.Error("the agent does not say that it drops lines")
-		}
-		t.Log("checked: on a full disk containers start and write without blocking, and the agent says that it drops lines")
+		t.Log("checked: on a full disk containers start and write without blocking, and an event says that lines are lost")
+
+		disk.fill(t, "inodes")
+		waiting := n.ApplyPod("waiting", waiter)
+		waiting.Await(explains(noSpace))
+		t.Log("checked: without free inodes a new container waits, and its status says why")
 
 		disk.free(t)
+		waiting.Await(node.Ready)
 		talker.Switch("again", true)
 		talker.AwaitLog("main", "line 1\nline 2\nline 3\n")
 		bystander.expectUntouched(t)

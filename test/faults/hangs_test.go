@@ -30,7 +30,13 @@ func TestHungContainerd(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		random := seeded(t)
 		bystander, leaving := newBystander(n), n.ApplyPod("leaving", waiter)
+		probed := n.ApplyPod("probed", `
+			containers:
+			- name: main
+			  args: [wait]
+			  livenessProbe: {exec: {command: ["true"]}, periodSeconds: 1, timeoutSeconds: 5, failureThreshold: 2}`)
 		leaving.AwaitMarks("main start")
+		probed.Await(node.Ready)
 		newcomer := n.ApplyPod("newcomer", `{initContainers: [{name: setup}], containers: [{name: main, args: [wait]}]}`)
 		time.Sleep(time.Duration(random.IntN(100)) * time.Millisecond) // the moment of the hang
 
@@ -43,6 +49,7 @@ func TestHungContainerd(t *testing.T) {
 		bystander.expectSupervised()
 		bystander.expectWholeLog(t)
 		n.Minilet("top", "pods")
+		probed.AwaitEvent("ProbeWarning", "containerd")
 		if long() {
 			time.Sleep(callLimit)
 			n.KillAgent()
@@ -59,7 +66,10 @@ func TestHungContainerd(t *testing.T) {
 		if timeline := newcomer.Timeline(); len(timeline) != 3 {
 			t.Errorf("a container of the newcomer ran twice:\n%v", timeline)
 		}
-		t.Log("checked: afterwards the start and the removal are completed, once")
+		if timeline := probed.Timeline(); len(timeline) != 1 || !node.Ready.Holds(probed.Get()) {
+			t.Errorf("a container is blamed for the probes that containerd did not run:\n%v", timeline)
+		}
+		t.Log("checked: afterwards the start and the removal are completed, once, and no exec probe has failed its container")
 		clearAndExpectNoLeak(t, n)
 	})
 }

@@ -32,6 +32,7 @@ func TestKillsAtRandomMoments(t *testing.T) {
 		for kill := range setting(t, "KILLS") {
 			c.change()
 			c.pause()
+			c.expectSamePIDs()
 			kills[c.strike()]++
 			if kill%killsPerRound == killsPerRound-1 {
 				c.settle()
@@ -40,6 +41,7 @@ func TestKillsAtRandomMoments(t *testing.T) {
 		c.settle()
 		t.Logf("killed %v, over %d versions of manifests", kills, len(c.versions))
 		t.Logf("checked: the node matched the directory after every %d kills", killsPerRound)
+		t.Logf("checked: %d times, a process of a pod that nothing had touched still had its PID", c.pidChecks)
 		bystander.expectUntouched(t)
 		t.Logf("checked: the bystander kept its PID, and all of its %d log lines", bystander.expectWholeLog(t))
 		clearAndExpectNoLeak(t, n)
