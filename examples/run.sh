@@ -33,7 +33,7 @@ clean_up() {
 	trap '' INT TERM HUP
 	kill "$agent" 2>/dev/null || true
 	wait "$agent" || true
-	"$minilet" reset --claims --manifests "$examples"
+	"$minilet" reset --claims --manifests "$examples" --log-level error # The agent has said what this host lacks.
 	rm -rf --one-file-system $home $MINILET_RUN_DIR
 	echo "$forwarding" >/proc/sys/net/ipv4/ip_forward
 	exit "$status"
