@@ -28,9 +28,9 @@ func TestInstallOperateAndRemoveAsTheManualSays(t *testing.T) {
 
 	h.followTheReadme()
 	h.sh(running)
+	h.configure()
 	h.operate()
 	h.Remove("web.yaml")
-	h.configure()
 	h.applyKeeper()
 	h.keeperStarts(1)
 	claim := h.keeperClaim()
