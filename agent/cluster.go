@@ -93,10 +93,8 @@ func (p *parts) addCluster(recovered <-chan struct{}) error {
 
 func (p *parts) addKubeletAPI(member *cluster.Member) error {
 	c := p.config.Cluster
-	handler, security, err := member.KubeletAPI(cluster.Serving{CertFile: c.CertFile, KeyFile: c.KeyFile, ClientCAFile: c.ClientCAFile}, p.routes)
-	if err != nil {
-		return err
-	}
+	handler := member.KubeletAPI(p.routes)
+	security := member.ServingTLS(cluster.Serving{CertFile: c.CertFile, KeyFile: c.KeyFile, ClientCAFile: c.ClientCAFile})
 	listener, err := p.listen(c.Listen.String())
 	if err != nil {
 		return fmt.Errorf("kubelet-listen: %w; is a kubelet running?", err)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -47,8 +48,9 @@ func TestCluster(t *testing.T) {
 	})
 	// These disturb a whole node.
 	for _, s := range []story{
-		{"CutOff", survivesBeingCutOff}, {"Drain", movesPodsOffNodes}, {"Expiry", replacesAnExpiredCertificate}, {"Renewal", renewsItsCertificate},
-		{"Leaving", leavesWithItsOwnPods}, {"Reset", leavesNoCredentials},
+		{"CutOff", survivesBeingCutOff}, {"Drain", movesPodsOffNodes}, {"Reconfigured", takesBackWhatItsConfigurationDrops},
+		{"Damage", replacesDamagedCredentials}, {"Repair", runsOnUntilItsFilesAreMended},
+		{"Expiry", replacesAnExpiredCertificate}, {"Renewal", renewsItsCertificate}, {"Leaving", leavesWithItsOwnPods}, {"Reset", leavesNoCredentials},
 	} {
 		t.Run(s.name, func(t *testing.T) { s.tell(c, userOf(t, c.controlPlane)) })
 	}
@@ -85,6 +87,27 @@ func registersWithLease(c cluster, u user) {
 	await(u, path, func(later *lease) bool { return later.Spec.RenewTime > first.Spec.RenewTime })
 }
 
+func takesBackWhatItsConfigurationDrops(c cluster, u user) {
+	u.kubectl("label", "node", "b", "owner=admin")
+	u.kubectl("patch", "node", "b", "--subresource=status", "-p", `{"status": {"capacity": {"example.com/licence": "1"}}}`)
+	usual := c.b.agent
+	for _, more := range []string{" --node-labels=rack=7 --extended-resources=example.com/camera=2", ""} {
+		c.b.killAgent(u.T)
+		c.b.agent = usual + more
+		c.b.startAgent(u.T)
+		node := await(u, "/api/v1/nodes/b", func(node *v1.Node) bool {
+			_, labelled := node.Labels["rack"]
+			_, counted := node.Status.Capacity["example.com/camera"]
+			_, offered := node.Status.Allocatable["example.com/camera"]
+			listed := node.Annotations["minilet.dev/own-resources"] != ""
+			return !slices.Contains([]bool{labelled, counted, offered, listed}, more == "")
+		})
+		if _, kept := node.Status.Allocatable["example.com/licence"]; !kept || node.Labels["owner"] != "admin" || node.Labels["disk"] != "hdd" {
+			u.Errorf("the Node is left with %v and %v", node.Labels, node.Status.Allocatable)
+		}
+	}
+}
+
 func survivesBeingCutOff(c cluster, u user) {
 	u.create(`{apiVersion: v1, kind: Secret, metadata: {name: word}, stringData: {WORD: swordfish}}` + "\n" +
 		podYAML("steady", "nodeName: b, "+idle) +
@@ -115,9 +138,7 @@ func survivesBeingCutOff(c cluster, u user) {
 	await(u, "/api/v1/nodes/a", schedulable)
 	u.awaitPod("other", serving)
 	await(u, "/api/v1/nodes/b", schedulable)
-	if after := u.awaitPod("steady", serving); after.Status.ContainerStatuses[0].ContainerID != steady.Status.ContainerStatuses[0].ContainerID {
-		u.Errorf("the steady pod has restarted: %+v", after.Status)
-	}
+	u.expectUndisturbed(steady)
 	u.awaitPod("crashing", func(pod *v1.Pod) bool { return serving(pod) && pod.Status.ContainerStatuses[0].RestartCount == 1 })
 	u.awaitPod("done", func(pod *v1.Pod) bool { return pod.Status.Phase == v1.PodSucceeded })
 	u.awaitPod("late", serving)
@@ -152,7 +173,14 @@ func leavesWithItsOwnPods(c cluster, u user) {
 	u.awaitPod("theirs", serving)
 	c.b.awaitLocal(u.T, "exec -n leaving own -- grep nameserver /etc/resolv.conf", "nameserver 192.0.2.53\n")
 
+	if output, err := c.b.minilet(u.T, "drain"); err != nil || !strings.Contains(output, "pod/own evicted") || strings.Contains(output, "pod/theirs evicted") {
+		u.Errorf("drain: %v: %s", err, output)
+	}
+	c.b.awaitLocal(u.T, "uncordon", "node/b uncordoned\n")
+	c.b.awaitLocal(u.T, "exec -n leaving own -- true", "")
+
 	c.b.killAgent(u.T)
+	c.b.run(u.T, ": >/var/lib/minilet/cluster/network.json") // damaged, it still says that the bridge has moved
 	c.b.agent = c.b.alone + " --pod-cidr=10.99.0.0/24"
 	c.b.startAgent(u.T)
 	c.b.awaitLocal(u.T, "get -n leaving pods -o 'jsonpath={.items[*].metadata.name}'", "own")

@@ -10,10 +10,13 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
+	"strings"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 
@@ -74,4 +77,62 @@ func replacesAnExpiredCertificate(c cluster, u user) {
 	c.a.startAgent(u.T)
 	u.create(podYAML("after", "nodeName: a, "+idle))
 	u.awaitPod("after", serving)
+}
+
+// replacesDamagedCredentials is about a, which still has its bootstrap file.
+func replacesDamagedCredentials(c cluster, u user) {
+	const certificate, kubeconfig = "/var/lib/minilet/cluster/client.pem", "/var/lib/node.conf"
+	u.create(podYAML("steady", "nodeName: a, "+idle))
+	steady := u.awaitPod("steady", serving)
+	for i, test := range []struct{ damage, told, outcome string }{
+		{": >" + certificate, "client.pem is empty", "grep -q PRIVATE " + certificate},
+		{"truncate -s 300 " + certificate, "client.pem is damaged", "grep -q PRIVATE " + certificate},
+		{"echo 'mine: [' >" + kubeconfig, "node.conf: it is damaged", "grep -q mine " + kubeconfig},
+		{": >" + kubeconfig, "node.conf: it is empty", "grep -q client.pem " + kubeconfig},
+	} {
+		c.a.killAgent(u.T)
+		c.a.run(u.T, test.damage)
+		c.a.startAgent(u.T)
+		name := fmt.Sprint("after-", i)
+		u.create(podYAML(name, "nodeName: a, "+idle))
+		u.awaitPod(name, serving)
+		c.a.run(u.T, test.outcome)
+		u.awaitOutput(test.told, "get", "events", "--namespace=default", "--field-selector=reason=DamagedCredentials")
+	}
+	u.expectUndisturbed(steady)
+}
+
+// runsOnUntilItsFilesAreMended is about b, which has nothing to ask for new credentials with.
+func runsOnUntilItsFilesAreMended(c cluster, u user) {
+	c.b.write(u.T, "/var/lib/manifests/own.yaml", expandYAML("{apiVersion: v1, kind: Pod, metadata: {name: own, namespace: repair}, spec: {"+idle+"}}"))
+	u.create(podYAML("steady", "nodeName: b, "+idle))
+	u.awaitPod("own-b", serving)
+	steady := u.awaitPod("steady", serving)
+
+	c.b.killAgent(u.T)
+	c.b.run(u.T, `cd /var/lib && mkdir sound && cp given.conf serving.pem sound &&
+		truncate -s 0 given.conf serving.pem minilet/cluster/network.json /run/minilet/cluster/*.json`)
+	c.b.startAgent(u.T)
+	for reason, told := range map[string]string{"FailedCredentials": "given.conf: it is empty", "FailedKubeletListen": "tls-cert-file /var/lib/serving.pem"} {
+		c.b.awaitLocal(u.T, "get events --field-selector reason="+reason+" | grep -o '"+told+"'", told+"\n")
+	}
+	c.b.awaitLocal(u.T, "exec -n repair steady -- sh -c 'test -s /var/run/secrets/*/*/token'", "")
+	_, _ = c.b.minilet(u.T, "exec -n repair own -- kill 1") // it may end with its container
+	c.b.awaitLocal(u.T, "get -n repair pod own -o 'jsonpath={.status.containerStatuses[0].restartCount}'", "1")
+
+	c.b.run(u.T, "cp /var/lib/sound/* /var/lib && rm /var/lib/manifests/own.yaml")
+	u.create(podYAML("after", "nodeName: b, "+idle))
+	u.awaitPod("after", serving)
+	u.awaitOutput("steady", "exec", "steady", "--", "hostname")
+	u.expectUndisturbed(steady)
+	if record := c.b.run(u.T, "cat /var/lib/minilet/cluster/network.json"); !strings.Contains(record, "10.244.") {
+		u.Errorf("the Node's range is kept as %q", record)
+	}
+}
+
+func (u user) expectUndisturbed(before *v1.Pod) {
+	u.Helper()
+	if after := u.awaitPod(before.Name, serving); after.Status.ContainerStatuses[0].ContainerID != before.Status.ContainerStatuses[0].ContainerID {
+		u.Errorf("%s has restarted: %+v", before.Name, after.Status)
+	}
 }

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"crypto/x509/pkix"
@@ -11,8 +12,8 @@ import (
 	"time"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 )
@@ -26,32 +27,35 @@ const (
 	clockCheck = 10 * time.Minute
 )
 
-// keepValid gets the node's first certificate, and each next one in time.
+// keepValid joins the cluster, and then gets each next certificate in time.
 func (id *identity) keepValid(ctx context.Context) {
 	var due time.Time
-	select {
-	case <-id.joined:
-		if id.current == nil {
-			return
-		}
+	if closed(id.joined) && id.current != nil {
 		due = renewalTime(id.current.NotBefore, id.current.NotAfter)
-	default:
 	}
-	tried := outages(id.config.Log, "get a certificate for the node")
 	for pause := time.Second; sleep(ctx, min(time.Until(due), clockCheck)); {
-		if time.Now().Before(due) {
+		var err error
+		switch {
+		case time.Now().Before(due):
 			continue
+		case !closed(id.joined):
+			err = id.join(ctx)
+		case id.current == nil:
+			return
+		default:
+			err = id.renew(ctx)
 		}
-		err := id.renew(ctx)
-		if tried(err); err != nil {
+		switch {
+		case ctx.Err() != nil:
+			return
+		case err != nil:
+			id.config.warn("FailedCredentials", fmt.Sprintf("Cannot get credentials for the cluster; trying again: %v", err))
 			due, pause = time.Now().Add(pause), min(2*pause, lastRequestRetry)
-			continue
-		}
-		id.config.Log.Info("The node has a new certificate", "expires", id.current.NotAfter)
-		// From now, since a signer dates certificates back. A clock that is far ahead must not flood it.
-		due, pause = renewalTime(time.Now(), id.current.NotAfter), time.Second
-		if due.Before(time.Now()) {
-			due = time.Now().Add(lastRequestRetry)
+		case id.current != nil:
+			// From now, since a signer dates certificates back. A clock that is far ahead must not flood it.
+			if due, pause = renewalTime(time.Now(), id.current.NotAfter), time.Second; due.Before(time.Now()) {
+				due = time.Now().Add(lastRequestRetry)
+			}
 		}
 	}
 }
@@ -62,7 +66,7 @@ func renewalTime(from, until time.Time) time.Time {
 }
 
 func (id *identity) renew(ctx context.Context) error {
-	api, err := id.requester()
+	api, server, err := id.requester()
 	if err != nil {
 		return err
 	}
@@ -86,26 +90,27 @@ func (id *identity) renew(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("certificate request %s: %w", request.Name, err)
 	}
-	return id.adopt(slices.Concat(issued, keyPEM))
+	return id.adopt(server, slices.Concat(issued, keyPEM))
 }
 
-// requester asks as the node while it can, and else with the bootstrap token.
-func (id *identity) requester() (*client, error) {
+// requester asks as the node while it can, and else with the bootstrap token. The certificate is to be used with server.
+func (id *identity) requester() (_ *client, server *rest.Config, _ error) {
+	server = id.server.Load()
 	if id.current != nil && time.Now().Before(id.current.NotAfter) {
-		return id.link.client()
+		return id.link.client(), server, nil
 	}
 	if id.config.BootstrapKubeconfig == "" {
-		return nil, apierrors.NewUnauthorized("its certificate has expired: give it a --bootstrap-kubeconfig")
+		return nil, nil, errors.New("the node's certificate has expired: give it a --bootstrap-kubeconfig")
 	}
-	config, err := id.load(id.config.BootstrapKubeconfig)
+	bootstrap := newLink()
+	config, err := loadKubeconfig(id.config.BootstrapKubeconfig, id.config.UserAgent)
+	if err == nil {
+		err = bootstrap.use(config)
+	}
 	if err != nil {
-		return nil, err
+		return nil, nil, fmt.Errorf("bootstrap-kubeconfig %s: %w", id.config.BootstrapKubeconfig, err)
 	}
-	bootstrap := newLink(config)
-	if err := bootstrap.use(config); err != nil {
-		return nil, err
-	}
-	return bootstrap.client()
+	return bootstrap.client(), cmp.Or(server, config), nil
 }
 
 func newRequest(nodeName string) (keyPEM, requestPEM []byte, err error) {

@@ -4,73 +4,16 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"net"
 	"net/http"
-	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/util/connrotation"
 )
 
-const (
-	requestTimeout = 10 * time.Second
-	// The kubelet's limits.
-	requestsPerSecond, requestBurst = 50, 100
-)
-
-// link is the way to the API server. Its credentials can be changed under the clients that use it.
-type link struct {
-	server    *rest.Config // without credentials
-	dialer    *connrotation.Dialer
-	transport atomic.Pointer[http.RoundTripper]
-}
-
-func newLink(config *rest.Config) *link {
-	dialer := &net.Dialer{Timeout: requestTimeout}
-	return &link{server: rest.AnonymousClientConfig(config), dialer: connrotation.NewDialer(dialer.DialContext)}
-}
-
-func (l *link) use(credentials *rest.Config) error {
-	config := rest.CopyConfig(credentials)
-	config.Dial = l.dialer.DialContext
-	transport, err := rest.TransportFor(config)
-	if err == nil {
-		l.transport.Store(&transport)
-		l.hangUp()
-	}
-	return err
-}
-
-// hangUp closes every connection, so that watches begin again.
-func (l *link) hangUp() { l.dialer.CloseAll() }
-
-func (l *link) RoundTrip(request *http.Request) (*http.Response, error) {
-	transport := l.transport.Load()
-	if transport == nil {
-		return nil, errors.New("the node has no certificate yet")
-	}
-	return (*transport).RoundTrip(request)
-}
-
-// client makes a client with a rate limit of its own.
-func (l *link) client() (*client, error) {
-	scheme := runtime.NewScheme() // for errors only: typed clients would double the size of the program
-	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"})
-	config := rest.CopyConfig(l.server)
-	config.QPS, config.Burst = requestsPerSecond, requestBurst
-	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
-	c, err := rest.UnversionedRESTClientForConfigAndClient(config, &http.Client{Transport: l})
-	return &client{c}, err
-}
-
-type client struct{ rest *rest.RESTClient }
+const requestTimeout = 10 * time.Second
 
 // resource is where the API server keeps the objects of a type.
 type resource[T any] struct{ group, plural string }
@@ -88,21 +31,25 @@ type collection[T any] struct {
 	namespace string
 }
 
-func (c collection[T]) request(r *rest.Request) *rest.Request {
-	return r.AbsPath(c.group).NamespaceIfScoped(c.namespace, c.namespace != "").Resource(c.plural)
+func (c collection[T]) request(method string) *rest.Request {
+	return c.client.request(method).AbsPath(c.group).NamespaceIfScoped(c.namespace, c.namespace != "").Resource(c.plural)
+}
+
+func (c collection[T]) patch(kind types.PatchType, name string) *rest.Request {
+	return c.request(http.MethodPatch).SetHeader("Content-Type", string(kind)).Name(name)
 }
 
 func (c collection[T]) get(ctx context.Context, name string) (*T, error) {
-	return answer[T](ctx, c.request(c.client.rest.Get()).Name(name))
+	return answer[T](ctx, c.request(http.MethodGet).Name(name))
 }
 
 func (c collection[T]) create(ctx context.Context, object *T) (*T, error) {
-	return exchange[T](ctx, c.request(c.client.rest.Post()), object)
+	return exchange[T](ctx, c.request(http.MethodPost), object)
 }
 
 // merge applies a JSON merge patch.
 func (c collection[T]) merge(ctx context.Context, name string, patch fields) (*T, error) {
-	return exchange[T](ctx, c.request(c.client.rest.Patch(types.MergePatchType)).Name(name), patch)
+	return exchange[T](ctx, c.patch(types.MergePatchType, name), patch)
 }
 
 // fields is a part of a JSON object.
@@ -110,7 +57,7 @@ type fields map[string]any
 
 // patchStatus replaces the status of an object, unless that has changed since it was read.
 func patchStatus[T, Status any](ctx context.Context, c collection[T], read metav1.Object, status Status) error {
-	request := c.request(c.client.rest.Patch(types.JSONPatchType)).Name(read.GetName()).SubResource("status")
+	request := c.patch(types.JSONPatchType, read.GetName()).SubResource("status")
 	_, err := exchange[T](ctx, request, []fields{
 		{"op": "replace", "path": "/metadata/resourceVersion", "value": read.GetResourceVersion()},
 		{"op": "add", "path": "/status", "value": status},
@@ -121,7 +68,7 @@ func patchStatus[T, Status any](ctx context.Context, c collection[T], read metav
 // remove deletes an object at once, and never another of its name.
 func (c collection[T]) remove(ctx context.Context, object metav1.Object) error {
 	options := metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(object.GetUID()))}
-	_, err := exchange[struct{}](ctx, c.request(c.client.rest.Delete()).Name(object.GetName()), options)
+	_, err := exchange[struct{}](ctx, c.request(http.MethodDelete).Name(object.GetName()), options)
 	return err
 }
 

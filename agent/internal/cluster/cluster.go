@@ -24,6 +24,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/minilet/minilet/agent/internal/durable"
 	"github.com/minilet/minilet/agent/internal/manifest"
 	"github.com/minilet/minilet/agent/internal/node"
 	"github.com/minilet/minilet/agent/internal/pod"
@@ -60,22 +61,16 @@ type Member struct {
 	podCIDR    atomic.Pointer[netip.Prefix]
 }
 
-// Open reads the credentials and what an earlier agent has kept. It needs no API server.
+// Open reads the credentials and what an earlier agent has kept. It needs no API server, and no sound credentials.
 func Open(config Config) (*Member, error) {
 	for _, dir := range []string{folder(config.StateDir), folder(config.RunDir)} {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return nil, err
 		}
 	}
-	m := &Member{Config: config}
+	m := &Member{Config: config, identity: openIdentity(config)}
+	m.api, m.pods = m.identity.link.client(), newPodSync(m)
 	var err error
-	if m.identity, err = openIdentity(config); err != nil {
-		return nil, err
-	}
-	if m.api, err = m.identity.link.client(); err != nil {
-		return nil, err
-	}
-	m.pods = newPodSync(m)
 	if m.supplier, err = openSupplier(config, m.api); err != nil {
 		return nil, fmt.Errorf("read what the cluster's pods were given: %w", err)
 	}
@@ -113,10 +108,15 @@ func Leave(config Config, own netip.Prefix) error {
 	config.Pods.UnbindAll()
 	var err error
 	// The record stays until a start that finds nobody to move, since an eviction may not outlast a crash.
-	if _, joined := config.lastPodCIDR(); joined && (!own.IsValid() || config.evictOutside(own) == 0) {
-		err = os.Remove(config.networkFile())
+	if !absent(config.networkFile()) && (!own.IsValid() || config.evictOutside(own) == 0) {
+		err = durable.Remove(config.networkFile())
 	}
 	return errors.Join(err, os.RemoveAll(folder(config.RunDir)))
+}
+
+// warn records an event about the Node.
+func (c Config) warn(reason, message string) {
+	c.Store.Record(c.Node.Reference(), v1.EventTypeWarning, reason, message)
 }
 
 func folder(parent string) string { return filepath.Join(parent, "cluster") }

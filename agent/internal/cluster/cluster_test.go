@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
-	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -25,13 +24,9 @@ import (
 func clientOf(t *testing.T, answer http.HandlerFunc) (*client, *httptest.Server) {
 	server := httptest.NewServer(answer)
 	t.Cleanup(server.Close)
-	config := &rest.Config{Host: server.URL}
-	link := newLink(config)
-	api, err := link.client()
-	if err := errors.Join(err, link.use(config)); err != nil {
-		t.Fatal(err)
-	}
-	return api, server
+	link := newLink()
+	must(t, link.use(&rest.Config{Host: server.URL}))
+	return link.client(), server
 }
 
 func TestDeletionIsFinishedThoughTheLastStatusIsRefused(t *testing.T) {
@@ -64,16 +59,24 @@ func TestDeletionIsFinishedThoughTheLastStatusIsRefused(t *testing.T) {
 	}
 }
 
-func TestRangeOfAnEarlierClusterIsPassedOver(t *testing.T) {
-	m := &Member{Config: Config{Credentials: Credentials{StateDir: t.TempDir()}}}
-	record := []byte(`{"version": 1, "podCIDR": "10.244.1.0/24"}`)
-	if err := errors.Join(os.Mkdir(folder(m.StateDir), 0o700), writePrivate(m.networkFile(), record)); err != nil {
-		t.Fatal(err)
-	}
-	for _, verdict := range []error{errors.New("it is outside --cluster-cidr"), nil} {
-		m.SetPodCIDR = func(netip.Prefix) error { return verdict }
-		if m.restorePodCIDR(); (m.NetworkReady() == nil) != (verdict == nil) {
-			t.Errorf("the bridge says %v, and the network %v", verdict, m.NetworkReady())
+func TestKeptRangeIsRestoredUnlessDamagedOrAnotherClusters(t *testing.T) {
+	stored := read(t, "testdata/network-v1.json")
+	for _, test := range []struct {
+		record  string
+		verdict error
+		ready   bool
+	}{
+		{stored, nil, true},
+		{stored, errors.New("it is outside --cluster-cidr"), false},
+		{"", nil, false},
+		{`{"version": 1}`, nil, false},
+	} {
+		var bridge netip.Prefix
+		m := &Member{Config: newConfig(t)}
+		m.SetPodCIDR = func(cidr netip.Prefix) error { bridge = cidr; return test.verdict }
+		write(t, m.networkFile(), test.record)
+		if m.restorePodCIDR(); (m.NetworkReady() == nil) != test.ready || test.ready && bridge.String() != "10.244.1.0/24" {
+			t.Errorf("%+v: the bridge has %v, and the network says %v", test, bridge, m.NetworkReady())
 		}
 	}
 }

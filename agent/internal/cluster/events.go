@@ -14,11 +14,7 @@ var events = resource[v1.Event]{coreGroup, "events"}
 // forwardEvents copies the events about the Node and the cluster's pods. The store is the queue: it counts repeats, and
 // bounds what piles up while the node is cut off.
 func (m *Member) forwardEvents(ctx context.Context) {
-	api, err := m.identity.link.client() // so that events never hold up a status
-	if err != nil {
-		m.Log.Error("Cannot send events to the cluster", "error", err)
-		return
-	}
+	api := m.identity.link.client() // so that events never hold up a status
 	tried := outages(m.Log, "send events to the cluster")
 	forward := func(event *v1.Event, gone bool) {
 		for !gone && m.concernsCluster(event.InvolvedObject) {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"net/http"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -39,7 +40,7 @@ func (c collection[T]) follow(ctx context.Context, selector string, o observer[T
 		Items    []*T            `json:"items"`
 	}
 	for pause := firstRetry; ; pause = min(2*pause, lastRetry) {
-		all, err := answerWithin[list](ctx, c.request(c.client.rest.Get()).Param("fieldSelector", selector), listTimeout)
+		all, err := answerWithin[list](ctx, c.request(http.MethodGet).Param("fieldSelector", selector), listTimeout)
 		if err == nil {
 			o.listed(all.Items)
 			o.tried(nil)
@@ -59,7 +60,7 @@ func (c collection[T]) follow(ctx context.Context, selector string, o observer[T
 
 // watch returns when the API server ends the watch, as it does about once an hour.
 func (c collection[T]) watch(ctx context.Context, selector, version string, changed func(*T, bool)) error {
-	stream, err := c.request(c.client.rest.Get()).
+	stream, err := c.request(http.MethodGet).
 		Param("fieldSelector", selector).Param("resourceVersion", version).Param("watch", "true").Stream(ctx)
 	if err != nil {
 		return err
@@ -132,6 +133,15 @@ func sleep(ctx context.Context, d time.Duration) bool {
 	case <-time.After(d):
 		return true
 	case <-ctx.Done():
+		return false
+	}
+}
+
+func closed(signal <-chan struct{}) bool {
+	select {
+	case <-signal:
+		return true
+	default:
 		return false
 	}
 }

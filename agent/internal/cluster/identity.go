@@ -2,76 +2,76 @@ package cluster
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
-	"slices"
+	"sync/atomic"
 
-	"github.com/google/renameio/v2"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/minilet/minilet/agent/internal/durable"
 )
 
-// Credentials say where the node's identity comes from, and where it is kept.
-type Credentials struct {
-	Kubeconfig string
-	// BootstrapKubeconfig, if set, is used to ask for a certificate while the node has no valid one.
-	BootstrapKubeconfig string
-	StateDir            string
-}
-
-func (c Credentials) certificateFile() string { return filepath.Join(folder(c.StateDir), "client.pem") }
-
-// identity keeps the link supplied with the node's credentials.
+// identity keeps the link supplied with the node's credentials. No file that is missing or damaged ends the agent, whose
+// pods need none of them.
 type identity struct {
 	config Config
 	link   *link
 	joined chan struct{} // closed once the link has credentials
+	// server is where the link leads, without the credentials. It is nil until joined.
+	server atomic.Pointer[rest.Config]
 
 	current *x509.Certificate // nil for a kubeconfig with a token or a plugin, and before the first certificate
 }
 
-func openIdentity(config Config) (*identity, error) {
-	id := &identity{config: config, joined: make(chan struct{})}
-	own, err := id.load(config.Kubeconfig)
-	if err != nil && config.BootstrapKubeconfig != "" && (absent(config.Kubeconfig) || config.wroteKubeconfig()) {
-		bootstrap, err := id.load(config.BootstrapKubeconfig)
-		if err != nil {
-			return nil, fmt.Errorf("bootstrap-kubeconfig: %w", err)
-		}
-		id.link = newLink(bootstrap)
-		return id, nil
-	}
-	if err != nil {
-		return nil, fmt.Errorf("kubeconfig: %w; give the node a valid one, or a --bootstrap-kubeconfig", err)
-	}
-	id.link = newLink(own)
-	if id.current, err = id.preferRenewed(own); err == nil {
-		err = id.link.use(own)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("kubeconfig %s: %w", config.Kubeconfig, err)
-	}
-	close(id.joined)
-	return id, nil
+func openIdentity(config Config) *identity {
+	id := &identity{config: config, link: newLink(), joined: make(chan struct{})}
+	_ = id.resume() // join tries again, and tells
+	return id
 }
 
-func (id *identity) load(path string) (*rest.Config, error) {
-	file, err := (&clientcmd.ClientConfigLoadingRules{ExplicitPath: path}).Load()
-	if err != nil {
-		return nil, err
+// join takes the node's credentials from its kubeconfig or, failing that, asks for new ones.
+func (id *identity) join(ctx context.Context) error {
+	err := id.resume()
+	switch {
+	case err == nil:
+		return nil
+	case id.config.BootstrapKubeconfig == "":
+		return fmt.Errorf("%w; give the node a valid one, or a --bootstrap-kubeconfig", err)
+	case !absent(id.config.Kubeconfig):
+		id.config.warn("DamagedCredentials", fmt.Sprintf("Asking for a new certificate: %v", err))
 	}
-	config, err := clientcmd.NewDefaultClientConfig(*file, nil).ClientConfig()
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+	return id.renew(ctx)
+}
+
+func (id *identity) resume() error {
+	config, err := loadKubeconfig(id.config.Kubeconfig, id.config.UserAgent)
+	var certificate *x509.Certificate
+	if err == nil {
+		certificate, err = id.preferRenewed(config)
 	}
-	config.UserAgent = id.config.UserAgent
-	return config, rest.LoadTLSFiles(config)
+	if err == nil {
+		err = id.use(config, certificate)
+	}
+	if err != nil {
+		return fmt.Errorf("kubeconfig %s: %w", id.config.Kubeconfig, err)
+	}
+	return nil
+}
+
+func (id *identity) use(config *rest.Config, certificate *x509.Certificate) error {
+	if err := id.link.use(config); err != nil {
+		return err
+	}
+	id.current = certificate
+	if first := id.server.Swap(rest.AnonymousClientConfig(config)) == nil; first {
+		close(id.joined)
+	}
+	return nil
 }
 
 // preferRenewed replaces a kubeconfig's certificate with a later one that was issued in its place, and returns the one to use.
@@ -81,7 +81,7 @@ func (id *identity) preferRenewed(config *rest.Config) (*x509.Certificate, error
 	}
 	given, err := tls.X509KeyPair(config.CertData, config.KeyData)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("its certificate %s is damaged: %w", cmp.Or(config.CertFile, "data"), err)
 	}
 	pem, _ := os.ReadFile(id.config.certificateFile())
 	kept, err := tls.X509KeyPair(pem, pem)
@@ -97,71 +97,18 @@ func renews(later, earlier *x509.Certificate) bool {
 		bytes.Equal(later.RawIssuer, earlier.RawIssuer) && bytes.Equal(later.AuthorityKeyId, earlier.AuthorityKeyId)
 }
 
-// adopt keeps a new certificate with its key, and goes on under it.
-func (id *identity) adopt(pem []byte) error {
+// adopt goes on under a new certificate and its key, even if the disk has no room for them.
+func (id *identity) adopt(server *rest.Config, pem []byte) error {
 	pair, err := tls.X509KeyPair(pem, pem)
 	if err != nil {
 		return fmt.Errorf("read the certificate that was issued: %w", err)
 	}
-	if err := writePrivate(id.config.certificateFile(), pem); err != nil {
-		return err
+	unkept := durable.Write(id.config.certificateFile(), pem)
+	if unkept == nil && (!closed(id.joined) || !id.config.wroteKubeconfig()) { // a sound one of its own stays as it is
+		unkept = id.config.keepKubeconfig(server)
 	}
-	config := rest.CopyConfig(id.link.server)
+	config := rest.AnonymousClientConfig(server)
 	config.CertData, config.KeyData = pem, pem
-	if absent(id.config.Kubeconfig) {
-		err = id.config.writeKubeconfig(config)
-	}
-	if err := errors.Join(err, id.link.use(config)); err != nil {
-		return err
-	}
-	if id.current == nil {
-		close(id.joined)
-	}
-	id.current = pair.Leaf
-	return nil
-}
-
-// writeKubeconfig lets the node do without the bootstrap file from now on.
-func (c Credentials) writeKubeconfig(server *rest.Config) error {
-	const name = "minilet"
-	content, err := clientcmd.Write(clientcmdapi.Config{
-		Clusters: map[string]*clientcmdapi.Cluster{name: {
-			Server: server.Host, TLSServerName: server.ServerName, CertificateAuthorityData: server.CAData, InsecureSkipTLSVerify: server.Insecure,
-		}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {ClientCertificate: c.certificateFile(), ClientKey: c.certificateFile()}},
-		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
-		CurrentContext: name,
-	})
-	if err := errors.Join(err, os.MkdirAll(filepath.Dir(c.Kubeconfig), 0o755)); err != nil {
-		return err
-	}
-	return writePrivate(c.Kubeconfig, content)
-}
-
-func (c Credentials) wroteKubeconfig() bool {
-	file, err := clientcmd.LoadFromFile(c.Kubeconfig)
-	if err != nil {
-		return false
-	}
-	var keys []string
-	for _, user := range file.AuthInfos {
-		keys = append(keys, user.ClientKey)
-	}
-	return slices.Equal(keys, []string{c.certificateFile()})
-}
-
-func (c Credentials) removeKubeconfig() error {
-	if !c.wroteKubeconfig() {
-		return nil
-	}
-	return os.Remove(c.Kubeconfig)
-}
-
-func absent(path string) bool {
-	_, err := os.Stat(path)
-	return errors.Is(err, fs.ErrNotExist)
-}
-
-func writePrivate(path string, content []byte) error {
-	return renameio.WriteFile(path, content, 0o600, renameio.WithTempDir(filepath.Dir(path)))
+	id.config.Log.Info("The node has a new certificate", "expires", pair.Leaf.NotAfter)
+	return errors.Join(unkept, id.use(config, pair.Leaf))
 }

@@ -1,11 +1,7 @@
 package cluster
 
 import (
-	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"net/http"
 	"net/url"
 	"path"
@@ -13,24 +9,10 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/util/cert"
 )
 
-// Serving has the files behind the kubelet's API. Without them its certificate is self-signed, and clients' certificates
-// are the cluster's authority's.
-type Serving struct{ CertFile, KeyFile, ClientCAFile string }
-
 // KubeletAPI is what the API server and metrics scrapers call. It is a guarded part of the local API.
-func (m *Member) KubeletAPI(files Serving, local http.Handler) (http.Handler, *tls.Config, error) {
-	config, err := m.servingTLS(files)
-	if err != nil {
-		return nil, nil, err
-	}
-	tokens, err1 := m.identity.link.client()
-	rights, err2 := m.identity.link.client()
-	if err := errors.Join(err1, err2); err != nil {
-		return nil, nil, err
-	}
+func (m *Member) KubeletAPI(local http.Handler) http.Handler {
 	routes := http.NewServeMux()
 	routes.Handle("GET /containerLogs/{namespace}/{pod}/{container}", m.podStream("log", local))
 	routes.Handle("/exec/{namespace}/{pod}/{container}", m.podStream("exec", local))
@@ -39,33 +21,7 @@ func (m *Member) KubeletAPI(files Serving, local http.Handler) (http.Handler, *t
 		routes.Handle("GET "+route, local)
 	}
 	routes.HandleFunc("GET /pods", m.servePods)
-	return guard{tokens, rights, m.NodeName, routes}, config, nil
-}
-
-func (m *Member) servingTLS(files Serving) (*tls.Config, error) {
-	authorities := x509.NewCertPool()
-	authorities.AppendCertsFromPEM(m.identity.link.server.CAData)
-	if files.ClientCAFile != "" {
-		var err error
-		if authorities, err = cert.NewPool(files.ClientCAFile); err != nil {
-			return nil, fmt.Errorf("client-ca-file: %w", err)
-		}
-	}
-	config := &tls.Config{MinVersion: tls.VersionTLS12, ClientAuth: tls.VerifyClientCertIfGiven, ClientCAs: authorities}
-	if files.CertFile != "" {
-		config.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { // read each time, to follow a renewal
-			pair, err := tls.LoadX509KeyPair(files.CertFile, files.KeyFile)
-			return &pair, err
-		}
-		if _, err := config.GetCertificate(nil); err != nil {
-			return nil, fmt.Errorf("tls-cert-file: %w", err)
-		}
-		return config, nil
-	}
-	certPEM, keyPEM, err1 := cert.GenerateSelfSignedCertKey(m.NodeName, nil, nil)
-	pair, err2 := tls.X509KeyPair(certPEM, keyPEM)
-	config.Certificates = []tls.Certificate{pair}
-	return config, errors.Join(err1, err2)
+	return guard{m.identity.link.client(), m.identity.link.client(), m.NodeName, routes}
 }
 
 // localParameters are the local API's names for the kubelet's.

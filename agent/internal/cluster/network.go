@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/minilet/minilet/agent/internal/durable"
 	"github.com/minilet/minilet/agent/internal/node"
 )
 
@@ -29,17 +30,13 @@ func (m *Member) NetworkReady() error {
 	return nil
 }
 
-func (c Config) lastPodCIDR() (_ netip.Prefix, ok bool) {
-	var record networkRecord
-	content, _ := os.ReadFile(c.networkFile())
-	ok = json.Unmarshal(content, &record) == nil && record.Version == networkVersion
-	return record.PodCIDR, ok
-}
-
 // restorePodCIDR does without a record that it cannot read or use, such as another cluster's: the Node will tell.
 func (m *Member) restorePodCIDR() {
-	if cidr, ok := m.lastPodCIDR(); ok && m.SetPodCIDR != nil && m.SetPodCIDR(cidr) == nil {
-		m.podCIDR.Store(&cidr)
+	var record networkRecord
+	content, _ := os.ReadFile(m.networkFile())
+	sound := json.Unmarshal(content, &record) == nil && record.Version == networkVersion && record.PodCIDR.IsValid()
+	if sound && m.SetPodCIDR != nil && m.SetPodCIDR(record.PodCIDR) == nil {
+		m.podCIDR.Store(&record.PodCIDR)
 	}
 }
 
@@ -56,7 +53,7 @@ func (m *Member) adoptPodCIDR(text string) error {
 	}
 	m.evictOutside(cidr)
 	content, _ := json.Marshal(networkRecord{networkVersion, cidr}) // a prefix always encodes
-	if err := writePrivate(m.networkFile(), content); err != nil {
+	if err := durable.Write(m.networkFile(), content); err != nil {
 		m.Log.Warn("Cannot keep the Node's podCIDR for the next start", "error", err)
 	}
 	m.podCIDR.Store(&cidr)

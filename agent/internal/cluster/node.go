@@ -8,15 +8,18 @@ import (
 	"sync"
 	"time"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-var (
-	nodes  = resource[v1.Node]{coreGroup, "nodes"}
-	leases = resource[coordinationv1.Lease]{"/apis/coordination.k8s.io/v1", "leases"}
+var nodes = resource[v1.Node]{coreGroup, "nodes"}
+
+// The Node lists which of its labels and extended resources are the node's own, so that one which leaves the
+// configuration is taken off, and those of others stay.
+const (
+	ownLabelsAnnotation    = "minilet.dev/own-labels"
+	ownResourcesAnnotation = "minilet.dev/own-resources"
 )
 
 // keepNode registers the Node, keeps its labels and status true, and renews its Lease.
@@ -74,7 +77,7 @@ func overtaken(err error) bool { return apierrors.IsConflict(err) || apierrors.I
 func (m *Member) syncNode(ctx context.Context, local *v1.Node, labelled map[string]string) (err error) {
 	all, registered := nodes.in(m.api, ""), m.registered.Load()
 	if registered == nil {
-		if _, err = all.create(ctx, registration(local, m.nodeStatus(local, v1.NodeStatus{}))); err == nil {
+		if _, err = all.create(ctx, registration(local, m.nodeStatus(local, new(v1.Node)))); err == nil {
 			m.Log.Info("Registered with the cluster", "node", m.NodeName)
 		}
 		return err
@@ -82,7 +85,7 @@ func (m *Member) syncNode(ctx context.Context, local *v1.Node, labelled map[stri
 	if err := m.adoptPodCIDR(registered.Spec.PodCIDR); err != nil {
 		return err
 	}
-	if status := m.nodeStatus(local, registered.Status); !sameOnTheWire(status, registered.Status) {
+	if status := m.nodeStatus(local, registered); !sameOnTheWire(status, registered.Status) {
 		for i, c := range status.Conditions {
 			if slices.ContainsFunc(local.Status.Conditions, func(own v1.NodeCondition) bool { return own.Type == c.Type }) {
 				status.Conditions[i].LastHeartbeatTime = metav1.Now()
@@ -92,34 +95,64 @@ func (m *Member) syncNode(ctx context.Context, local *v1.Node, labelled map[stri
 			return err
 		}
 	}
+	// Apart from the labels, of which the API server may refuse one.
+	if own := ownResources(local); registered.Annotations[ownResourcesAnnotation] != own {
+		if _, err := all.merge(ctx, m.NodeName, fields{"metadata": fields{"annotations": fields{ownResourcesAnnotation: own}}}); err != nil {
+			return err
+		}
+	}
 	if !maps.Equal(local.Labels, labelled) {
-		_, err = all.merge(ctx, m.NodeName, fields{"metadata": fields{"labels": labelChanges(labelled, local.Labels)}})
+		_, err = all.merge(ctx, m.NodeName, labelPatch(local, registered, labelled))
 	}
 	return err
 }
 
-func labelChanges(before, after map[string]string) fields {
-	changes := fields{}
-	for key := range before {
+// labelPatch takes the labels as they were last sent too, since the watch may not have shown that yet.
+func labelPatch(local, registered *v1.Node, labelled map[string]string) fields {
+	changes := map[string]*string{}
+	for _, key := range slices.AppendSeq(listedIn(registered, ownLabelsAnnotation), maps.Keys(labelled)) {
 		changes[key] = nil
 	}
-	for key, value := range after {
-		changes[key] = value
+	for key, value := range local.Labels {
+		changes[key] = &value
 	}
-	return changes
+	return fields{"metadata": fields{"labels": changes, "annotations": fields{ownLabelsAnnotation: ownLabels(local)}}}
 }
+
+func ownLabels(local *v1.Node) string {
+	return strings.Join(slices.Sorted(maps.Keys(local.Labels)), ",")
+}
+
+func ownResources(local *v1.Node) string {
+	var names []string
+	for _, name := range slices.Sorted(maps.Keys(local.Status.Capacity)) {
+		if extended(name) {
+			names = append(names, string(name))
+		}
+	}
+	return strings.Join(names, ",")
+}
+
+func listedIn(registered *v1.Node, annotation string) []string {
+	return strings.FieldsFunc(registered.Annotations[annotation], func(r rune) bool { return r == ',' })
+}
+
+func extended(name v1.ResourceName) bool { return strings.Contains(string(name), "/") }
 
 // registration leaves out the taints that stand for conditions, which are the control plane's to set and to lift.
 func registration(local *v1.Node, status v1.NodeStatus) *v1.Node {
 	derived := func(taint v1.Taint) bool { return strings.HasPrefix(taint.Key, "node.kubernetes.io/") }
+	meta := metav1.ObjectMeta{Name: local.Name, Labels: local.Labels, Annotations: maps.Clone(local.Annotations)}
+	metav1.SetMetaDataAnnotation(&meta, ownLabelsAnnotation, ownLabels(local))
+	metav1.SetMetaDataAnnotation(&meta, ownResourcesAnnotation, ownResources(local))
 	return &v1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: local.Name, Labels: local.Labels, Annotations: local.Annotations},
+		ObjectMeta: meta,
 		Spec:       v1.NodeSpec{Unschedulable: local.Spec.Unschedulable, Taints: slices.DeleteFunc(slices.Clone(local.Spec.Taints), derived)},
 		Status:     status,
 	}
 }
 
-func (m *Member) nodeStatus(local *v1.Node, registered v1.NodeStatus) v1.NodeStatus {
+func (m *Member) nodeStatus(local, registered *v1.Node) v1.NodeStatus {
 	status := *local.Status.DeepCopy()
 	status.DaemonEndpoints.KubeletEndpoint.Port = m.Port
 	if err := m.NetworkReady(); err != nil {
@@ -133,12 +166,12 @@ func (m *Member) nodeStatus(local *v1.Node, registered v1.NodeStatus) v1.NodeSta
 }
 
 // mergeNodeStatus lays the node's own status over the cluster's, where others add conditions and extended resources.
-func mergeNodeStatus(registered, own v1.NodeStatus) v1.NodeStatus {
-	status := *registered.DeepCopy()
+func mergeNodeStatus(registered *v1.Node, own v1.NodeStatus) v1.NodeStatus {
+	status, onceOwn := *registered.Status.DeepCopy(), listedIn(registered, ownResourcesAnnotation)
 	status.Addresses, status.NodeInfo, status.DaemonEndpoints = own.Addresses, own.NodeInfo, own.DaemonEndpoints
 	status.Capacity, status.Allocatable = own.Capacity.DeepCopy(), own.Allocatable.DeepCopy()
-	for name, amount := range registered.Capacity {
-		if _, known := own.Capacity[name]; !known && strings.Contains(string(name), "/") {
+	for name, amount := range registered.Status.Capacity {
+		if _, known := own.Capacity[name]; !known && extended(name) && !slices.Contains(onceOwn, string(name)) {
 			status.Capacity[name], status.Allocatable[name] = amount, amount
 		}
 	}
@@ -156,36 +189,6 @@ func mergeNodeStatus(registered, own v1.NodeStatus) v1.NodeStatus {
 		status.Conditions[i] = c
 	}
 	return status
-}
-
-func (m *Member) renewLease(ctx context.Context) {
-	tried := outages(m.Log, "renew the node's Lease")
-	for pause := time.Duration(0); sleep(ctx, pause); {
-		pause = min(time.Second, m.LeaseDuration/4)
-		registered := m.registered.Load()
-		if registered == nil {
-			continue
-		}
-		err := m.touchLease(ctx, registered)
-		if tried(err); err == nil {
-			pause = m.LeaseDuration / 4
-		} else if !answered(err) {
-			m.identity.link.hangUp() // or the watches would wait on a dead connection
-		}
-	}
-}
-
-func (m *Member) touchLease(ctx context.Context, owner *v1.Node) error {
-	all := leases.in(m.api, v1.NamespaceNodeLease)
-	spec := coordinationv1.LeaseSpec{
-		HolderIdentity: &m.NodeName, LeaseDurationSeconds: new(int32(m.LeaseDuration / time.Second)), RenewTime: new(metav1.NowMicro()),
-	}
-	_, err := all.merge(ctx, m.NodeName, fields{"spec": spec})
-	if apierrors.IsNotFound(err) {
-		meta := metav1.ObjectMeta{Name: m.NodeName, OwnerReferences: ownedBy(owner)}
-		_, err = all.create(ctx, &coordinationv1.Lease{ObjectMeta: meta, Spec: spec})
-	}
-	return err
 }
 
 func ownedBy(node *v1.Node) []metav1.OwnerReference {

@@ -16,6 +16,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/minilet/minilet/agent/internal/durable"
 	"github.com/minilet/minilet/agent/internal/podenv"
 	"github.com/minilet/minilet/agent/internal/store"
 )
@@ -179,7 +180,7 @@ func (s *supplier) keep(pod types.UID, last, next *parcel) {
 		return
 	}
 	content, err := json.Marshal(next)
-	if err := errors.Join(err, writePrivate(s.parcelFile(pod), content)); err != nil {
+	if err := errors.Join(err, durable.Write(s.parcelFile(pod), content)); err != nil {
 		s.config.Log.Warn("A pod will need the API server after the agent's next start", "uid", pod, "error", err)
 	}
 }

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"log/slog"
@@ -49,6 +50,25 @@ func TestTokenIsReplacedWhenDueAndKeptWhileThatFails(t *testing.T) {
 	server.Close()
 	last.Renewals[key] = time.Now()
 	expect("token-2", tokenRetry)
+}
+
+func TestParcelOfTheFirstReleaseOpensWholeAndADamagedOneGoes(t *testing.T) {
+	config, stored := newConfig(t), read(t, "testdata/parcel-v1.json")
+	write(t, folder(config.RunDir)+"/sound.json", stored)
+	write(t, folder(config.RunDir)+"/cut.json", stored[:len(stored)/2])
+	s, err := openSupplier(config, newLink().client())
+	must(t, err)
+	var want bytes.Buffer
+	must(t, json.Compact(&want, []byte(stored)))
+	if got, err := json.Marshal(s.parcel("sound")); err != nil || string(got) != want.String() {
+		t.Errorf("the parcel has become %s (%v)", got, err)
+	}
+	if secret, ok := config.Store.Supplies("sound").Secret("shop", "word"); !ok || string(secret.Data["WORD"]) != "swordfish" {
+		t.Errorf("the pod gets the Secret %v", secret)
+	}
+	if s.parcel("cut") != nil || !absent(s.parcelFile("cut")) {
+		t.Error("the damaged parcel is kept")
+	}
 }
 
 func TestServiceVariables(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"time"
 
@@ -87,6 +88,6 @@ func (s *supplier) requestToken(ctx context.Context, pod *v1.Pod, projection *v1
 		spec.Audiences = []string{projection.Audience}
 	}
 	account := cmp.Or(pod.Spec.ServiceAccountName, "default")
-	request := serviceAccounts.in(s.client, pod.Namespace).request(s.client.rest.Post()).Name(account).SubResource("token")
+	request := serviceAccounts.in(s.client, pod.Namespace).request(http.MethodPost).Name(account).SubResource("token")
 	return exchange[authenticationv1.TokenRequest](ctx, request, authenticationv1.TokenRequest{Spec: spec})
 }

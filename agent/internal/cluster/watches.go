@@ -79,15 +79,6 @@ func (w *watches[T]) start(name types.NamespacedName) *watched[T] {
 
 func (one *watched[T]) isRead() bool { return closed(one.read) }
 
-func closed(signal <-chan struct{}) bool {
-	select {
-	case <-signal:
-		return true
-	default:
-		return false
-	}
-}
-
 // await returns once the cluster has said, of each object that a pod names, what it is or that there is none.
 func (w *watches[T]) await(ctx context.Context, pod types.UID) error {
 	w.mu.Lock()
