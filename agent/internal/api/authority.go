@@ -18,7 +18,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/google/renameio/v2"
+	"github.com/minilet/minilet/agent/internal/durable"
 )
 
 const (
@@ -55,7 +55,7 @@ func OpenAuthority(stateDir, nodeName string) (*Authority, error) {
 	encoded, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		if encoded, err = foundAuthority(nodeName); err == nil {
-			err = renameio.WriteFile(path, encoded, 0o600)
+			err = durable.Write(path, encoded)
 		}
 	}
 	if err != nil {

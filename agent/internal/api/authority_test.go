@@ -3,6 +3,7 @@ package api
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"net"
 	"net/http"
 	"net/netip"
@@ -11,6 +12,9 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
 )
 
 func openAuthority(t *testing.T, stateDir string) *Authority {
@@ -63,6 +67,18 @@ func TestCredentialsOutliveTheAgentWhateverTheClockSays(t *testing.T) {
 			}
 		}
 	}
+}
+
+// The fixture's keys are good for nothing else.
+func TestAuthorityOfTheFirstReleaseStillLetsItsUsersIn(t *testing.T) {
+	stateDir := t.TempDir()
+	stored, err := os.ReadFile("testdata/api-authority-v1.json")
+	must(t, errors.Join(err, os.WriteFile(filepath.Join(stateDir, authorityFile), stored, 0o600)))
+	config, err := clientcmd.BuildConfigFromFlags("", "testdata/kubeconfig-v1.json")
+	must(t, err)
+	settings, err := rest.TLSConfigFor(config)
+	must(t, err)
+	must(t, serveGuarded(t, openAuthority(t, stateDir))(settings))
 }
 
 func TestOnlyTheAuthoritysOwnUsersGetIn(t *testing.T) {
