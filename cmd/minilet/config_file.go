@@ -7,7 +7,7 @@ import (
 	"io"
 	"strings"
 
-	"github.com/spf13/cobra"
+	"github.com/agnivade/levenshtein"
 	"github.com/spf13/pflag"
 	"github.com/spf13/viper"
 	"go.yaml.in/yaml/v3"
@@ -129,11 +129,14 @@ func unknownSetting(known *pflag.FlagSet, key string) error {
 	return errors.New("unknown key; the keys are the flags in `minilet run --help`")
 }
 
-func flagsNear(known *pflag.FlagSet, name string) []string {
-	// Cobra finds near misses only among commands.
-	names := &cobra.Command{SuggestionsMinimumDistance: 3}
+// flagsNear lists the flags that a name begins, or is a few slips away from.
+func flagsNear(known *pflag.FlagSet, name string) (near []string) {
+	const slips = 3
+	name = strings.ToLower(name[:min(len(name), longestSetting)])
 	known.VisitAll(func(flag *pflag.Flag) {
-		names.AddCommand(&cobra.Command{Use: flag.Name, Run: func(*cobra.Command, []string) {}})
+		if strings.HasPrefix(flag.Name, name) || levenshtein.ComputeDistance(name, flag.Name) <= slips {
+			near = append(near, flag.Name)
+		}
 	})
-	return names.SuggestionsFor(name[:min(len(name), longestSetting)]) // it takes memory for each letter
+	return near
 }

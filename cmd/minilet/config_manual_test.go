@@ -22,6 +22,7 @@ const manualHead = `# Configuration
 Each setting is a flag of ´minilet run´, a variable and a key of the configuration file, which count in that order:
 ´--max-pods´, ´MINILET_MAX_PODS´, ´max-pods´. The file is ´/etc/minilet/minilet.yaml´ if that exists, or the one that
 ´--config´ names. It is YAML of at most 1 MiB, and an unknown or repeated key is an error with its line.
+An empty variable counts as unset.
 
 A list or a set of pairs may be written as for the flag, or in YAML:
 

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -61,10 +60,7 @@ func (d *deleteCommand) run(cmd *cobra.Command, args []string) error {
 		leaving = append(leaving, beginWaiting(q, goal{deletion: true}, deleted))
 	}
 	if d.wait {
-		if d.timeout <= 0 {
-			d.timeout = longestWait
-		}
-		ctx, cancel := context.WithTimeout(cmd.Context(), d.timeout)
+		ctx, cancel := withPatience(cmd.Context(), d.timeout)
 		defer cancel()
 		for _, objects := range leaving {
 			objects.query.Labels, objects.query.Fields = "", "" // to leave the selection is not yet to be gone

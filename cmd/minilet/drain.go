@@ -29,7 +29,8 @@ func newDrainCommand() *cobra.Command {
 		Use:   "drain [NODE]",
 		Short: "Cordon this node, and evict its pods until it is uncordoned",
 		Long: `Cordon this node, evict its pods and wait until they have stopped. They lose their emptyDir volumes, and
-wait as Pending for 'minilet uncordon'; one with restartPolicy Never stays Failed. The pods of DaemonSets run on.`,
+wait as Pending for 'minilet uncordon'; one with restartPolicy Never stays Failed. The pods of DaemonSets run on, and
+so do those of a cluster, which kubectl drains.`,
 		RunE: drain.run,
 	}
 	flags := cmd.Flags()
@@ -52,10 +53,7 @@ func (d *drainCommand) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	if d.timeout <= 0 {
-		d.timeout = longestWait
-	}
-	ctx, cancel := context.WithTimeout(cmd.Context(), d.timeout)
+	ctx, cancel := withPatience(cmd.Context(), d.timeout)
 	defer cancel()
 	active := client.Query{Resource: client.Pods, Labels: d.selector, Fields: "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
 	if _, err := agent.List(ctx, active); err != nil { // a mistyped selector must not leave the node cordoned
@@ -72,8 +70,8 @@ func (d *drainCommand) run(cmd *cobra.Command, args []string) error {
 	failures := make([]error, len(pods))
 	var evicting sync.WaitGroup
 	for i, pod := range pods {
-		if owner := metav1.GetControllerOf(pod); owner != nil && owner.Kind == "DaemonSet" {
-			cmd.PrintErrf("Warning: ignoring DaemonSet-managed pod %s/%s\n", pod.Namespace, pod.Name)
+		if kind := exemption(pod); kind != "" {
+			cmd.PrintErrf("Warning: ignoring %s pod %s/%s\n", kind, pod.Namespace, pod.Name)
 			continue
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "evicting pod %s/%s\n", pod.Namespace, pod.Name)
@@ -91,6 +89,17 @@ func (d *drainCommand) run(cmd *cobra.Command, args []string) error {
 	}
 	fmt.Fprintf(cmd.OutOrStdout(), "node/%s drained\n", name)
 	return nil
+}
+
+// exemption says what kind of pod this is, if it is one that a drain leaves.
+func exemption(pod *v1.Pod) string {
+	if pod.Annotations["kubernetes.io/config.source"] == "api" {
+		return "the cluster's"
+	}
+	if owner := metav1.GetControllerOf(pod); owner != nil && owner.Kind == "DaemonSet" {
+		return "DaemonSet-managed"
+	}
+	return ""
 }
 
 // evict returns once the pod has gone, or has ended for good.

@@ -2,7 +2,6 @@ package api
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -224,13 +223,4 @@ func manifestProblems(m *store.Manifest) []metav1.TableRowCondition {
 		problems = append(problems, metav1.TableRowCondition{Type: "Warning", Status: metav1.ConditionTrue, Message: message})
 	}
 	return problems
-}
-
-// abridge fits a list into a cell.
-func abridge(items []string, separator, empty string) string {
-	const shown = 3
-	if len(items) > shown {
-		return fmt.Sprintf("%s + %d more...", strings.Join(items[:shown], separator), len(items)-shown)
-	}
-	return cmp.Or(strings.Join(items, separator), empty)
 }

@@ -106,9 +106,3 @@ func logOptions(query url.Values) (v1.PodLogOptions, error) {
 	}
 	return options, errors.Join(problems...)
 }
-
-// isSet reads a boolean parameter as Kubernetes does: present, and neither "0" nor "false".
-func isSet(query url.Values, name string) bool {
-	value, err := strconv.ParseBool(query.Get(name))
-	return query.Has(name) && (value || err != nil)
-}

@@ -3,6 +3,7 @@ package api
 import (
 	"maps"
 	"net/http"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -90,4 +91,10 @@ func (q *query[T]) snapshot() ([]T, store.Version) {
 		}
 	}
 	return selected, version
+}
+
+// isSet reads a boolean parameter as Kubernetes does: present, and neither "0" nor "false".
+func isSet(query url.Values, name string) bool {
+	value, err := strconv.ParseBool(query.Get(name))
+	return query.Has(name) && (value || err != nil)
 }

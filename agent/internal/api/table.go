@@ -2,6 +2,7 @@ package api
 
 import (
 	"cmp"
+	"fmt"
 	"mime"
 	"net/http"
 	"strconv"
@@ -57,6 +58,15 @@ func valueOr[S ~string](optional *S, fallback string) string {
 		return fallback
 	}
 	return string(*optional)
+}
+
+// abridge fits a list into a cell.
+func abridge(items []string, separator, empty string) string {
+	const shown = 3
+	if len(items) > shown {
+		return fmt.Sprintf("%s + %d more...", strings.Join(items[:shown], separator), len(items)-shown)
+	}
+	return cmp.Or(strings.Join(items, separator), empty)
 }
 
 // view is the form in which a client wants objects: as they are, or as the rows of a Table.

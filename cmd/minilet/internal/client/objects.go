@@ -27,11 +27,6 @@ type Query struct {
 	Labels, Fields string // selectors
 }
 
-// NotFound is the error for a query by name that selects nothing.
-func (q Query) NotFound() error {
-	return apierrors.NewNotFound(schema.GroupResource{Group: q.Resource.Group, Resource: q.Resource.Name}, q.Name)
-}
-
 // Row is an object, with the cells that the agent prints for it.
 type Row struct {
 	Object *unstructured.Unstructured `json:"object"`
@@ -79,13 +74,12 @@ func ListAs[T any](ctx context.Context, c *Client, q Query) ([]*T, error) {
 func (c *Client) Get(ctx context.Context, q Query) (Table, error) {
 	table, err := c.List(ctx, q)
 	if err == nil && q.Name != "" && len(table.Rows) == 0 {
-		err = q.NotFound()
+		err = apierrors.NewNotFound(schema.GroupResource{Group: q.Resource.Group, Resource: q.Resource.Name}, q.Name)
 	}
 	return table, err
 }
 
-// ErrWatchEnded means that the agent hung up on a watch.
-var ErrWatchEnded = errors.New("the agent ended the watch: it has stopped or is restarting")
+var errWatchEnded = errors.New("the agent ended the watch: it has stopped or is restarting")
 
 // Watch calls changed for each change after a Table's version, until that or the connection fails.
 func (c *Client) Watch(ctx context.Context, q Query, after string, changed func(watch.EventType, Row) error) error {
@@ -97,7 +91,7 @@ func (c *Client) Watch(ctx context.Context, q Query, after string, changed func(
 	for decoder := json.NewDecoder(stream); ; {
 		var event metav1.WatchEvent
 		if err := decoder.Decode(&event); err != nil {
-			return cmp.Or(ctx.Err(), ErrWatchEnded)
+			return cmp.Or(ctx.Err(), errWatchEnded)
 		}
 		if event.Type == string(watch.Error) {
 			var refusal apierrors.StatusError

@@ -91,9 +91,7 @@ func describeEvents(p page, events []*v1.Event) {
 	}
 	// Times have whole seconds; within one, the names keep the order of first occurrence.
 	slices.SortStableFunc(events, func(a, b *v1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
-	table := p.section("Events")
-	table.row("Type", "Reason", "Age", "From", "Message")
-	table.row("----", "------", "----", "----", "-------")
+	table := p.table("Events", "Type", "Reason", "Age", "From", "Message")
 	for _, e := range events {
 		when := since(e.LastTimestamp)
 		if e.Count > 1 {
