@@ -80,9 +80,9 @@ func Open(config Config) (*Member, error) {
 
 // Run keeps the node and its cluster in step until ctx ends.
 func (m *Member) Run(ctx context.Context) {
+	defer m.stopWatches()
 	var loops sync.WaitGroup
 	defer loops.Wait()
-	defer m.stopWatches()
 	loops.Go(func() { m.identity.keepValid(ctx) })
 	select {
 	case <-m.identity.joined:
