@@ -66,7 +66,7 @@ func (e evictor) awaitEnd(ctx context.Context, pod *v1.Pod) error {
 	for ctx.Err() == nil {
 		_, version := e.pods.Snapshot(pod.Namespace)
 		now, ok := e.pods.Get(pod.Namespace, pod.Name)
-		if !ok || now.UID != pod.UID || now.Status.Phase == v1.PodSucceeded || now.Status.Phase == v1.PodFailed {
+		if !ok || now.UID != pod.UID || store.Finished(now) {
 			return nil
 		}
 		// However the watch ends, it is time to look again.

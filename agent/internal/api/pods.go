@@ -57,7 +57,7 @@ func readinessGates(pod *v1.Pod) string {
 	}
 	open := 0
 	for _, gate := range pod.Spec.ReadinessGates {
-		if holds(pod, gate.ConditionType) {
+		if store.Holds(pod, gate.ConditionType) {
 			open++
 		}
 	}

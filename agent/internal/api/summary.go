@@ -8,6 +8,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/minilet/minilet/agent/internal/store"
 )
 
 // summary is a pod as the columns READY, STATUS and RESTARTS tell it.
@@ -27,11 +29,11 @@ func summarize(pod *v1.Pod) summary {
 			s.total++
 		}
 	}
-	if initializing, ofSidecars := s.addInitContainers(pod); !initializing || holds(pod, v1.PodInitialized) {
+	if initializing, ofSidecars := s.addInitContainers(pod); !initializing || store.Holds(pod, v1.PodInitialized) {
 		s.restarts = ofSidecars // those of finished init containers are history
 		s.addAppContainers(pod)
 	}
-	if phase := pod.Status.Phase; pod.DeletionTimestamp != nil && phase != v1.PodSucceeded && phase != v1.PodFailed {
+	if pod.DeletionTimestamp != nil && !store.Finished(pod) {
 		s.status = "Terminating"
 	}
 	return s
@@ -88,7 +90,7 @@ func (s *summary) addAppContainers(pod *v1.Pod) {
 	// One container that has completed does not make a completed pod.
 	switch {
 	case s.status != "Completed":
-	case serving && holds(pod, v1.PodReady):
+	case serving && store.Holds(pod, v1.PodReady):
 		s.status = "Running"
 	case failure != "":
 		s.status = failure
@@ -110,12 +112,6 @@ func ending(state *v1.ContainerStateTerminated) string {
 func isSidecar(pod *v1.Pod, name string) bool {
 	return slices.ContainsFunc(pod.Spec.InitContainers, func(c v1.Container) bool {
 		return c.Name == name && c.RestartPolicy != nil && *c.RestartPolicy == v1.ContainerRestartPolicyAlways
-	})
-}
-
-func holds(pod *v1.Pod, condition v1.PodConditionType) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool {
-		return c.Type == condition && c.Status == v1.ConditionTrue
 	})
 }
 

@@ -80,19 +80,18 @@ func (s *podSync) changed(ctx context.Context, pod *v1.Pod, gone bool) {
 	s.mu.Unlock()
 
 	switch local := s.running(pod); {
-	case gone, isMirror(pod), local == nil && (finished(pod) || pod.DeletionTimestamp != nil):
+	case gone, isMirror(pod), local == nil && (store.Finished(pod) || pod.DeletionTimestamp != nil):
 		s.Pods.Unbind(ctx, name)
-	case !finished(pod):
+	case !store.Finished(pod):
 		s.bind(pod, before)
-	case !finished(local): // the control plane has given it up
+	case !store.Finished(local): // the control plane has given it up
 		s.Pods.Unbind(ctx, name)
 	}
 }
 
 func (s *podSync) bind(remote, before *v1.Pod) {
 	if before != nil && len(remote.Spec.EphemeralContainers) > len(before.Spec.EphemeralContainers) {
-		about := v1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: remote.Namespace, Name: remote.Name, UID: remote.UID}
-		s.Store.Record(about, v1.EventTypeWarning, "Unsupported", "spec.ephemeralContainers: this node does not run them; use kubectl exec")
+		s.Store.Record(store.PodReference(remote), v1.EventTypeWarning, "Unsupported", "spec.ephemeralContainers: this node does not run them; use kubectl exec")
 	}
 	pod := *remote
 	pod.Spec.EphemeralContainers = nil
@@ -163,13 +162,13 @@ func (s *podSync) reconcile(ctx context.Context, name types.NamespacedName) erro
 	}
 	status, local := remote.Status, s.running(remote)
 	switch {
-	case finished(remote):
+	case store.Finished(remote):
 	case local != nil:
 		status = mergePodStatus(remote.Status, local)
 	case remote.DeletionTimestamp != nil: // it has never run
 		status.Phase = v1.PodFailed
 	}
-	over := remote.DeletionTimestamp != nil && (local == nil || finished(local))
+	over := remote.DeletionTimestamp != nil && (local == nil || store.Finished(local))
 	if !sameOnTheWire(status, remote.Status) {
 		// A last status that validation or a webhook will never take must not keep the pod Terminating.
 		if err := s.writeStatus(ctx, remote, status); !over || !refused(err) {
@@ -216,10 +215,6 @@ func mergePodStatus(remote v1.PodStatus, local *v1.Pod) v1.PodStatus {
 		}
 	}
 	return status
-}
-
-func finished(pod *v1.Pod) bool {
-	return pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed
 }
 
 func fromDirectory(local *v1.Pod) bool { return !store.FromCluster(local) }

@@ -85,7 +85,7 @@ func (s *supplier) keepSupplies(ctx context.Context) {
 	defer loops.Wait()
 	loops.Go(func() { s.services.follow(ctx, s.client, outages(s.config.Log, "read the cluster's Services")) })
 	followTable(ctx, s.config.Store.Pods, func([]*v1.Pod) { s.releaseAbsent() }, func(pod *v1.Pod, gone bool) {
-		if store.FromCluster(pod) && (gone || finished(pod)) {
+		if store.FromCluster(pod) && (gone || store.Finished(pod)) {
 			s.release(pod.UID)
 		}
 	})
