@@ -2,7 +2,6 @@ package node
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -36,17 +35,18 @@ func (n *Node) Propose(edited *v1.Pod, answer func(obstacle string)) {
 
 // reviewProposals tries the open proposals one by one, and then together, as two pods that swap ports need.
 func (n *Node) reviewProposals() {
-	if n.policies == nil || len(n.proposals) == 0 {
+	if n.policies == nil {
 		return
 	}
 	var granted, open, blocked []*proposal
-	for _, running := range slices.SortedFunc(maps.Keys(n.proposals), seatsByPrecedence) {
-		if p := n.proposals[running]; p.granted {
+	for _, p := range n.proposals {
+		if p.granted {
 			granted = append(granted, p)
 		} else {
 			open = append(open, p)
 		}
 	}
+	slices.SortFunc(open, func(a, b *proposal) int { return seatsByPrecedence(a.running, b.running) })
 	for _, p := range open {
 		why := n.obstacle(append(granted, p))
 		// An edit that sends the pod to another node is meant to stop it.
