@@ -4,8 +4,8 @@ export CGO_ENABLED := 0
 export PATH := $(PATH):/usr/sbin:/sbin
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
-# Go pads each function to 32 bytes, which costs this binary 400 KiB.
-LDFLAGS = -s -funcalign=16 -X github.com/minilet/minilet/agent.version=$(VERSION)
+# The binary must stay under 40 MiB. Go's padding of functions to 32 bytes and gRPC's trace pages would not fit.
+BUILDFLAGS = -tags grpcnotrace -ldflags '-s -funcalign=16 -X github.com/minilet/minilet/agent.version=$(VERSION)'
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 # The privileged tests to run, and more flags for go test.
@@ -27,14 +27,14 @@ build: bin/minilet
 # several makes can run at once and nobody sees half a program.
 define go-build
 @mkdir -p $(@D) && new=$@.$$$$ && trap 'rm -f $$new' EXIT && { ln $@ $$new 2>/dev/null || true; } && \
-	go build -ldflags '$(2)' -o $$new $(1) && { [ $$new -ef $@ ] || mv -f $$new $@; }
+	go build $(2) -o $$new $(1) && { [ $$new -ef $@ ] || mv -f $$new $@; }
 endef
 
 bin/minilet: FORCE
-	$(call go-build,./cmd/minilet,$(LDFLAGS))
+	$(call go-build,./cmd/minilet,$(BUILDFLAGS))
 
 build/testhost build/testimage build/testapp: FORCE
-	$(call go-build,./test/cmd/$(@F),-s)
+	$(call go-build,./test/cmd/$(@F),-ldflags -s)
 
 build/testapp.tar: build/testimage build/testapp | test-packages
 	@build/testimage $@ build/testapp

@@ -15,7 +15,7 @@ deb: $(ARCH:%=dist/minilet_%.deb)
 # nfpm is pinned in a module of its own, which keeps its dependencies out of minilet's.
 dist/minilet_%.deb: bin/minilet FORCE
 	rm -rf build/deb-$* && mkdir -p build/deb-$* dist
-	GOARCH=$* go build -ldflags '$(LDFLAGS)' -o build/deb-$*/minilet ./cmd/minilet
+	GOARCH=$* go build $(BUILDFLAGS) -o build/deb-$*/minilet ./cmd/minilet
 	systemd/install.sh files build/deb-$* /usr build/deb-$*/minilet
 	DEB_ARCH=$* DEB_VERSION='$(DEB_VERSION)' go tool -modfile=systemd/nfpm/go.mod nfpm package -f systemd/nfpm/nfpm.yaml -t $@
 
