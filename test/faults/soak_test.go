@@ -87,10 +87,10 @@ func measure(t *testing.T, n *node.Node) footprint {
 		must(t, err)
 		must(t, response.Body.Close())
 		gauge := func(name string) int { return int(families[name].Metric[0].GetGauge().GetValue()) }
+		liveHeap := gauge("go_memstats_next_gc_bytes") * 100 / (100 + gauge("go_gc_gogc_percent")) // at the last collection
 		least = footprint{
 			min(least.goroutines, gauge("go_goroutines")), min(least.descriptors, gauge("process_open_fds")),
-			min(least.heapKiB, gauge("go_memstats_next_gc_bytes")/2>>10), // which is twice what was live at the last collection
-			min(least.residentKiB, gauge("process_resident_memory_bytes")>>10),
+			min(least.heapKiB, liveHeap>>10), min(least.residentKiB, gauge("process_resident_memory_bytes")>>10),
 		}
 	}
 	return least
