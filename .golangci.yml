@@ -2,6 +2,7 @@ version: "2"
 
 run:
   build-tags: [privileged, vm, cluster]
+  allow-parallel-runners: true # each checkout has a cache of its own
 
 linters:
   default: standard
