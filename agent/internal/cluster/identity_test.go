@@ -68,7 +68,10 @@ func TestCredentialsOfTheFirstReleaseOpenWhole(t *testing.T) {
 func TestDamagedCredentialsAreNamedAndNeverQuoted(t *testing.T) {
 	const twice = "users: [{name: a, user: {token: swordfish}}, {name: a, user: {token: swordfish}}]"
 	cutAt := func(text string) func(string) string {
-		return func(content string) string { return content[:strings.Index(content, text)] }
+		return func(content string) string {
+			before, _, _ := strings.Cut(content, text)
+			return before
+		}
 	}
 	to := func(content string) func(string) string { return func(string) string { return content } }
 	for _, test := range []struct {
