@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -62,10 +63,17 @@ func TestRunHasTheNamesOfVersion1(t *testing.T) {
 	n.addPod(pod)
 	_, err = n.ConnectSandbox(n.ctx, pod)
 	n.must(err)
+	killsBefore := n.cfg.Cgroups.OOMKills(pod)
 	n.start(Run{Pod: pod, Container: &pod.Spec.Containers[0], Attempt: 3}, n.script("sleep 600"))
 
 	record, err := n.client.ContainerService().Get(n.ctx, want.ID)
 	n.must(err)
+	// On cgroup v1 the baseline counts the whole machine's kills, where the fixture's had seen none.
+	baseline, err := strconv.ParseUint(record.Labels[labelOOMBaseline], 10, 64)
+	if killsAfter := n.cfg.Cgroups.OOMKills(pod); err != nil || baseline < killsBefore || baseline > killsAfter {
+		t.Errorf("the OOM baseline is %d (%v), want %d to %d", baseline, err, killsBefore, killsAfter)
+	}
+	record.Labels[labelOOMBaseline] = "0"
 	if !maps.Equal(record.Labels, want.Labels) {
 		t.Errorf("the labels are %v, want %v", record.Labels, want.Labels)
 	}
