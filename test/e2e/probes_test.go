@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -284,4 +285,29 @@ func pollReadiness(ctx context.Context, socket string) (seen []string) {
 		response.Body.Close()
 	}
 	return seen
+}
+
+func TestProbesOnTheHostsNetworkFollowTheNodesAddress(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		pod := n.ApplyPod("web", `
+			hostNetwork: true
+			containers:
+			- name: main
+			  args: [http=8080, wait]
+			  readinessProbe: {httpGet: {port: 8080, path: /unless/down}, periodSeconds: 1, failureThreshold: 1}`)
+		pod.Await(node.Ready)
+
+		lease := func(address string) {
+			const script = "ip -4 address flush dev uplink; ip address add $0/24 dev uplink; ip route replace default via 192.0.2.1"
+			if output, err := exec.Command("sh", "-ec", script, address).CombinedOutput(); err != nil {
+				t.Fatalf("%v: %s", err, output)
+			}
+		}
+		defer lease("192.0.2.2")
+		lease("192.0.2.77")
+		pod.Switch("down", true)
+		pod.Await(node.NotReady, node.Condition{What: "at the new address", Holds: func(pod *v1.Pod) bool { return pod.Status.PodIP == "192.0.2.77" }})
+		pod.Switch("down", false)
+		pod.Await(node.Ready)
+	})
 }

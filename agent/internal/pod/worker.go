@@ -30,6 +30,7 @@ type worker struct {
 	state      *state  // the pod that bears the name now, if any
 	seated     bool    // the node counts that pod, or has it waiting
 	suspending bool
+	hostIPs    []string // the node's, as of the last refresh
 
 	encoded, saved []byte // the record, and what the disk has of it
 	interrupts     map[step]context.CancelFunc
@@ -38,7 +39,7 @@ type worker struct {
 func newWorker(m *Manager, name types.NamespacedName) *worker {
 	return &worker{
 		Manager: m, name: name, inbox: newMailbox[func()](), atRest: make(chan struct{}),
-		interrupts: map[step]context.CancelFunc{},
+		hostIPs: m.Node.IPs(), interrupts: map[step]context.CancelFunc{},
 	}
 }
 
@@ -178,8 +179,20 @@ func (w *worker) resume(r record) {
 }
 
 func (w *worker) refresh() {
-	if w.state != nil {
-		w.state.refresh()
+	before := w.hostIPs
+	w.hostIPs = w.Node.IPs()
+	if w.state == nil {
+		return
+	}
+	w.state.refresh()
+	if !w.state.spec().HostNetwork || slices.Equal(before, w.hostIPs) {
+		return
+	}
+	// The pod has moved with the node. The next plan starts its probes again, on the new address.
+	for st, interrupt := range w.interrupts {
+		if st.verb == probeStartup || st.verb == probeLiveness || st.verb == probeReadiness {
+			interrupt()
+		}
 	}
 }
 
