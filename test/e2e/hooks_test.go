@@ -179,3 +179,19 @@ func TestTerminationMessagesReachTheStatus(t *testing.T) {
 		}
 	})
 }
+
+func TestTaskThatEndsDuringItsPostStartHookIsNotRepeated(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		pod := n.ApplyPod("task", `
+			restartPolicy: OnFailure
+			containers:
+			- name: main
+			  args: [await=done]
+			  lifecycle: {postStart: {exec: {command: [/testapp, postStart, wait]}}}`)
+		pod.AwaitMarks("postStart start")
+		pod.Switch("done", true)
+		if restarts := node.Status(pod.Await(node.Succeeded), "main").RestartCount; restarts != 0 {
+			t.Errorf("a task that had succeeded has run %d more times", restarts)
+		}
+	})
+}

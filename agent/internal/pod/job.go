@@ -20,6 +20,13 @@ func uninterrupted(do func(context.Context) error) func(context.Context) error {
 	return func(ctx context.Context) error { return do(context.WithoutCancel(ctx)) }
 }
 
+func awaitInterruption(ctx context.Context, limit time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(limit):
+	}
+}
+
 // waitError is a failure with a reason for the container's status.
 type waitError struct {
 	reason string

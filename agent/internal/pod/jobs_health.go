@@ -15,12 +15,19 @@ import (
 	"github.com/minilet/minilet/runtime"
 )
 
+// exitLag is the time for a container's exit to be heard, if that is what has killed a hook or probe in it.
+const exitLag = 500 * time.Millisecond
+
 func (w *worker) target(st step) probes.Target {
 	run := w.runtimeRun(st)
 	return probes.Target{
 		Container: run.Container, IP: run.Pod.Status.PodIP, StartedAt: w.state.runOf(st).StartedAt,
 		Exec: func(ctx context.Context, argv []string, output io.Writer) (int, error) {
-			return w.Runtime.Exec(ctx, run, runtime.Process{Argv: argv, Stdout: output, Stderr: output})
+			code, err := w.Runtime.Exec(ctx, run, runtime.Process{Argv: argv, Stdout: output, Stderr: output})
+			if code == killedCode {
+				awaitInterruption(ctx, exitLag)
+			}
+			return code, err
 		},
 	}
 }
@@ -45,7 +52,7 @@ func (w *worker) divertJob(st step) job {
 			w.Services.CatchUp(uid)
 			return nil
 		},
-		then: func(time.Time) { r.diverted = true },
+		then: r.markDiverted,
 	}
 }
 

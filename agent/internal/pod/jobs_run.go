@@ -152,10 +152,7 @@ func (w *worker) killJob(st step) job {
 			if err := w.Runtime.Kill(ctx, run); err != nil {
 				return err
 			}
-			select {
-			case <-ctx.Done(): // the exit has come
-			case <-time.After(killAgainAfter):
-			}
+			awaitInterruption(ctx, killAgainAfter) // by the exit
 			return nil
 		},
 	}

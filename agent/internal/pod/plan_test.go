@@ -122,6 +122,19 @@ func TestFailedProbeRestartsEvenAfterACleanExit(t *testing.T) {
 	w.expect("0s start c", "0s signal c", "0s start c")
 }
 
+func TestExitThatTakesAHookOrProbeWithItIsNoFailure(t *testing.T) {
+	for _, heard := range [][]step{nil, {{verb: save}, {verb: divert}}} {
+		w := worldOf(t, `{restartPolicy: OnFailure, containers: [{name: c, livenessProbe: {}}]}`)
+		w.processes[runKey{}].end(0, w.now)
+		w.now = w.now.Add(time.Millisecond)
+		w.condemn(w.current(0), nil, w.now)
+		w.finish(heard...)
+		w.finish(step{verb: await})
+		w.settle()
+		w.expectPhase(v1.PodSucceeded)
+	}
+}
+
 func TestActiveDeadlineFailsThePod(t *testing.T) {
 	w := worldOf(t, `{activeDeadlineSeconds: 7, containers: [{name: c}]}`)
 	w.pass(time.Minute)

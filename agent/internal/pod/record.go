@@ -114,6 +114,8 @@ type run struct {
 	Released bool  `json:"released,omitempty"`
 
 	diverted bool // not stored: the step is cheap to repeat
+	// untouchedUntil is when this process may first have acted on Unhealthy. An exit before it is the run's own.
+	untouchedUntil time.Time
 }
 
 type exit struct {

@@ -60,6 +60,9 @@ const (
 	reasonPullBackoff  = "ImagePullBackOff"
 )
 
+// killedCode is the exit code after SIGKILL, and that of a run whose end nobody saw.
+const killedCode = 137
+
 // Reasons for which a run has ended, beside those that the runtime gives.
 const (
 	reasonStartError = "StartError"

@@ -124,6 +124,12 @@ func (s *state) condemn(r *run, graceSeconds *int64, now time.Time) {
 		grace = seconds(*graceSeconds)
 	}
 	r.Unhealthy = now.Add(grace)
+	r.untouchedUntil = r.Unhealthy
+}
+
+// markDiverted clears the way for a condemned run's preStop hook and signal.
+func (r *run) markDiverted(now time.Time) {
+	r.diverted, r.untouchedUntil = true, earliest(r.untouchedUntil, now)
 }
 
 func (s *state) exited(i int, ended runtime.Exit, now time.Time) {
@@ -137,6 +143,10 @@ func (s *state) exited(i int, ended runtime.Exit, now time.Time) {
 		if e.At.Sub(r.StartedAt) >= stableAfter {
 			r.Crashes = 0
 		}
+	}
+	// A process that ends takes its hook or probe with it, and their failure can be heard first.
+	if e.At.Before(r.untouchedUntil) {
+		r.Unhealthy = time.Time{}
 	}
 	// The wait counts from the exit, but on this process's clock, which cannot jump.
 	e.Backoff = s.backoff.After(r.Crashes)
@@ -233,7 +243,7 @@ func (s *state) nextEpoch(now time.Time) {
 		case r.live() && s.Sandbox != connected: // so it never started
 			s.discard(i)
 		case r.live():
-			s.exited(i, runtime.Exit{Code: 137, At: now, Reason: reasonLost, Message: "The host went down."}, now)
+			s.exited(i, runtime.Exit{Code: killedCode, At: now, Reason: reasonLost, Message: "The host went down."}, now)
 			r.Exit.Interrupted = true
 		}
 		for _, r := range s.Containers[i].runs() {

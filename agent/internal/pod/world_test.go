@@ -216,7 +216,7 @@ func (w *world) completeRunStep(st step) {
 			p.end(137, w.now)
 		}
 	case divert:
-		w.runOf(st).diverted = true
+		w.runOf(st).markDiverted(w.now)
 	case release:
 		w.runOf(st).released("")
 	default:
