@@ -118,6 +118,7 @@ func TestEachRuleRefusesItsFaultAlone(t *testing.T) {
 		{"resources: {limits: {ephemeral-storage: 1}}", "", "only cpu, memory and hugepages"},
 		{"volumes: [{name: v, emptyDir: {medium: HugePages}}]", "", "exactly one size"},
 		{"volumes: [{name: v, emptyDir: {medium: HugePages-1Gi}}]", "", "needs a request for hugepages-1Gi"},
+		{"volumes: [{name: v, hostPath: {path: ./data}}]", "", "unsupported: a relative path"},
 		{"volumes: [{name: v, emptyDir: {}, hostPath: {path: /}}]", "", "has emptyDir and hostPath"},
 		{"volumes: [{name: v, secret: {secretName: s, defaultMode: 644}}]", "", "leading zero"},
 		{"volumes: [{name: v, configMap: {name: c, items: [{key: k, path: a/../../b}]}}]", "", `must not contain ".."`},
@@ -156,6 +157,15 @@ func TestOnlyValuesThatAreNotHonouredDrawAWarning(t *testing.T) {
 	} {
 		if file := read("a.yaml", []byte(podWith(spec, "")), Options{}); len(file.Warnings) != want || len(file.Errors) > 0 {
 			t.Errorf("%s: warnings %q, errors %q", spec, describe(file.Warnings), describe(file.Errors))
+		}
+	}
+}
+
+func TestSafeSysctlsAreThoseOfTheBaselineStandard(t *testing.T) {
+	for _, name := range append([]string{"net.ipv4.tcp_notsent_lowat", "net.ipv4.tcp_slow_start_after_idle"}, safeSysctls...) {
+		pod := podWith("securityContext: {sysctls: [{name: "+name+", value: '1'}]}", "")
+		if got := errorsOf(pod, Options{PodSecurity: "baseline"}); got != "" {
+			t.Error(got)
 		}
 	}
 }

@@ -39,7 +39,7 @@ func (v *validator) volumeSource(source v1.VolumeSource, path *field.Path, pageS
 		v.emptyDir(source.EmptyDir, path.Child("emptyDir"), pageSizes)
 	case source.HostPath != nil:
 		path := path.Child("hostPath")
-		v.conform(path.Child("path"), source.HostPath.Path, hasNoBackstep)
+		v.conform(path.Child("path"), source.HostPath.Path, isAbsolute)
 		oneOf(v.findings, path.Child("type"), *source.HostPath.Type, v1.HostPathUnset, v1.HostPathDirectoryOrCreate, v1.HostPathDirectory,
 			v1.HostPathFileOrCreate, v1.HostPathFile, v1.HostPathSocket, v1.HostPathCharDev, v1.HostPathBlockDev)
 	case source.PersistentVolumeClaim != nil:
@@ -182,6 +182,13 @@ func hasNoBackstep(path string) []string {
 		return []string{`must not contain ".."`}
 	}
 	return nil
+}
+
+func isAbsolute(path string) []string {
+	if !strings.HasPrefix(path, "/") {
+		return []string{"unsupported: a relative path; begin it with /"}
+	}
+	return hasNoBackstep(path)
 }
 
 func isDescending(path string) []string {
