@@ -37,9 +37,10 @@ type Launch struct {
 
 // Mount binds a path of the host into a container.
 type Mount struct {
-	Source, Destination         string
-	ReadOnly, RecursiveReadOnly bool
-	Propagation                 v1.MountPropagationMode
+	Source, Destination string
+	ReadOnly            bool
+	RecursiveReadOnly   v1.RecursiveReadOnlyMode // needs ReadOnly
+	Propagation         v1.MountPropagationMode
 }
 
 // Exit is how a run ended.

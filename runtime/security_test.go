@@ -57,7 +57,7 @@ func TestMountsAreReadOnlyAndPropagateAsAsked(t *testing.T) {
 	run := firstRun(n.unconnectedPod(v1.PodSpec{Containers: []v1.Container{{Name: "app", SecurityContext: &v1.SecurityContext{Privileged: new(true)}}}}), 0)
 	launch := n.script("sleep 600",
 		Mount{Source: dir, Destination: "/top", ReadOnly: true},
-		Mount{Source: dir, Destination: "/deep", ReadOnly: true, RecursiveReadOnly: true},
+		Mount{Source: dir, Destination: "/deep", ReadOnly: true, RecursiveReadOnly: v1.RecursiveReadOnlyEnabled},
 		Mount{Source: dir, Destination: "/follows", Propagation: v1.MountPropagationHostToContainer},
 		Mount{Source: dir, Destination: "/both", Propagation: v1.MountPropagationBidirectional})
 

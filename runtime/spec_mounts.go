@@ -96,18 +96,13 @@ func (p *specPlan) volumeMount(m Mount) (specs.Mount, error) {
 		propagation = "rshared"
 	case v1.MountPropagationNone:
 	}
-	volume := bindMount(m.Source, m.Destination, propagation, access(m.ReadOnly || m.RecursiveReadOnly))
+	volume := bindMount(m.Source, m.Destination, propagation, access(m.ReadOnly))
 	switch {
-	case m.RecursiveReadOnly && p.host.recursiveReadOnly:
+	case m.RecursiveReadOnly == "" || m.RecursiveReadOnly == v1.RecursiveReadOnlyDisabled:
+	case p.host.recursiveReadOnly:
 		volume.Options = append(volume.Options, "rro")
-	case m.RecursiveReadOnly && !p.recursiveOnlyIfPossible(m.Destination):
+	case m.RecursiveReadOnly == v1.RecursiveReadOnlyEnabled:
 		return specs.Mount{}, configErrorf("the mount at %s has recursiveReadOnly: Enabled, which needs Linux 5.12 or later", m.Destination)
 	}
 	return volume, nil
-}
-
-func (p *specPlan) recursiveOnlyIfPossible(destination string) bool {
-	return slices.ContainsFunc(p.container.VolumeMounts, func(m v1.VolumeMount) bool {
-		return path.Join("/", m.MountPath) == path.Join("/", destination) && valueOf(m.RecursiveReadOnly) == v1.RecursiveReadOnlyIfPossible
-	})
 }

@@ -184,7 +184,11 @@ func TestSpecMountsParentsFirstAndVolumesInPlaceOfStandardMounts(t *testing.T) {
 			name: "the host's /dev", adjust: volumes(Mount{Destination: "/dev"}),
 			want: "/proc /sys /dev /dev/shm /etc/hostname /etc/hosts /etc/resolv.conf /sys/fs/cgroup",
 		},
-		{name: "an old kernel", adjust: volumes(Mount{Destination: "/a", RecursiveReadOnly: true}), want: "refused: Linux 5.12"},
+		{name: "an old kernel", adjust: volumes(Mount{Destination: "/a", RecursiveReadOnly: v1.RecursiveReadOnlyEnabled}), want: "refused: Linux 5.12"},
+		{
+			name: "an old kernel will do", adjust: volumes(Mount{Destination: "/dev", RecursiveReadOnly: v1.RecursiveReadOnlyIfPossible}),
+			want: "/proc /sys /dev /dev/shm /etc/hostname /etc/hosts /etc/resolv.conf /sys/fs/cgroup",
+		},
 	})
 }
 

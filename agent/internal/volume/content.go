@@ -2,6 +2,7 @@ package volume
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -9,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
@@ -30,10 +32,18 @@ func (m *Manager) setUpContent(pod *v1.Pod, volume *v1.Volume, dir string) error
 		m.cfg.Store.Record(store.PodReference(pod), v1.EventTypeWarning, "FailedMount", fmt.Sprintf("volume %q keeps its last content: %v", volume.Name, err))
 		return nil
 	}
-	if err := mountTmpfs(filepath.Dir(dir), "mode=700"); err != nil {
+	if err := mountContentTmpfs(filepath.Dir(dir)); err != nil {
 		return err
 	}
 	return files.publish(dir, fsGroup(pod))
+}
+
+// mountContentTmpfs keeps Secrets out of swap where the kernel can, which is from Linux 6.4 on.
+func mountContentTmpfs(dir string) error {
+	if err := mountTmpfs(dir, "mode=700,noswap"); !errors.Is(err, unix.EINVAL) {
+		return err
+	}
+	return mountTmpfs(dir, "mode=700")
 }
 
 // asProjection words any volume with content as the projected volume that equals it.

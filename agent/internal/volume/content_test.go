@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 
+	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 )
@@ -140,4 +142,33 @@ func TestASubPathToAMissingKeyDoesNotBlockTheKey(t *testing.T) {
 	wantAccess(t, n.start(pod)[0].Source, "755 0:0")
 	n.putConfigMap(map[string]string{"key": "1"})
 	wantFile(t, n.start(pod)[0].Source, "1")
+}
+
+func TestASubPathToAFolderKeepsItsFilesThroughAnUpdate(t *testing.T) {
+	n := newHostNode(t)
+	pod := podMounting(t, "web", "configMap: {name: app, items: [{key: key, path: conf/deep/key, mode: 0400}]}")
+	pod.Spec.Containers[0].VolumeMounts[0].SubPath = "conf"
+	pod.Spec.SecurityContext = &v1.PodSecurityContext{FSGroup: new(int64(2000))}
+	n.putConfigMap(map[string]string{"key": "1"})
+	dir := n.start(pod)[0].Source
+	n.putConfigMap(map[string]string{"key": "2"})
+	must(t, n.SetUp(pod))
+
+	wantFile(t, dir+"/deep/key", "1")
+	wantAccess(t, dir+"/deep", "2755 0:2000")
+	wantAccess(t, dir+"/deep/key", "440 0:2000")
+	wantFile(t, n.start(pod)[0].Source+"/deep/key", "2")
+}
+
+func TestContentStaysOutOfSwap(t *testing.T) {
+	n, probe := newHostNode(t), t.TempDir()
+	if unix.Mount("tmpfs", probe, "tmpfs", 0, "noswap") != nil {
+		t.Skip("noswap needs Linux 6.4")
+	}
+	must(t, unix.Unmount(probe, 0))
+	dir := n.start(podMounting(t, "web", "secret: {secretName: app, optional: true}"))[0].Source
+	mounts, err := mountinfo.GetMounts(mountinfo.SingleEntryFilter(filepath.Dir(dir)))
+	if err != nil || len(mounts) != 1 || !strings.Contains(mounts[0].VFSOptions, "noswap") {
+		t.Errorf("the volume's mount is %+v (%v)", mounts, err)
+	}
 }

@@ -10,7 +10,6 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
@@ -30,14 +29,12 @@ func (m *Manager) Mounts(pod *v1.Pod, c *v1.Container, env []string) ([]runtime.
 			return nil, fmt.Errorf("the pod has no volume %q", spec.Name)
 		}
 		volume := &pod.Spec.Volumes[at]
-		mount := bindMount(m.hostDir(pod, volume), volume, spec)
-		if spec.SubPath != "" || spec.SubPathExpr != "" {
-			pin := filepath.Join(m.subPathDir(pod.UID), c.Name, strconv.Itoa(i))
-			if err := pinSubPath(mount.Source, pin, spec, env, hasContent(volume)); err != nil {
-				return nil, fmt.Errorf("volume %q: %w", spec.Name, err)
-			}
-			mount.Source = pin
-		} else if hasContent(volume) {
+		source, err := m.source(pod, volume, spec, filepath.Join(c.Name, strconv.Itoa(i)), env)
+		if err != nil {
+			return nil, fmt.Errorf("volume %q: %w", spec.Name, err)
+		}
+		mount := bindMount(source, volume, spec)
+		if hasContent(volume) && source == m.hostDir(pod, volume) {
 			written = append(written, mount)
 		}
 		mounts = append(mounts, mount)
@@ -53,22 +50,37 @@ func (m *Manager) Mounts(pod *v1.Pod, c *v1.Container, env []string) ([]runtime.
 	return mounts, nil
 }
 
-func bindMount(source string, volume *v1.Volume, spec *v1.VolumeMount) runtime.Mount {
-	recursive := ptr.Deref(spec.RecursiveReadOnly, v1.RecursiveReadOnlyDisabled)
-	claim := volume.PersistentVolumeClaim
-	return runtime.Mount{
-		Source:      source,
-		Destination: filepath.Join("/", spec.MountPath),
-		ReadOnly:    spec.ReadOnly || hasContent(volume) || claim != nil && claim.ReadOnly,
-		RecursiveReadOnly: recursive == v1.RecursiveReadOnlyEnabled ||
-			recursive == v1.RecursiveReadOnlyIfPossible && kernelHasRecursiveReadOnly(),
-		Propagation: ptr.Deref(spec.MountPropagation, v1.MountPropagationNone),
+// source readies what one mount binds. slot names that mount among the pod's.
+func (m *Manager) source(pod *v1.Pod, volume *v1.Volume, spec *v1.VolumeMount, slot string, env []string) (string, error) {
+	if volume.HostPath != nil { // it may have gone since the last run
+		if err := setUpHostPath(volume.HostPath); err != nil {
+			return "", err
+		}
+	}
+	source := m.hostDir(pod, volume)
+	switch path, err := subPath(spec, env); {
+	case err != nil:
+		return "", subPathError(spec, err)
+	case spec.SubPath == "" && spec.SubPathExpr == "", path == "." && hasContent(volume):
+		return source, nil
+	case hasContent(volume):
+		snapshot := filepath.Join(filepath.Dir(source), reservedPrefix+"subpaths", slot)
+		return snapshot, subPathError(spec, snapshotPath(source, path, snapshot))
+	default:
+		pin := filepath.Join(m.subPathDir(pod.UID), slot)
+		return pin, subPathError(spec, pinPath(source, path, pin))
 	}
 }
 
-// kernelHasRecursiveReadOnly looks for mount_setattr, of Linux 5.12, by a call that changes nothing.
-func kernelHasRecursiveReadOnly() bool {
-	return !errors.Is(unix.MountSetattr(-1, "", 0, &unix.MountAttr{}), unix.ENOSYS)
+func bindMount(source string, volume *v1.Volume, spec *v1.VolumeMount) runtime.Mount {
+	claim := volume.PersistentVolumeClaim
+	return runtime.Mount{
+		Source:            source,
+		Destination:       filepath.Join("/", spec.MountPath),
+		ReadOnly:          spec.ReadOnly || hasContent(volume) || claim != nil && claim.ReadOnly,
+		RecursiveReadOnly: ptr.Deref(spec.RecursiveReadOnly, ""),
+		Propagation:       ptr.Deref(spec.MountPropagation, v1.MountPropagationNone),
+	}
 }
 
 // makeMountPoints makes the places in a read-only volume where other mounts go, which the OCI runtime cannot do.

@@ -17,17 +17,11 @@ import (
 	"github.com/minilet/minilet/agent/internal/podenv"
 )
 
-// pinSubPath binds a mount's subPath of the volume in dir onto pin. Containers can change the volume at any moment, so
-// the path is resolved once, to a descriptor, and that is what is bound; the OCI runtime is given only the pin.
-func pinSubPath(dir, pin string, spec *v1.VolumeMount, env []string, managed bool) error {
-	path, err := subPath(spec, env)
+func subPathError(spec *v1.VolumeMount, err error) error {
 	if err == nil {
-		err = pinPath(dir, path, pin, managed)
+		return nil
 	}
-	if err != nil {
-		return fmt.Errorf("subPath %q: %w", cmp.Or(spec.SubPathExpr, spec.SubPath), err)
-	}
-	return nil
+	return fmt.Errorf("subPath %q: %w", cmp.Or(spec.SubPathExpr, spec.SubPath), err)
 }
 
 func subPath(spec *v1.VolumeMount, env []string) (path string, err error) {
@@ -43,18 +37,53 @@ func subPath(spec *v1.VolumeMount, env []string) (path string, err error) {
 	return filepath.Clean(path), nil
 }
 
-func pinPath(dir, path, pin string, managed bool) error {
-	if err := removeTree(pin); err != nil {
+func makeWay(path string) error {
+	if err := removeTree(path); err != nil {
 		return err
 	}
-	if err := os.MkdirAll(filepath.Dir(pin), 0o700); err != nil {
+	return os.MkdirAll(filepath.Dir(path), 0o700)
+}
+
+// snapshotPath gives a path of the volume with content in dir a second set of links, which no update removes. Only
+// minilet writes to such a volume.
+func snapshotPath(dir, path, snapshot string) error {
+	if err := makeWay(snapshot); err != nil {
 		return err
 	}
-	target, err := openInside(dir, path, !managed)
-	if managed && errors.Is(err, fs.ErrNotExist) {
+	top, err := filepath.EvalSymlinks(filepath.Join(dir, path))
+	if errors.Is(err, fs.ErrNotExist) {
 		// An empty folder, as from the kubelet; but not in the volume, where it would stand in the way of a later key.
-		return os.Mkdir(pin, 0o755)
+		return os.Mkdir(snapshot, 0o755)
 	}
+	if err == nil {
+		err = filepath.WalkDir(top, func(from string, entry fs.DirEntry, err error) error {
+			to := snapshot + strings.TrimPrefix(from, top)
+			if err != nil {
+				return err
+			}
+			if !entry.IsDir() {
+				return os.Link(from, to)
+			}
+			var stat unix.Stat_t
+			if err := unix.Stat(from, &stat); err != nil {
+				return err
+			}
+			return makeDir(to, stat.Mode&^unix.S_IFMT, int(stat.Gid))
+		})
+	}
+	if err != nil {
+		return withoutPath(err)
+	}
+	return nil
+}
+
+// pinPath binds a path of the volume in dir onto pin. Containers can change the volume at any moment, so the path is
+// resolved once, to a descriptor, and that is what is bound; the OCI runtime is given only the pin.
+func pinPath(dir, path, pin string) error {
+	if err := makeWay(pin); err != nil {
+		return err
+	}
+	target, err := openInside(dir, path)
 	if err != nil {
 		return withoutPath(err)
 	}
@@ -75,8 +104,8 @@ func pinPath(dir, path, pin string, managed bool) error {
 	return os.NewSyscallError("mount", unix.Mount(descriptorPath(int(target.Fd())), pin, "", unix.MS_BIND, ""))
 }
 
-// openInside opens a handle on a path in dir, which it makes a folder first if it is missing and create is set.
-func openInside(dir, path string, create bool) (*os.File, error) {
+// openInside opens a handle on a path in dir, which it makes a folder first if it is missing.
+func openInside(dir, path string) (*os.File, error) {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return nil, err
@@ -84,7 +113,7 @@ func openInside(dir, path string, create bool) (*os.File, error) {
 	defer root.Close()
 	// os.Root refuses a path that leads out, but cannot give a handle on just any kind of file. pathrs can, and holds a
 	// symlink that is swapped in after this check inside dir.
-	if _, err = root.Stat(path); errors.Is(err, fs.ErrNotExist) && create {
+	if _, err = root.Stat(path); errors.Is(err, fs.ErrNotExist) {
 		err = makeFolders(root, path)
 	}
 	if err != nil {

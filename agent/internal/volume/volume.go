@@ -9,6 +9,7 @@
 //	STATE/volumes/UID/owned/VOLUME           says that fsGroup has been applied to a claim
 //	RUN/volumes/UID/memory/VOLUME            an emptyDir on tmpfs or hugetlbfs
 //	RUN/volumes/UID/content/VOLUME           files from ConfigMaps, Secrets and the downward API, on one tmpfs
+//	RUN/volumes/UID/content/..subpaths/…     the subPaths of those, as hard links
 //	RUN/volumes/UID/subpaths/CONTAINER/INDEX a subPath, pinned by a bind mount
 package volume
 
@@ -26,6 +27,7 @@ import (
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/minilet/minilet/agent/internal/store"
 )
@@ -75,6 +77,8 @@ func (m *Manager) setUp(pod *v1.Pod, volume *v1.Volume) error {
 	switch {
 	case volume.EmptyDir != nil:
 		return m.setUpEmptyDir(pod, volume.EmptyDir, dir)
+	case volume.HostPath != nil && ptr.Deref(volume.HostPath.Type, v1.HostPathUnset) == v1.HostPathUnset:
+		return nil // left to Mounts: under a running pod, a folder could take the place of a socket that is about to be back
 	case volume.HostPath != nil:
 		return setUpHostPath(volume.HostPath)
 	case volume.PersistentVolumeClaim != nil && store.FromCluster(pod):

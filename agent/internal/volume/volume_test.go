@@ -63,7 +63,11 @@ func TestEachHostPathTypeAcceptsOnlyItsKind(t *testing.T) {
 		"Socket": {socket}, "CharDevice": {os.DevNull}, "BlockDevice": {},
 	} {
 		for _, path := range all {
-			err := n.SetUp(podMounting(t, "web", fmt.Sprintf("hostPath: {path: %q, type: %q}", path, pathType)))
+			pod := podMounting(t, "web", fmt.Sprintf("hostPath: {path: %q, type: %q}", path, pathType))
+			err := n.SetUp(pod)
+			if pathType == "" && err == nil {
+				_, err = n.Mounts(pod, &pod.Spec.Containers[0], nil)
+			}
 			if (err == nil) != slices.Contains(accepted, path) {
 				t.Errorf("%q at %s: %v", pathType, path, err)
 			}
@@ -73,6 +77,32 @@ func TestEachHostPathTypeAcceptsOnlyItsKind(t *testing.T) {
 			_ = os.Remove(missing)
 		}
 	}
+}
+
+func TestAHostPathThatHasGoneIsSeenToAtTheNextStart(t *testing.T) {
+	n := newNode(t)
+	for _, pathType := range []string{"", "DirectoryOrCreate", "Directory"} {
+		dir := t.TempDir()
+		pod := podMounting(t, "web", fmt.Sprintf("hostPath: {path: %q, type: %q}", dir, pathType))
+		n.start(pod)
+		must(t, os.Remove(dir))
+		_, err := n.Mounts(pod, &pod.Spec.Containers[0], nil)
+		if pathType == "Directory" {
+			wantError(t, err, "there is no directory at "+dir)
+		} else if _, statErr := os.Stat(dir); err != nil || statErr != nil {
+			t.Errorf("%q: %v, %v", pathType, err, statErr)
+		}
+	}
+}
+
+func TestNoFolderTakesThePlaceOfARunningPodsSocket(t *testing.T) {
+	n, socket := newNode(t), t.TempDir()+"/daemon.sock"
+	write(t, socket, "")
+	pod := podMounting(t, "web", "hostPath: {path: "+socket+"}")
+	n.start(pod)
+	must(t, os.Remove(socket)) // while its daemon restarts
+	must(t, n.SetUp(pod))
+	wantGone(t, socket)
 }
 
 func TestMountsComeOuterFirstWithTheirOptions(t *testing.T) {
@@ -86,7 +116,7 @@ func TestMountsComeOuterFirstWithTheirOptions(t *testing.T) {
 	empty := n.hostDir(pod, &pod.Spec.Volumes[0])
 	want := []runtime.Mount{
 		{Source: n.claimData("shop", "data"), Destination: "/a", ReadOnly: true, Propagation: v1.MountPropagationNone},
-		{Source: empty, Destination: "/a/b", ReadOnly: true, RecursiveReadOnly: true, Propagation: v1.MountPropagationNone},
+		{Source: empty, Destination: "/a/b", ReadOnly: true, RecursiveReadOnly: v1.RecursiveReadOnlyEnabled, Propagation: v1.MountPropagationNone},
 		{Source: empty, Destination: "/a/b/c", Propagation: v1.MountPropagationHostToContainer},
 	}
 	if got := n.start(pod); !slices.Equal(got, want) {
