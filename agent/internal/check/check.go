@@ -43,8 +43,8 @@ func Run(out io.Writer, config Config, paths []string) (valid bool, err error) {
 			fmt.Fprintln(w, "warning:", problem)
 		}
 		for _, declared := range file.Objects {
-			if pod, isPod := declared.Object.(*v1.Pod); isPod && config.Explain {
-				explainPod(w, pod, config.PodMaxPids)
+			if spec, _ := manifest.PodsOf(declared.Object); spec != nil && config.Explain {
+				explainPod(w, declared.Key, &v1.Pod{Spec: *spec}, config.PodMaxPids)
 			}
 		}
 		objects, faults, warnings = objects+len(file.Objects), faults+len(file.Errors), warnings+len(file.Warnings)
@@ -61,8 +61,8 @@ func countOf(n int, noun string) string {
 	return strconv.Itoa(n) + " " + noun
 }
 
-func explainPod(w *bufio.Writer, pod *v1.Pod, maxPids int64) {
-	fmt.Fprintf(w, "Pod %s/%s: QoS class %s\n", pod.Namespace, pod.Name, cgroups.QOSClass(pod))
+func explainPod(w *bufio.Writer, of manifest.Key, pod *v1.Pod, maxPids int64) {
+	fmt.Fprintf(w, "%s %s/%s: QoS class %s\n", of.Kind, of.Namespace, of.Name, cgroups.QOSClass(pod))
 	table := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
 	fmt.Fprintln(table, "  CGROUP\tcpu.shares\tcpu.weight\tcpu.max\tmemory.max\tpids.max\thugetlb")
 	row := func(name string, limits cgroups.Limits) {

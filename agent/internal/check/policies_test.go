@@ -19,6 +19,7 @@ func TestCheckHoldsPodsToLimitRangesAndQuotas(t *testing.T) {
 		"error: web.yaml:3: Pod vast: LimitRange bounds: the maximum memory per container is 64Mi, but container main has a limit of 1Gi.",
 		"error: web.yaml:5: Deployment many: ResourceQuota cap allows 192Mi of memory: the pod needs 64Mi, and other pods have 192Mi.",
 		"Pod default/plain: QoS class Burstable",
+		"Job default/once: QoS class Burstable",
 		"4 valid objects, 2 errors",
 	} {
 		if valid || !strings.Contains(got, want) {
