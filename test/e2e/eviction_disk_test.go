@@ -159,6 +159,28 @@ func TestOnlyImagesThatCanBeSparedAreDeleted(t *testing.T) {
 	}
 }
 
+// The logs go after the images, and so show that those have had their turn.
+func TestImagesStayWhenAnotherDiskIsFull(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		disk := n.UseSmallDisk(300, 20_000)
+		n.StartAgent()
+		registry := testhost.Registry(t, "", "")
+		registry.Push(t, testhost.ImageArchive(t), "unused", "1")
+		unused := registry.Host + "/unused:1"
+		n.ApplyPod("ended", `{restartPolicy: Never, containers: [{name: main, args: [log=50000]}]}`).Await(node.Succeeded)
+		puller := n.ApplyPod("puller", fmt.Sprintf("{restartPolicy: Never, containers: [{name: main, image: %q}]}", unused))
+		puller.Await(node.Succeeded)
+		puller.Remove()
+		puller.AwaitGone()
+
+		fillDisk(t, disk, 40)
+		n.AwaitEvent("ended", "LogsRemoved", "low on disk")
+		if left := n.Ctr("images", "list", "--quiet"); !strings.Contains(left, unused) {
+			t.Errorf("the unused image has gone, though it took no room on the full disk:\n%s", left)
+		}
+	}, node.Stopped, node.Flags("--eviction-hard=nodefs.available<100Mi", "--image-gc-high-threshold=100"))
+}
+
 func TestStorageLimitsAreEnforced(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		write := func(name, script string) *node.Pod {

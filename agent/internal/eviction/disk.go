@@ -54,13 +54,13 @@ func (g *diskGauge) sample(ctx context.Context) (sample, error) {
 	return s, errors.Join(nodeErr, err)
 }
 
-// whereabouts names the file system behind a signal that has been read, as the end of a sentence.
-func (g *diskGauge) whereabouts(s signal) string {
+// dirOf is a folder on the file system behind a signal that has been read, if it is about one.
+func (g *diskGauge) dirOf(s signal) string {
 	switch s {
 	case nodeSpace, nodeInodes:
-		return ", on the file system of " + g.stateDir
+		return g.stateDir
 	case imageSpace, imageInodes, layerSpace, layerInodes:
-		return ", on the file system of " + *g.imageStore.Load()
+		return *g.imageStore.Load()
 	default:
 		return ""
 	}
@@ -138,10 +138,4 @@ func (g *diskGauge) weigh(ctx context.Context, pod *v1.Pod) (holdings, error) {
 func sameFileSystem(a, b string) bool {
 	var statA, statB unix.Stat_t
 	return unix.Stat(a, &statA) == nil && unix.Stat(b, &statB) == nil && statA.Dev == statB.Dev
-}
-
-// holdsLogs says whether the logs are on a file system that is watched.
-func (g *diskGauge) holdsLogs(ctx context.Context) bool {
-	imageDir, _ := g.imageDir(ctx) // sample reports this
-	return sameFileSystem(g.logDir, g.stateDir) || sameFileSystem(g.logDir, imageDir)
 }

@@ -46,8 +46,8 @@ type monitor struct {
 	gauge     gauge
 	condition v1.NodeConditionType
 	hints     chan struct{}
-	// reclaim, if set, frees what it can without evicting, until satisfied says that it is enough.
-	reclaim func(ctx context.Context, satisfied func() bool) error
+	// reclaim, if set, frees what it can without evicting, for the signals that a new sample finds due.
+	reclaim func(ctx context.Context, due func() []signal) error
 	// inDoubt, if set, says that the last sample is not to be relied on for long.
 	inDoubt func() bool
 	// afterEviction may be nil.
@@ -92,7 +92,7 @@ func (m *monitor) hint() {
 // round returns how long the next one can wait.
 func (m *monitor) round(ctx context.Context) time.Duration {
 	wait := longestWait
-	if m.observe(ctx) {
+	if len(m.observe(ctx)) > 0 {
 		if start := time.Now(); !start.Before(m.restUntil) {
 			if m.relieve(ctx) {
 				return 0
@@ -113,8 +113,8 @@ func (m *monitor) round(ctx context.Context) time.Duration {
 	return wait
 }
 
-// observe takes a sample, brings the node's condition up to date, and says whether any threshold is due.
-func (m *monitor) observe(ctx context.Context) (due bool) {
+// observe takes a sample, brings the node's condition up to date, and returns the signals of the thresholds that are due.
+func (m *monitor) observe(ctx context.Context) (due []signal) {
 	s, err := m.gauge.sample(ctx)
 	m.sampleTrouble.report(ctx, m.Log, "Cannot read an eviction signal", err)
 	now := time.Now()
@@ -122,10 +122,11 @@ func (m *monitor) observe(ctx context.Context) (due bool) {
 	for _, a := range m.alarms {
 		wasDue := a.due(m.sampledAt)
 		a.observe(s, now)
-		if a.due(now) && !wasDue {
-			m.restUntil = time.Time{}
+		if a.due(now) {
+			if due = append(due, a.signal); !wasDue {
+				m.restUntil = time.Time{}
+			}
 		}
-		due = due || a.due(now)
 		if pressing == nil && a.presses(now, m.Policy.settings.TransitionPeriod) {
 			pressing = a
 		}
@@ -142,8 +143,12 @@ func (m *monitor) observe(ctx context.Context) (due bool) {
 
 // describePressure is what the node's condition says, and each pod that it keeps waiting.
 func (m *monitor) describePressure(a *alarm) string {
-	return fmt.Sprintf("The node is low on %s: %s%s. Free some, or change --%s; the condition outlasts the shortage by %v.",
-		m.resource, a.readings(), m.disks.whereabouts(a.signal), thresholdFlag(a.hard), m.Policy.settings.TransitionPeriod)
+	readings := a.readings()
+	if dir := m.disks.dirOf(a.signal); dir != "" {
+		readings += ", on the file system of " + dir
+	}
+	return fmt.Sprintf("The node is low on %s: %s. Free some, or change --%s; the condition outlasts the shortage by %v.",
+		m.resource, readings, thresholdFlag(a.hard), m.Policy.settings.TransitionPeriod)
 }
 
 // relieve evicts for the first due threshold that needs it, and says whether relief is on its way.
@@ -152,11 +157,11 @@ func (m *monitor) relieve(ctx context.Context) (hopeful bool) {
 	// that would cost another pod.
 	pods := m.Node.Residents()
 	if m.reclaim != nil {
-		err := m.reclaim(ctx, func() bool { return !m.observe(ctx) })
+		err := m.reclaim(ctx, func() []signal { return m.observe(ctx) })
 		m.reclaimTrouble.report(ctx, m.Log, "Cannot free all that no pod needs", err)
 	}
 	m.weighAll(ctx, pods)
-	if !m.observe(ctx) || ctx.Err() != nil {
+	if len(m.observe(ctx)) == 0 || ctx.Err() != nil {
 		return true
 	}
 	for _, a := range m.alarms {

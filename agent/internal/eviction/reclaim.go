@@ -19,14 +19,20 @@ const (
 	imageRest = time.Minute
 )
 
-// reclaimDisk frees what no pod needs, what is cheapest to lose first.
-func (m *Manager) reclaimDisk(ctx context.Context, satisfied func() bool) error {
+// reclaimDisk frees what no pod needs, what is cheapest to lose first, and only on a file system that is short.
+func (m *Manager) reclaimDisk(ctx context.Context, due func() []signal) error {
 	ctx, cancel := context.WithTimeout(ctx, workTimeout)
 	defer cancel()
+	roomFor := func(dir string) func() bool {
+		return func() bool {
+			return !slices.ContainsFunc(due(), func(s signal) bool { return sameFileSystem(m.disks.dirOf(s), dir) })
+		}
+	}
+	imageDir, _ := m.disks.imageDir(ctx) // sample reports this
 	return errors.Join(
 		m.Runtime.CollectGarbage(ctx),
-		m.removeImages(ctx, time.Now(), satisfied),
-		m.removeDeadLogs(ctx, satisfied),
+		m.removeImages(ctx, time.Now(), roomFor(imageDir)),
+		m.removeDeadLogs(ctx, roomFor(m.LogDir)),
 	)
 }
 
@@ -37,7 +43,7 @@ func (m *Manager) removeDeadLogs(ctx context.Context, satisfied func() bool) err
 			continue
 		}
 		logs, _ := m.disks.measureLogs(ctx, pod) // A lower bound will do.
-		if bytes := sum(logs).bytes; bytes >= smallLogs && m.disks.holdsLogs(ctx) && !satisfied() {
+		if bytes := sum(logs).bytes; bytes >= smallLogs && !satisfied() {
 			if err := m.Runtime.RemoveLogs(pod.UID); err != nil {
 				return err
 			}
