@@ -132,7 +132,7 @@ func TestOnlyCleanCacheCountsAsAvailable(t *testing.T) {
 
 func TestTheHugepagePoolIsNotAvailableOnTheHost(t *testing.T) {
 	tree := fixture(t, true, map[string]string{
-		"proc/meminfo": "MemTotal:  1000 kB\nMemFree:  100 kB\nActive(file):  120 kB\nInactive(file):  80 kB\nDirty:  15 kB\n" +
+		"proc/meminfo": "MemTotal:  1000 kB\nMemFree:  100 kB\nMemAvailable:  320 kB\nActive(file):  120 kB\nInactive(file):  80 kB\nDirty:  15 kB\n" +
 			"Writeback:  5 kB\nAnonPages:  200 kB\nShmem:  50 kB\nSReclaimable:  20 kB\nHugetlb:  400 kB\n",
 		"proc/stat":                   "cpu  100 20 30 9000 500 4 6 70 0 0\ncpu0 1 1 1 1 1 1 1 1 0 0\n",
 		"proc/loadavg":                "0.28 0.35 0.29 2/345 6789\n",
@@ -145,5 +145,16 @@ func TestTheHugepagePoolIsNotAvailableOnTheHost(t *testing.T) {
 	}
 	if got, err := tree.HostUsage(); err != nil || got != want || got.Memory.Available() != 300<<10 {
 		t.Errorf("%+v (%v), want %+v", got, err, want)
+	}
+}
+
+// The kernel kills once free memory is down to its watermarks, here 90 MiB. Some of its caches are always in use.
+func TestTheKernelsReserveIsNotAvailableOnTheHost(t *testing.T) {
+	tree := fixture(t, true, map[string]string{
+		"proc/meminfo": "MemTotal:  8000000 kB\nMemFree:  110000 kB\nMemAvailable:  12288 kB\nActive(file):  4000 kB\n" +
+			"Inactive(file):  2000 kB\nDirty:  2048 kB\nSReclaimable:  40000 kB\n",
+	})
+	if got, err := tree.HostMemory(); err != nil || got.Available() != 10*mebibyte {
+		t.Errorf("%d bytes are available (%v), want what the kernel estimates less the dirty pages: %+v", got.Available(), err, got)
 	}
 }

@@ -27,11 +27,14 @@ type Memory struct {
 	// Reclaimable is what the kernel can drop without writing: clean file pages and, where it counts
 	// them, its own caches. Shared, dirty and locked pages are not among it.
 	Reclaimable int64
+	// Reserve is the part of the host's free and reclaimable memory that the kernel gives to no process. It often
+	// exceeds an eviction threshold, which without it would never be met. A cgroup has none.
+	Reserve int64
 }
 
 // Available is how much more can be used before the kernel has to kill.
 func (m Memory) Available() int64 {
-	return max(m.Limit-m.Usage+m.Reclaimable, 0)
+	return max(m.Limit-m.Usage+m.Reclaimable-m.Reserve, 0)
 }
 
 // HostMemory is the cheap part of HostUsage, for sampling often.
@@ -145,15 +148,16 @@ func (h *host) hostMemory() (Memory, error) {
 		return Memory{}, fmt.Errorf("read the host's memory: %w", err)
 	}
 	get := func(key string) int64 { return info.get(key) << 10 }
-	total, inactive := get("MemTotal:"), get("Inactive(file):")
-	usage := total - get("MemFree:")
-	clean := max(get("Active(file):")+inactive-get("Dirty:")-get("Writeback:"), 0)
+	total, free, inactive, caches := get("MemTotal:"), get("MemFree:"), get("Inactive(file):"), get("SReclaimable:")
+	usage, files := total-free, get("Active(file):")+inactive
+	clean := max(files-get("Dirty:")-get("Writeback:"), 0)
 	return Memory{
 		Limit:       total,
 		Usage:       usage,
 		WorkingSet:  max(usage-inactive-get("Hugetlb:"), 0),
 		RSS:         get("AnonPages:"),
-		Reclaimable: min(clean+get("SReclaimable:"), usage),
+		Reclaimable: min(clean+caches, usage),
+		Reserve:     max(free+files+caches-get("MemAvailable:"), 0),
 	}, nil
 }
 

@@ -68,6 +68,27 @@ func TestPodsLimitsHoldThroughADaemonReload(t *testing.T) {
 	h.clear()
 }
 
+// With no system-reserved, no cgroup's limit stands between the pod and the end of the machine's memory.
+func TestPodThatFillsTheMachineIsEvictedBeforeTheKernelKills(t *testing.T) {
+	h := attach(t, system)
+	h.configure()
+	// The kernel's reserve of a large machine, which also leaves less to fill.
+	const reserve = "/proc/sys/vm/min_free_kbytes"
+	usual := h.sh("cat " + reserve)
+	t.Cleanup(func() { h.sh("echo " + usual + " >" + reserve) })
+	h.sh("echo 786432 >" + reserve + "; systemctl start minilet")
+	const kernelKills = "grep '^oom_kill ' /proc/vmstat"
+	before := h.sh(kernelKills)
+	grower := h.ApplyPod("grower", fmt.Sprintf(`{restartPolicy: Never, containers: [{name: main, args: ["grow=%d,100", wait]}]}`, h.memory()>>20))
+	if status := grower.Await(node.Failed).Status; status.Reason != "Evicted" || !strings.Contains(status.Message, ": memory.available was") {
+		t.Errorf("the pod failed with %q, %q", status.Reason, status.Message)
+	}
+	if after := h.sh(kernelKills); after != before {
+		t.Errorf("the kernel's count went from %q to %q", before, after)
+	}
+	h.clear()
+}
+
 // memory returns the machine's, in bytes.
 func (h host) memory() int64 {
 	h.t.Helper()
