@@ -1,6 +1,7 @@
 package cgroups
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -129,6 +130,7 @@ func (h *host) limitHugepages(path string, amounts map[int64]int64) error {
 	if h.unified {
 		suffix = ".max"
 	}
+	var faults []error // A limit that is refused does not hold up those of the other sizes.
 	for _, pageSize := range h.pageSizes {
 		prefix := "hugetlb." + units.CustomSize("%g%s", float64(pageSize), 1024, []string{"B", "KB", "MB", "GB", "TB"})
 		amount := strconv.FormatInt(amounts[pageSize], 10)
@@ -137,13 +139,14 @@ func (h *host) limitHugepages(path string, amounts map[int64]int64) error {
 				return fmt.Errorf("give cgroup %s the hugetlb controller: %w", path, err)
 			}
 		}
-		if err := writeFile(dir, prefix+suffix, amount); err != nil {
-			return fmt.Errorf("limit hugepages: %w", err)
-		}
+		faults = append(faults, writeFile(dir, prefix+suffix, amount))
 		// Linux has rsvd limits from 5.7.
-		if err := writeFile(dir, prefix+".rsvd"+suffix, amount); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return fmt.Errorf("limit hugepages: %w", err)
+		if err := writeFile(dir, prefix+".rsvd"+suffix, amount); !errors.Is(err, fs.ErrNotExist) {
+			faults = append(faults, err)
 		}
+	}
+	if err := cmp.Or(faults...); err != nil {
+		return fmt.Errorf("limit hugepages: %w", err)
 	}
 	return nil
 }

@@ -13,10 +13,12 @@ package cgroups
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
 
+	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -125,9 +127,22 @@ func (t *Tree) warnOfGaps() {
 	}
 }
 
+// ErrInUse is SetNode's error for a limit that is below what the pods hold. That limit stays as it was.
+var ErrInUse = errors.New("the pods hold more than the new limit")
+
 // SetNode limits all pods together to the given cpu, memory, pid and hugepages-<size>.
 func (t *Tree) SetNode(ctx context.Context, available v1.ResourceList) error {
-	return t.enforce(ctx, t.root, nodeLimits(available))
+	limits := nodeLimits(available)
+	var postponed error
+	// On v2 the kernel would kill to get below the limit.
+	if now, err := t.RootMemory(); err == nil && limits.Memory > 0 && now.Usage-now.Reclaimable > limits.Memory {
+		limits.Memory, postponed = 0, fmt.Errorf("%w of %s of memory", ErrInUse, available.Memory())
+	}
+	err := t.enforce(ctx, t.root, limits)
+	if errors.Is(err, unix.EBUSY) { // as when a hugepage pool has been shrunk below what is mapped
+		return fmt.Errorf("%w: %w", ErrInUse, err)
+	}
+	return cmp.Or(err, postponed)
 }
 
 // EnsurePod makes a pod's cgroup, or adopts the one that is there.

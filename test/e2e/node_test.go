@@ -72,6 +72,33 @@ func TestNodeDescribesTheMachine(t *testing.T) {
 		"--node-labels=site=mill", "--register-with-taints=slow=disk:PreferNoSchedule", "--eviction-hard=memory.available<100Mi"))
 }
 
+func TestNodeThatShrinksBelowItsPodsLeavesThemAlone(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		small := n.ApplyPod("small", waiter)
+		large := n.ApplyPod("large", `containers: [{name: main, args: [grow=120, mark=full, wait]}]`)
+		small.Await(node.Ready)
+		large.AwaitMarks("main full")
+
+		n.StopAgent()
+		node.PodMemory(100)(n)
+		n.StartAgent()
+		n.AwaitEvent(node.Name, "FailedNodeAllocatableEnforcement", "the pods hold more than the new limit of 100Mi of memory")
+		if memory := nodeObject(n).Status.Allocatable.Memory(); memory.Value() > 100<<20 {
+			t.Errorf("%v of memory is allocatable", memory)
+		}
+		assertNotEvicted(t, n, small, large)
+
+		large.Remove()
+		root := cgroupOf(n, small.PID("main")).parent().parent().parent()
+		n.Eventually(func() error {
+			if limit := root.memoryLimit(); limit != fmt.Sprint(100<<20) {
+				return fmt.Errorf("all pods together may use %s bytes", limit)
+			}
+			return nil
+		})
+	}, node.Flags("--eviction-hard=memory.available<10Mi"))
+}
+
 func inHugepages(capacity v1.ResourceList) (bytes int64) {
 	for name, amount := range capacity {
 		if strings.HasPrefix(string(name), v1.ResourceHugePagesPrefix) {

@@ -6,6 +6,7 @@ import (
 	"maps"
 	goruntime "runtime"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
@@ -18,15 +19,40 @@ import (
 // resourcePID can be reserved and is limited, but no pod requests it.
 const resourcePID v1.ResourceName = "pid"
 
+// remeasureAfter is the wait after a failure to measure the node or to limit its pods.
+const remeasureAfter = 5 * time.Second
+
+// followCapacity measures at once, when a hugepage pool has changed, and for as long as that fails.
+func (n *Node) followCapacity(ctx context.Context, resized <-chan []hugepages.Pool) {
+	var pools []hugepages.Pool
+	var again <-chan time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case pools = <-resized:
+		case <-again:
+		}
+		err := n.measure(ctx, pools)
+		if err == nil || ctx.Err() != nil {
+			again = nil
+			continue
+		}
+		if again == nil {
+			n.announce(v1.EventTypeWarning, "FailedNodeAllocatableEnforcement", "Cannot limit all pods together, and will keep trying: "+err.Error())
+		}
+		again = time.After(remeasureAfter)
+	}
+}
+
+// measure publishes the node's resources even if the pods' cgroup cannot be limited to them.
 func (n *Node) measure(ctx context.Context, pools []hugepages.Pool) error {
 	capacity, err := n.capacity(pools)
 	if err != nil {
 		return fmt.Errorf("measure the node: %w", err)
 	}
 	forPods := remainder(capacity, n.config.Reserved)
-	if err := n.config.Cgroups.SetNode(ctx, forPods); err != nil {
-		return err
-	}
+	err = n.config.Cgroups.SetNode(ctx, forPods)
 	var inPools int64
 	for _, pool := range pools {
 		inPools += pool.Total * pool.PageSize
@@ -38,7 +64,7 @@ func (n *Node) measure(ctx context.Context, pools []hugepages.Pool) error {
 	delete(capacity, resourcePID)
 	delete(allocatable, resourcePID)
 	n.update(func() { n.status.Capacity, n.status.Allocatable = capacity, allocatable })
-	return nil
+	return err
 }
 
 func (n *Node) capacity(pools []hugepages.Pool) (v1.ResourceList, error) {

@@ -9,6 +9,7 @@ package node
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"net/netip"
 	"sync"
@@ -75,7 +76,10 @@ func New(ctx context.Context, config Config) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	return n, n.measure(ctx, pools)
+	if err := n.measure(ctx, pools); err != nil && !errors.Is(err, cgroups.ErrInUse) { // Run reports that one, and tries again.
+		return nil, err
+	}
+	return n, nil
 }
 
 // open makes a node that has no resources yet.
@@ -97,9 +101,12 @@ func (n *Node) Run(ctx context.Context, moved func()) {
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	watching.Go(func() { n.followAddress(ctx, moved) })
+	resized := make(chan []hugepages.Pool)
+	watching.Go(func() { n.followCapacity(ctx, resized) })
 	hugepages.Watch(ctx, func(pools []hugepages.Pool) {
-		if err := n.measure(ctx, pools); err != nil {
-			n.config.Log.Warn("Cannot follow the hugepage pools", "error", err)
+		select {
+		case resized <- pools:
+		case <-ctx.Done():
 		}
 	})
 }

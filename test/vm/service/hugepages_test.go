@@ -69,6 +69,11 @@ func TestPodsGetTheHugepagesThatTheyAskForAndNoMore(t *testing.T) {
 	h.expectFile(giantPool+"free_hugepages", "0")
 	h.expectHugetlb(h.cgroupOf(giant.PID("main"), "hugetlb"), 0, 1<<30)
 
+	// The restart reserves 40 pages again. More are still mapped, and the kernel refuses a limit below that.
+	h.sh("echo 0 >" + smallPool + "nr_hugepages; systemctl restart minilet")
+	h.awaitCapacity("80Mi")
+	h.sh("echo 64 >" + smallPool + "nr_hugepages")
+
 	h.clear()
 	h.awaitOutput(fmt.Sprintf("cat %sfree_hugepages %[1]sresv_hugepages %sfree_hugepages %[2]sresv_hugepages", smallPool, giantPool), "64\n0\n1\n0")
 }
