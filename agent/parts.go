@@ -62,7 +62,9 @@ func assemble(ctx context.Context, config Config) (*parts, error) {
 	}
 	p := &parts{config: config, log: slog.Default(), routes: http.NewServeMux()}
 	p.store = store.New(p.log, config.NodeName)
-	for _, open := range []func(context.Context) error{p.openDirectories, p.openNode, p.openMetrics, p.openServices, p.openRuntime, p.openPods} {
+	for _, open := range []func(context.Context) error{
+		p.openDirectories, p.reserveHugepages, p.openNode, p.openMetrics, p.openServices, p.openRuntime, p.openPods,
+	} {
 		if err := open(ctx); err != nil {
 			return nil, errors.Join(err, p.close())
 		}

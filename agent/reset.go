@@ -18,6 +18,7 @@ import (
 // Reset stops every pod gracefully and removes all that the agent has put on the host, except for claims unless asked.
 // It needs the agent to be stopped, and containerd to answer.
 func Reset(ctx context.Context, config Config, claims bool) error {
+	config.ReserveHugepages = nil
 	p, err := assemble(ctx, config)
 	if err != nil {
 		return err

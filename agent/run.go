@@ -32,9 +32,6 @@ func Run(ctx context.Context, config Config) (err error) {
 	}
 	defer func() { err = errors.Join(err, p.close()) }()
 	p.log.Info("Starting", "version", Version(), "node", config.NodeName, "manifests", config.Manifests, "cgroupDriver", config.CgroupDriver)
-	if err := p.reserveHugepages(ctx); err != nil {
-		return err
-	}
 	directory, err := manifest.NewDirectory(config.Manifests, config.StateDir, config.manifestOptions())
 	if err != nil {
 		return err
@@ -113,6 +110,7 @@ func (p *parts) reloadOn(ctx context.Context, hangups <-chan os.Signal, director
 	}
 }
 
+// reserveHugepages comes before the node is measured, or pods would be admitted to memory that is about to go.
 func (p *parts) reserveHugepages(ctx context.Context) error {
 	for _, size := range slices.Sorted(maps.Keys(p.config.ReserveHugepages)) {
 		wanted := p.config.ReserveHugepages[size]
