@@ -30,6 +30,7 @@ func TestSettingsThatWouldFailOnlyLaterAreRefusedAtOnce(t *testing.T) {
 	}{
 		{Config{MetricsListen: "10249"}, "metrics-listen: must be such as 127.0.0.1:10249, or :10249", true},
 		{Config{MetricsListen: ":10249"}, "metrics-listen", false},
+		{Config{MetricsListen: ":102490"}, "metrics-listen: must be such as", true},
 		{Config{API: APIConfig{Listen: "localhost"}}, "api-listen: must be such as", true},
 		{Config{CgroupRoot: "system"}, "cgroup-root: ", true},
 		{Config{CgroupRoot: "edge/pods"}, "cgroup-root", false},

@@ -10,7 +10,11 @@ import (
 
 // validateListen checks a flag that is HOST:PORT, or empty for no listener.
 func validateListen(flag, address string, examplePort int) error {
-	if _, _, err := net.SplitHostPort(address); address != "" && err != nil {
+	_, port, err := net.SplitHostPort(address)
+	if err == nil {
+		_, err = net.DefaultResolver.LookupPort(context.Background(), "tcp", port)
+	}
+	if address != "" && err != nil {
 		return fmt.Errorf("%s: must be such as 127.0.0.1:%d, or :%[2]d for every address: %w", flag, examplePort, err)
 	}
 	return nil

@@ -23,22 +23,33 @@ func Within(dir, path string) bool {
 	return err == nil && filepath.IsLocal(relative)
 }
 
+// ErrForeign is the error for a directory that looks like somebody else's.
+var ErrForeign = errors.New("which minilet did not make")
+
+// Inspect says whether a directory is marked already, or else what would keep Take from marking it. It changes nothing.
+func Inspect(dir string, expected []string) (marked bool, err error) {
+	if _, err := os.Lstat(filepath.Join(dir, ownerMark)); !errors.Is(err, fs.ErrNotExist) {
+		return err == nil, err
+	}
+	folder, err := filledFolderIn(dir, expected)
+	if folder != "" {
+		return false, fmt.Errorf("%s holds %s, %w", dir, folder, ErrForeign)
+	}
+	return false, err
+}
+
 // Take makes or marks a directory, unless it holds a folder with something in it that is none of the expected ones.
 func Take(dir string, expected []string) error {
 	if err := os.MkdirAll(dir, 0o711); err != nil {
 		return err
 	}
-	mark := filepath.Join(dir, ownerMark)
-	if _, err := os.Lstat(mark); !errors.Is(err, fs.ErrNotExist) {
+	switch marked, err := Inspect(dir, expected); {
+	case errors.Is(err, ErrForeign):
+		return fmt.Errorf("%w; name a directory that minilet can have to itself", err)
+	case err != nil || marked:
 		return err
 	}
-	switch folder, err := filledFolderIn(dir, expected); {
-	case err != nil:
-		return err
-	case folder != "":
-		return fmt.Errorf("%s holds %s, which minilet did not make; name a directory that minilet can have to itself", dir, folder)
-	}
-	return durable.Write(mark, nil) // no power cut may leave records without the mark
+	return durable.Write(filepath.Join(dir, ownerMark), nil) // no power cut may leave records without the mark
 }
 
 // Release undoes Take, but leaves the mark where the next agent needs it, as it does beside claims.

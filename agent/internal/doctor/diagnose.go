@@ -10,6 +10,7 @@ import (
 
 	utilversion "k8s.io/apimachinery/pkg/util/version"
 
+	"github.com/minilet/minilet/agent/internal/dirs"
 	"github.com/minilet/minilet/cgroups"
 )
 
@@ -148,6 +149,8 @@ func checkDirectory(d directory) finding {
 		return finding{healthy, d.flag, d.path + " does not exist yet", ""}
 	case errors.Is(d.err, fs.ErrPermission):
 		return finding{warning, d.flag, "not checked: " + d.err.Error(), "run as root"}
+	case errors.Is(d.err, dirs.ErrForeign):
+		return finding{fault, d.flag, d.err.Error(), "set --" + d.flag + " to a directory that minilet can have to itself"}
 	case d.err != nil:
 		return finding{fault, d.flag, d.err.Error(), "set --" + d.flag + " to a directory"}
 	case !d.mode.IsDir():

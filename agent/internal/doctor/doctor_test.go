@@ -82,3 +82,17 @@ func TestDoctorLooksForThePluginsOfTheConfiguredNetwork(t *testing.T) {
 		t.Errorf("got %v, %v; want only dhcp missing", missing, err)
 	}
 }
+
+func TestDoctorFindsAStateDirectoryThatTheAgentWouldRefuse(t *testing.T) {
+	for folder, want := range map[string]severity{"images/old": healthy, "postgres/base": fault} {
+		state := t.TempDir()
+		if err := os.MkdirAll(filepath.Join(state, folder), 0o700); err != nil {
+			t.Fatal(err)
+		}
+		for _, d := range statDirectories(Config{StateDir: state, ImageDir: filepath.Join(state, "images")}) {
+			if found := checkDirectory(d); d.flag == "state-dir" && found.severity != want {
+				t.Errorf("with %s: %+v", folder, found)
+			}
+		}
+	}
+}

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/minilet/minilet/agent/internal/dirs"
 	"github.com/minilet/minilet/hugepages"
 	"github.com/minilet/minilet/systemd"
 )
@@ -197,6 +198,9 @@ func statDirectories(c Config) []directory {
 		var info fs.FileInfo
 		if info, d.err = os.Stat(d.path); d.err == nil {
 			d.mode = info.Mode()
+		}
+		if d.mode.IsDir() && (d.path == c.StateDir || d.path == c.RunDir) {
+			_, d.err = dirs.Inspect(d.path, []string{c.StateDir, c.RunDir, c.ImageDir, c.LogDir})
 		}
 	}
 	return directories
