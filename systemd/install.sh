@@ -25,7 +25,7 @@ write() { # FILE COMMAND...
 files() {
 	install -D "$1" "$to/bin/minilet"
 	install -D -m 644 -t "$scopes" systemd/minilet-.scope.d/10-shutdown.conf
-	install -D -m 644 -t "$to/share/doc/minilet" docs/*.md
+	install -D -m 644 -t "$to/share/doc/minilet" docs/*.md docs/*.json docs/*.svg
 	write "$unit" sed "s|/usr/bin/|$prefix/bin/|; s|/usr/share/|$prefix/share/|" systemd/minilet.service
 	write "$bash" bin/minilet completion bash
 	write "$fish" bin/minilet completion fish
