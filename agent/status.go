@@ -42,15 +42,13 @@ func (p *parts) reportStatus(ctx context.Context) {
 func (p *parts) summary() string {
 	var active, ready, finished, broken int
 	for _, pod := range p.store.Pods.List("") {
-		if pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed {
+		if store.Finished(pod) {
 			finished++
 			continue
 		}
 		active++
-		for _, condition := range pod.Status.Conditions {
-			if condition.Type == v1.PodReady && condition.Status == v1.ConditionTrue {
-				ready++
-			}
+		if store.Holds(pod, v1.PodReady) {
+			ready++
 		}
 	}
 	for _, file := range p.store.Manifests.List("") {
