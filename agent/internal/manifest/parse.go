@@ -124,7 +124,7 @@ func pastingSlip(text []byte) string {
 			return "line 1 is a Markdown fence"
 		case bytes.HasPrefix(content, []byte("\u00a0")), bytes.Contains(content, []byte(":\u00a0")):
 			return fmt.Sprintf("line %d has a no-break space", line)
-		case isJSON && bytes.HasPrefix(content, []byte("//")):
+		case (isJSON || line == 1) && bytes.HasPrefix(content, []byte("//")):
 			return fmt.Sprintf("line %d is a comment, which JSON does not have", line)
 		}
 	}

@@ -124,6 +124,7 @@ func TestErrorsGiveThePlaceTheCauseAndTheFix(t *testing.T) {
 		{"```yaml\n" + webPod + "```", "line 1 is a Markdown fence"},
 		{edit(": v1", ":\u00a0v1"), "line 1 has a no-break space"},
 		{"{\n// a pod\n\"kind\": \"Pod\"}", "line 2 is a comment, which JSON does not have"},
+		{"// a pod\n{\"kind\": \"Pod\"}", "line 1 is a comment, which JSON does not have"},
 		{"just words", "a.yaml:1: a document must be a mapping"},
 		{"{\n\"apiVersion\": \"v1\",\n\"kind\": \"Pod\",\n\"spek\": {}}", `a.yaml:4: spek: unknown field; did you mean "spec"?`},
 		{webPod + "    \"\\e[2J\": x", "spec.containers[0].\uFFFD[2J: unknown field"},
