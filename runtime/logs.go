@@ -28,7 +28,7 @@ func (r *Runtime) RemoveLogs(uid types.UID) error {
 }
 
 // LoggedPods lists the pods that have logs. Folders that others keep in the log directory are left out.
-func (r *Runtime) LoggedPods() ([]types.UID, error) {
+func (r *Runtime) LoggedPods() []types.UID {
 	return r.logs.Pods()
 }
 

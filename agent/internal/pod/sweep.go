@@ -47,8 +47,8 @@ func (m *Manager) sweep(ctx context.Context) error {
 	sandboxes, err1 := m.Runtime.Sandboxes(ctx)
 	groups, err2 := m.Cgroups.Pods()
 	volumes, err3 := m.Volumes.Pods()
-	logs, err4 := m.Runtime.LoggedPods()
-	if err := errors.Join(err1, err2, err3, err4); err != nil {
+	logs := m.Runtime.LoggedPods()
+	if err := errors.Join(err1, err2, err3); err != nil {
 		return err
 	}
 	// A pod is known before it makes anything, so asking second cannot take a new one for litter.

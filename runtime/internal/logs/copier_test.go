@@ -208,9 +208,7 @@ func TestOthersLogsInTheDirectoryAreLeftAlone(t *testing.T) {
 	check(t, m.Close())
 
 	m = open(t, cfg)
-	pods, err := m.Pods()
-	check(t, err)
-	sameText(t, fmt.Sprint(pods), "[uid-1]")
+	sameText(t, fmt.Sprint(m.Pods()), "[uid-1]")
 	check(t, m.Remove("uid-9"))
 	check(t, m.Purge())
 	if left, _ := filepath.Glob(filepath.Dir(cfg.LogDir) + "/*/*"); !slices.Equal(left, []string{foreign}) {

@@ -282,16 +282,16 @@ func (m *Manager) Remove(uid types.UID) error {
 }
 
 // Pods lists the pods that have logs of ours.
-func (m *Manager) Pods() ([]types.UID, error) {
+func (m *Manager) Pods() []types.UID {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return slices.Sorted(maps.Keys(m.folders)), nil
+	return slices.Sorted(maps.Keys(m.folders))
 }
 
 // Purge deletes all logs of ours, and the spool directory.
 func (m *Manager) Purge() error {
-	uids, err := m.Pods()
-	for _, uid := range uids {
+	var err error
+	for _, uid := range m.Pods() {
 		err = errors.Join(err, m.Remove(uid))
 	}
 	if err != nil {
