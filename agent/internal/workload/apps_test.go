@@ -38,6 +38,9 @@ func TestEditsLeadToThesePods(t *testing.T) {
 		"a StatefulSet stops at a bad pod, and goes on when it is mended": {"StatefulSet", []edit{
 			{"bad", "replicas: 3", "bad"}, {"v1", "replicas: 3", "v1 v1 v1"}, {"bad", "replicas: 3", "v1 v1 bad"}, {"v1", "replicas: 3", "v1 v1 v1"},
 		}},
+		"a version that a StatefulSet had only without pods can be mended": {"StatefulSet", []edit{
+			{"bad", "replicas: 0", ""}, {"bad", "replicas: 3", "bad"}, {"v1", "replicas: 3", "v1 v1 v1"},
+		}},
 		"a partition holds the lower ordinals": {"StatefulSet", []edit{
 			{"v1", "replicas: 1", "v1"}, {"v2", "replicas: 3, updateStrategy: {rollingUpdate: {partition: 2}}", "v1 v1 v2"}, {"v2", "replicas: 2", "v2 v2"},
 		}},

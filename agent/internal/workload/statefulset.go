@@ -30,8 +30,12 @@ func (s *statefulSet) step(p *pass) []store.Object {
 		s.update(p, s.witnessed(p, health, spec.MinReadySeconds))
 	}
 	s.fill(p, health)
-	if s.count(of(s.latest().Hash).and(health.atLeast(available))) == *spec.Replicas && s.count(everyone) == *spec.Replicas {
-		s.Proven = s.latest().Hash
+	switch latest := s.latest().Hash; {
+	case s.count(everyone) != *spec.Replicas, s.count(of(latest).and(health.atLeast(available))) != *spec.Replicas:
+	case *spec.Replicas > 0:
+		s.Proven = latest
+	case s.Proven != latest: // with no pods there is nothing to update from, and nothing to show that it works
+		s.Proven = ""
 	}
 	s.forgetRevisions(*spec.RevisionHistoryLimit, s.Proven)
 	for _, m := range s.Members {
