@@ -21,7 +21,10 @@ type grant struct {
 	Since     time.Time        `json:"since"`
 	ClusterIP netip.Addr       `json:"clusterIP,omitzero"`
 	NodePorts map[string]int32 `json:"nodePorts,omitempty"` // by the port's name
+	ByNumber  map[string]int32 `json:"byNumber,omitempty"`  // the same by numberOf, to find a port that is renamed
 }
+
+func numberOf(port v1.ServicePort) string { return fmt.Sprintf("%d/%s", port.Port, port.Protocol) }
 
 // grants are by "namespace/name".
 type grants map[string]grant
@@ -29,7 +32,9 @@ type grants map[string]grant
 func (g grants) of(service *v1.Service) grant { return g[nameOf(service).String()] }
 
 func (g grants) equal(other grants) bool {
-	return maps.EqualFunc(g, other, func(a, b grant) bool { return a.ClusterIP == b.ClusterIP && maps.Equal(a.NodePorts, b.NodePorts) })
+	return maps.EqualFunc(g, other, func(a, b grant) bool {
+		return a.ClusterIP == b.ClusterIP && maps.Equal(a.NodePorts, b.NodePorts) && maps.Equal(a.ByNumber, b.ByNumber)
+	})
 }
 
 type nodePort struct {
@@ -51,7 +56,7 @@ type allocator struct {
 func allocate(services []*v1.Service, held grants, cidr netip.Prefix, now time.Time) (grants, []fault) {
 	a := allocator{cidr: cidr, granted: grants{}, addresses: map[netip.Addr]*v1.Service{}, ports: map[nodePort]*v1.Service{}}
 	for _, s := range services {
-		a.granted[nameOf(s).String()] = grant{Since: cmp.Or(held.of(s).Since, now), NodePorts: map[string]int32{}}
+		a.granted[nameOf(s).String()] = grant{Since: cmp.Or(held.of(s).Since, now), NodePorts: map[string]int32{}, ByNumber: map[string]int32{}}
 	}
 	slices.SortFunc(services, func(x, y *v1.Service) int {
 		return cmp.Or(a.granted.of(x).Since.Compare(a.granted.of(y).Since), cmp.Compare(x.Namespace, y.Namespace), cmp.Compare(x.Name, y.Name))
@@ -73,9 +78,16 @@ func (a *allocator) keep(s *v1.Service, held grant) {
 		a.takeAddress(s, held.ClusterIP)
 	}
 	for _, port := range s.Spec.Ports {
-		if number := held.NodePorts[port.Name]; number != 0 && (port.NodePort == number || port.NodePort == 0 && getsNodePorts(s)) {
-			a.takePort(s, port, number)
-		}
+		a.keepPort(s, port, held.NodePorts[port.Name])
+	}
+	for _, port := range s.Spec.Ports {
+		a.keepPort(s, port, held.ByNumber[numberOf(port)])
+	}
+}
+
+func (a *allocator) keepPort(s *v1.Service, port v1.ServicePort, held int32) {
+	if held != 0 && a.granted.of(s).NodePorts[port.Name] == 0 && (port.NodePort == held || port.NodePort == 0 && getsNodePorts(s)) {
+		a.takePort(s, port, held)
 	}
 }
 
@@ -137,7 +149,8 @@ func (a *allocator) takePort(s *v1.Service, port v1.ServicePort, number int32) b
 	if a.ports[wanted] != nil {
 		return false
 	}
-	a.ports[wanted], a.granted.of(s).NodePorts[port.Name] = s, number
+	has := a.granted.of(s)
+	a.ports[wanted], has.NodePorts[port.Name], has.ByNumber[numberOf(port)] = s, number, number
 	return true
 }
 

@@ -159,10 +159,26 @@ func TestAddressesAndPortsAreUniqueAndStay(t *testing.T) {
 	}
 }
 
+func TestNodePortOutlastsItsPortsRenaming(t *testing.T) {
+	withPorts := func(ports ...v1.ServicePort) []*v1.Service {
+		return []*v1.Service{newService("web", withType(v1.ServiceTypeNodePort), func(s *v1.ServiceSpec) { s.Ports = ports })}
+	}
+	held, _ := allocate(withPorts(v1.ServicePort{Port: 80}), nil, testCIDR, dawn)
+	want := held["shop/web"].NodePorts[""]
+	for _, ports := range [][]v1.ServicePort{
+		{{Name: "admin", Port: 81}, {Name: "http", Port: 80}}, // a second port makes the first need a name
+		{{Name: "other", Port: 80}, {Name: "http", Port: 8080}},
+	} {
+		if held, _ = allocate(withPorts(ports...), held, testCIDR, dawn); held["shop/web"].NodePorts["http"] != want {
+			t.Fatalf("the node port was %d, and with %v there are %v", want, ports, held["shop/web"].NodePorts)
+		}
+	}
+}
+
 func TestLedgerOfTheFirstFormatOpensWhole(t *testing.T) {
 	want := grants{
 		"shop/db":  {Since: dawn},
-		"shop/web": {dawn.Add(1500 * time.Millisecond), netip.MustParseAddr("10.86.0.5"), map[string]int32{"http": 30001, "metrics": 30002}},
+		"shop/web": {dawn.Add(1500 * time.Millisecond), netip.MustParseAddr("10.86.0.5"), map[string]int32{"http": 30001, "metrics": 30002}, nil},
 	}
 	if held, err := (ledger{"testdata/services-v1.json"}).load(); err != nil || !reflect.DeepEqual(held, want) {
 		t.Errorf("got %v, %v", held, err)
