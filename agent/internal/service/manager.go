@@ -130,11 +130,12 @@ func (m *Manager) Unlist(_ context.Context, uid types.UID) {
 	m.CatchUp(uid)
 }
 
-// CatchUp brings the rules up to date with the store, if any of them leads to a pod.
+// CatchUp brings the rules and names up to date with the store, if any of them leads to a pod.
 func (m *Manager) CatchUp(uid types.UID) {
 	m.syncing.Lock()
 	defer m.syncing.Unlock()
-	if slices.ContainsFunc(m.routes, func(r route) bool { return r.leadsTo(uid) }) && m.sync() != nil {
+	listed := slices.ContainsFunc(m.routes, func(r route) bool { return r.leadsTo(uid) }) || m.names.Load().names.leadTo(uid)
+	if listed && m.sync() != nil {
 		m.wake()
 	}
 }

@@ -93,3 +93,16 @@ func TestPodThatGetsNoNamesKeepsItsHostsFile(t *testing.T) {
 		}
 	})
 }
+
+func TestStoppingPodLeavesAHeadlessServiceAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := startHeadlessNode(t)
+		n.start(1)
+		n.start(2)
+		n.settle()
+		n.Unlist(t.Context(), "2")
+		if file := n.files["web-1"]; !bytes.Contains(file, []byte("10.87.0.1\t")) || bytes.Contains(file, []byte("10.87.0.2\t")) {
+			t.Errorf("as the second pod gets its signal, the first has:%s", file)
+		}
+	})
+}

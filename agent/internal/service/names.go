@@ -3,9 +3,11 @@ package service
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 const clusterDomain = "cluster.local"
@@ -16,22 +18,27 @@ type names []name
 type name struct {
 	address          netip.Addr
 	label, namespace string
+	pod              types.UID // whose address it is, unless it is a cluster IP
+}
+
+func (all names) leadTo(pod types.UID) bool {
+	return slices.ContainsFunc(all, func(n name) bool { return n.pod == pod })
 }
 
 // namesOf lists last the names that come and go with pods, so that the others keep their place in a file that is being read.
 func namesOf(views []view) (all names) {
 	for _, v := range views {
 		if v.ClusterIP.IsValid() {
-			all = append(all, name{v.ClusterIP, v.Name, v.Namespace})
+			all = append(all, name{v.ClusterIP, v.Name, v.Namespace, ""})
 		}
 	}
 	for _, v := range views {
 		for _, e := range v.endpoints {
 			if e.ready && v.headless() {
-				all = append(all, name{e.address, v.Name, v.Namespace})
+				all = append(all, name{e.address, v.Name, v.Namespace, e.pod.UID})
 			}
 			if spec := e.pod.Spec; e.ready && spec.Hostname != "" && spec.Subdomain == v.Name {
-				all = append(all, name{e.address, spec.Hostname + "." + v.Name, v.Namespace})
+				all = append(all, name{e.address, spec.Hostname + "." + v.Name, v.Namespace, e.pod.UID})
 			}
 		}
 	}
