@@ -179,6 +179,16 @@ func TestOnlyReadyPodsGetAServicesTraffic(t *testing.T) {
 	})
 }
 
+func TestPodOnTheHostsNetworkGetsReadyOnItsLoadBalancersPort(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		web := applyService(n, "web", `type: LoadBalancer, ports: [{port: 8080}]`)
+		applyBackend(n, "one", 8080, func(pod *v1.Pod) { pod.Spec.HostNetwork = true }).Await(node.Ready)
+		for _, address := range []string{testhost.NodeIP, web.Spec.ClusterIP} {
+			awaitAnswerers(n, address+":8080", "one")
+		}
+	})
+}
+
 // A stop of all pods and an emptied kernel stand in for the reboot.
 func TestServiceIsThereBeforeTheFirstPodAfterAReboot(t *testing.T) {
 	node.Run(t, func(n *node.Node) {

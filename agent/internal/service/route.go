@@ -45,8 +45,9 @@ func planRoutes(views []view, nodeIP netip.Addr) (routes []route, clashes []faul
 	owners := map[front]types.NamespacedName{}
 	for _, v := range views {
 		for _, port := range v.Spec.Ports {
-			r := route{service: nameOf(v.Service), affinity: v.affinity(), backends: v.backends(port)}
+			r := route{service: nameOf(v.Service), affinity: v.affinity()}
 			for _, r.front = range v.fronts(port, nodeIP) {
+				r.backends = v.backends(port, r.front)
 				switch owner, taken := owners[r.front]; {
 				case !taken:
 					owners[r.front], r.internal = r.service, r.address.IsValid() && r.address == v.ClusterIP
@@ -85,10 +86,17 @@ func (v view) fronts(port v1.ServicePort, nodeIP netip.Addr) (fronts []front) {
 
 func routable(address netip.Addr) bool { return address.Is4() && !address.IsLoopback() }
 
-func (v view) backends(port v1.ServicePort) (backends []backend) {
+// backends are the ready pods. But one on the host's network that listens on the front itself has it, ready or not: its
+// probes go there too, and would never reach it.
+func (v view) backends(port v1.ServicePort, f front) (backends []backend) {
 	for _, e := range v.endpoints {
-		if number, ok := targetPort(port, e.pod); ok && e.ready {
-			backends = append(backends, backend{e.pod.UID, netip.AddrPortFrom(e.address, uint16(number))})
+		number, ok := targetPort(port, e.pod)
+		switch to := (backend{e.pod.UID, netip.AddrPortFrom(e.address, uint16(number))}); {
+		case !ok:
+		case e.pod.Spec.HostNetwork && to.address.Port() == f.port && (f.address == e.address || !f.address.IsValid()):
+			return []backend{to}
+		case e.ready:
+			backends = append(backends, to)
 		}
 	}
 	return backends
