@@ -61,14 +61,8 @@ func conditionTest(argument string) objectTest {
 	if !given {
 		status = string(metav1.ConditionTrue)
 	}
-	type conditioned struct {
-		Status struct {
-			ObservedGeneration int64              `json:"observedGeneration"`
-			Conditions         []metav1.Condition `json:"conditions"`
-		} `json:"status"`
-	}
 	return func(object *unstructured.Unstructured) bool {
-		typed, err := client.As[conditioned](object)
+		typed, err := client.As[client.Conditioned](object)
 		return err == nil && slices.ContainsFunc(typed.Status.Conditions, func(c metav1.Condition) bool {
 			observed := cmp.Or(c.ObservedGeneration, typed.Status.ObservedGeneration)
 			outdated := observed != 0 && observed < object.GetGeneration()

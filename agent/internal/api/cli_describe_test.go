@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 )
@@ -124,5 +125,21 @@ func TestDescribeShowsAnyOtherKindFieldByField(t *testing.T) {
 	a.ConfigMaps.Put(&v1.ConfigMap{ObjectMeta: metadata("default", "settings"), Data: map[string]string{"mode": "fast"}})
 	if got := a.launch("describe cm/settings", "").finish(); !strings.HasSuffix(got.stdout, "Data:\n  mode: fast\nEvents:  <none>\n") {
 		t.Errorf("got %+v", got)
+	}
+}
+
+func TestDescribeSaysWhyAWorkloadsPodCannotStart(t *testing.T) {
+	const why = "host port 80 is taken"
+	a, meta := newAgent(t), metadata("default", "web")
+	a.ReplicaSets.Put(&appsv1.ReplicaSet{ObjectMeta: meta, Status: appsv1.ReplicaSetStatus{Conditions: []appsv1.ReplicaSetCondition{{Message: why}}}})
+	a.DaemonSets.Put(&appsv1.DaemonSet{ObjectMeta: meta, Status: appsv1.DaemonSetStatus{Conditions: []appsv1.DaemonSetCondition{{Message: why}}}})
+	a.StatefulSets.Put(&appsv1.StatefulSet{ObjectMeta: meta, Status: appsv1.StatefulSetStatus{Conditions: []appsv1.StatefulSetCondition{{Message: why}}}})
+	a.ReplicationControllers.Put(&v1.ReplicationController{
+		ObjectMeta: meta, Status: v1.ReplicationControllerStatus{Conditions: []v1.ReplicationControllerCondition{{Message: why}}},
+	})
+	for _, kind := range []string{"rs", "ds", "sts", "rc"} {
+		if got := a.launch("describe "+kind+" web", "").finish(); !strings.Contains(got.stdout, why) {
+			t.Errorf("%s: %+v", kind, got)
+		}
 	}
 }

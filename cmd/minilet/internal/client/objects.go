@@ -41,6 +41,14 @@ type Table struct {
 	Rows            []Row                          `json:"rows"`
 }
 
+// Conditioned is what the statuses of all kinds with conditions have in common.
+type Conditioned struct {
+	Status struct {
+		ObservedGeneration int64              `json:"observedGeneration"`
+		Conditions         []metav1.Condition `json:"conditions"`
+	} `json:"status"`
+}
+
 // As converts an object to its Go type.
 func As[T any](object *unstructured.Unstructured) (*T, error) {
 	typed := new(T)

@@ -31,12 +31,12 @@ var describers = map[string]describer{
 	"PersistentVolumeClaim": related(describeClaim),
 	"Node":                  related(describeNode),
 	"Service":               related(describeService),
-	"Deployment":            related(describeDeployment),
-	"ReplicaSet":            related(describeReplicaSet),
-	"ReplicationController": related(describeReplicationController),
-	"DaemonSet":             related(describeDaemonSet),
-	"StatefulSet":           related(describeStatefulSet),
-	"Job":                   typed(describeJob),
+	"Deployment":            withConditions(related(describeDeployment)),
+	"ReplicaSet":            withConditions(related(describeReplicaSet)),
+	"ReplicationController": withConditions(related(describeReplicationController)),
+	"DaemonSet":             withConditions(related(describeDaemonSet)),
+	"StatefulSet":           withConditions(related(describeStatefulSet)),
+	"Job":                   withConditions(typed(describeJob)),
 	"CronJob":               typed(describeCronJob),
 }
 

@@ -23,9 +23,6 @@ func describeJob(p page, job *batchv1.Job) {
 	p.field("Pods Statuses", fmt.Sprintf("%d Active (%s Ready) / %d Succeeded / %d Failed", status.Active, show(status.Ready, "0"), status.Succeeded, status.Failed))
 	p.optional("Completed Indexes", status.CompletedIndexes)
 	describeTemplate(p, &job.Spec.Template)
-	describeStates(p, status.Conditions, func(c batchv1.JobCondition) []string {
-		return []string{string(c.Type), string(c.Status), c.Reason, c.Message}
-	})
 }
 
 func describeJobSpec(p page, spec *batchv1.JobSpec) {

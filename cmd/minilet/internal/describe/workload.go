@@ -8,6 +8,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/minilet/minilet/cmd/minilet/internal/client"
 )
@@ -29,9 +30,6 @@ func describeDeployment(ctx context.Context, agent *client.Client, p page, d *ap
 		p.field("Paused", titled(true))
 	}
 	describeTemplate(p, &d.Spec.Template)
-	describeStates(p, d.Status.Conditions, func(c appsv1.DeploymentCondition) []string {
-		return []string{string(c.Type), string(c.Status), c.Reason, c.Message}
-	})
 	var owned []string
 	for _, set := range sets {
 		if metav1.IsControlledBy(set, d) {
@@ -138,13 +136,20 @@ func describeTemplate(p page, template *v1.PodTemplateSpec) {
 	p.list("Tolerations", tolerations(template.Spec.Tolerations))
 }
 
-// describeStates writes a workload's conditions. Unlike kubectl's, they have the message, which says what is in the way.
-func describeStates[C any](p page, conditions []C, cells func(C) []string) {
-	if len(conditions) == 0 {
-		return
-	}
-	table := p.table("Conditions", "Type", "Status", "Reason", "Message")
-	for _, c := range conditions {
-		table.row(cells(c)...)
+// withConditions ends a workload's page with its conditions. Unlike kubectl's they have the message, which says what is in the way.
+func withConditions(describe describer) describer {
+	return func(ctx context.Context, agent *client.Client, p page, object *unstructured.Unstructured) error {
+		if err := describe(ctx, agent, p, object); err != nil {
+			return err
+		}
+		conditioned, err := client.As[client.Conditioned](object)
+		if err != nil || len(conditioned.Status.Conditions) == 0 {
+			return err
+		}
+		table := p.table("Conditions", "Type", "Status", "Reason", "Message")
+		for _, c := range conditioned.Status.Conditions {
+			table.row(c.Type, string(c.Status), c.Reason, c.Message)
+		}
+		return nil
 	}
 }
