@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -45,7 +46,7 @@ func loadConfig(cmd *cobra.Command) (agent.Config, error) {
 			return
 		}
 		// Flags and the file have been parsed once already, so a fault here is the environment's.
-		if err := flag.Value.Set(sources.GetString(flag.Name)); err != nil {
+		if err := set(flag, sources.GetString(flag.Name)); err != nil {
 			faults = append(faults, fmt.Errorf("%s: %w", envName(flag.Name), err))
 		}
 	})
@@ -98,6 +99,23 @@ func makeAbsolute(c *agent.Config) error {
 		*path = absolute
 	}
 	return nil
+}
+
+// set lets items stand apart, or on lines of their own. pflag would keep the spaces, and drop all lines but the first.
+func set(flag *pflag.Flag, text string) error {
+	if !takesItems(flag) {
+		return flag.Value.Set(text)
+	}
+	items := strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == '\n' })
+	for i, item := range items {
+		items[i] = strings.TrimSpace(item)
+	}
+	return flag.Value.Set(strings.Join(slices.DeleteFunc(items, func(item string) bool { return item == "" }), ","))
+}
+
+func takesItems(flag *pflag.Flag) bool {
+	_, isList := flag.Value.(pflag.SliceValue)
+	return isList || flag.Value.Type() == "pairs"
 }
 
 // flagText is a flag's value as it would be typed.

@@ -90,15 +90,13 @@ func trySetting(trial *pflag.FlagSet, key string, value *yaml.Node) (string, err
 	if err != nil {
 		return "", err
 	}
-	if err := flag.Value.Set(text); err != nil {
+	if err := set(flag, text); err != nil {
 		return "", fmt.Errorf("invalid value %q: %w", text, err)
 	}
 	return text, nil
 }
 
 func settingText(flag *pflag.Flag, value *yaml.Node) (string, error) {
-	_, takesList := flag.Value.(pflag.SliceValue)
-	takesPairs := flag.Value.Type() == "pairs"
 	var items []string
 	for _, item := range value.Content {
 		if item.Kind != yaml.ScalarNode || strings.Contains(item.Value, ",") {
@@ -109,9 +107,9 @@ func settingText(flag *pflag.Flag, value *yaml.Node) (string, error) {
 	switch {
 	case value.Kind == yaml.ScalarNode:
 		return value.Value, nil
-	case value.Kind == yaml.SequenceNode && (takesList || takesPairs):
+	case value.Kind == yaml.SequenceNode && takesItems(flag):
 		return strings.Join(items, ","), nil
-	case value.Kind == yaml.MappingNode && takesPairs:
+	case value.Kind == yaml.MappingNode && flag.Value.Type() == "pairs":
 		var joined []string
 		for i := 0; i < len(items); i += 2 {
 			joined = append(joined, items[i]+"="+items[i+1])

@@ -52,6 +52,8 @@ func TestFileMeansTheSameHoweverItIsWritten(t *testing.T) {
 		"as flags":          plain,
 		"as YAML":           "reserve-hugepages: {2Mi: 4}\nruntime-classes:\n  Fast: crun\ncni-bin-dirs: [/a, /b]\n",
 		"as JSON":           `{"reserve-hugepages": ["2Mi=4"], "runtime-classes": {"Fast": "crun"}, "cni-bin-dirs": ["/a", "/b"]}`,
+		"with spaces":       strings.ReplaceAll(plain, ",", ", "),
+		"an item to a line": strings.Replace(plain, "/a,/b", "|\n  /a\n  /b", 1),
 		"saved on Windows":  "\ufeff" + strings.ReplaceAll(plain, "\n", "\r\n"),
 		"in many documents": "---\n# nothing\n---\n" + strings.ReplaceAll(plain, "\n", "\n---\n"),
 	} {
