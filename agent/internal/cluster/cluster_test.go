@@ -3,6 +3,7 @@ package cluster
 import (
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -78,6 +79,26 @@ func TestKeptRangeIsRestoredUnlessDamagedOrAnotherClusters(t *testing.T) {
 		if m.restorePodCIDR(); (m.NetworkReady() == nil) != test.ready || test.ready && bridge.String() != "10.244.1.0/24" {
 			t.Errorf("%+v: the bridge has %v, and the network says %v", test, bridge, m.NetworkReady())
 		}
+	}
+}
+
+func TestNodeWhoseRangeDoesNotFitIsReportedNotReady(t *testing.T) {
+	var patches atomic.Pointer[string]
+	patches.Store(new(""))
+	m, misfit := &Member{Config: newConfig(t)}, errors.New("it is outside --cluster-cidr")
+	m.NodeName, m.SetPodCIDR = "box", func(netip.Prefix) error { return misfit }
+	m.api, _ = clientOf(t, func(w http.ResponseWriter, r *http.Request) {
+		patch, _ := io.ReadAll(r.Body)
+		patches.Store(new(*patches.Load() + string(patch)))
+		fmt.Fprint(w, "{}")
+	})
+	ready := &v1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: m.NodeName}, Spec: v1.NodeSpec{PodCIDR: "10.244.1.0/24"},
+		Status: v1.NodeStatus{Conditions: []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue}}},
+	}
+	m.registered.Store(ready)
+	if err := m.syncNode(t.Context(), ready, nil); !errors.Is(err, misfit) || !strings.Contains(*patches.Load(), "KubeletNotReady") {
+		t.Errorf("the error is %v, and the cluster is told %q", err, *patches.Load())
 	}
 }
 

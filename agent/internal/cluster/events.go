@@ -7,6 +7,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/minilet/minilet/agent/internal/store"
 )
 
 var events = resource[v1.Event]{coreGroup, "events"}
@@ -16,19 +19,23 @@ var events = resource[v1.Event]{coreGroup, "events"}
 func (m *Member) forwardEvents(ctx context.Context) {
 	api := m.identity.link.client() // so that events never hold up a status
 	tried := outages(m.Log, "send events to the cluster")
-	forward := func(event *v1.Event, gone bool) {
-		for !gone && m.concernsCluster(event.InvolvedObject) {
+	forward := func(event *v1.Event) {
+		for m.concernsCluster(event.InvolvedObject) {
 			err := sendEvent(ctx, api, event)
 			if tried(err); err == nil || refused(err) || !sleep(ctx, lastRetry) {
 				return
 			}
 		}
 	}
-	followTable(ctx, m.Store.Events, func(all []*v1.Event) {
+	store.Follow(ctx, m.Store.Events, func(all []*v1.Event) {
 		for _, event := range all {
-			forward(event, false)
+			forward(event)
 		}
-	}, forward)
+	}, func(change store.Change[*v1.Event]) {
+		if change.Type != watch.Deleted {
+			forward(change.Object)
+		}
+	})
 }
 
 func (m *Member) concernsCluster(about v1.ObjectReference) bool {

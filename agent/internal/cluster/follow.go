@@ -13,8 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
-
-	"github.com/minilet/minilet/agent/internal/store"
 )
 
 const (
@@ -96,18 +94,6 @@ func (c collection[T]) followOne(ctx context.Context, name string, seen func(*T)
 		},
 		tried: tried,
 	})
-}
-
-// followTable is follow for one of the node's own tables.
-func followTable[T store.Object](ctx context.Context, table *store.Table[T], listed func([]T), changed func(object T, gone bool)) {
-	for ctx.Err() == nil {
-		all, version := table.Snapshot("")
-		listed(all)
-		_ = table.Watch(ctx, version, func(change store.Change[T]) error { // it ends with ctx, or by falling behind
-			changed(change.Object, change.Type == watch.Deleted)
-			return nil
-		})
-	}
 }
 
 // outages logs the first of a series of failures, and their end. It logs the first refusal too, which waiting will not

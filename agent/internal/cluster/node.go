@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -28,17 +29,14 @@ func (m *Member) keepNode(ctx context.Context) {
 	defer loops.Wait()
 	read, changed := make(chan struct{}), make(chan struct{}, 1)
 	markRead := sync.OnceFunc(func() { close(read) })
-	poke := func() {
-		select {
-		case changed <- struct{}{}:
-		default:
-		}
-	}
 	loops.Go(func() {
 		nodes.in(m.api, "").followOne(ctx, m.NodeName, func(registered *v1.Node) {
 			m.registered.Store(registered)
 			markRead()
-			poke()
+			select {
+			case changed <- struct{}{}:
+			default:
+			}
 		}, outages(m.Log, "read the cluster's Node"))
 	})
 	select {
@@ -46,7 +44,7 @@ func (m *Member) keepNode(ctx context.Context) {
 	case <-ctx.Done():
 		return
 	}
-	loops.Go(func() { followTable(ctx, m.Store.Nodes, func([]*v1.Node) { poke() }, func(*v1.Node, bool) { poke() }) })
+	loops.Go(func() { m.Store.Nodes.Notify(ctx, changed) })
 	loops.Go(func() { m.renewLease(ctx) })
 
 	var labelled map[string]string
@@ -74,17 +72,22 @@ func (m *Member) keepNode(ctx context.Context) {
 func overtaken(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
 
 // syncNode takes the node's labels as they were last sent.
-func (m *Member) syncNode(ctx context.Context, local *v1.Node, labelled map[string]string) (err error) {
-	all, registered := nodes.in(m.api, ""), m.registered.Load()
+func (m *Member) syncNode(ctx context.Context, local *v1.Node, labelled map[string]string) error {
+	registered := m.registered.Load()
 	if registered == nil {
-		if _, err = all.create(ctx, registration(local, m.nodeStatus(local, new(v1.Node)))); err == nil {
+		_, err := nodes.in(m.api, "").create(ctx, registration(local, m.nodeStatus(local, new(v1.Node))))
+		if err == nil {
 			m.Log.Info("Registered with the cluster", "node", m.NodeName)
 		}
 		return err
 	}
-	if err := m.adoptPodCIDR(registered.Spec.PodCIDR); err != nil {
-		return err
-	}
+	// A range that does not fit must not hold up the status, which is how the cluster learns of it.
+	misfit := m.adoptPodCIDR(registered.Spec.PodCIDR)
+	return errors.Join(misfit, m.updateNode(ctx, local, registered, labelled))
+}
+
+func (m *Member) updateNode(ctx context.Context, local, registered *v1.Node, labelled map[string]string) (err error) {
+	all := nodes.in(m.api, "")
 	if status := m.nodeStatus(local, registered); !sameOnTheWire(status, registered.Status) {
 		for i, c := range status.Conditions {
 			if slices.ContainsFunc(local.Status.Conditions, func(own v1.NodeCondition) bool { return own.Type == c.Type }) {

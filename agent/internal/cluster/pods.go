@@ -39,7 +39,9 @@ func (s *podSync) run(ctx context.Context) {
 	defer loops.Wait()
 	defer s.stale.ShutDown()
 	startWriting := sync.OnceFunc(func() {
-		loops.Go(func() { followTable(ctx, s.Store.Pods, s.allChangedHere, s.changedHere) })
+		loops.Go(func() {
+			store.Follow(ctx, s.Store.Pods, s.allChangedHere, func(change store.Change[*v1.Pod]) { s.changedHere(change.Object) })
+		})
 		for range statusWriters {
 			loops.Go(func() { s.write(ctx) })
 		}
@@ -123,14 +125,14 @@ func (s *podSync) remotePods() (all []*v1.Pod) {
 
 func (s *podSync) allChangedHere(local []*v1.Pod) {
 	for _, pod := range local {
-		s.changedHere(pod, false)
+		s.changedHere(pod)
 	}
 	for _, pod := range s.remotePods() {
 		s.stale.Add(nameOf(pod))
 	}
 }
 
-func (s *podSync) changedHere(local *v1.Pod, _ bool) {
+func (s *podSync) changedHere(local *v1.Pod) {
 	name := nameOf(local)
 	if fromDirectory(local) {
 		name.Name += s.mirrorSuffix()

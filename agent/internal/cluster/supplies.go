@@ -15,6 +15,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/minilet/minilet/agent/internal/durable"
 	"github.com/minilet/minilet/agent/internal/podenv"
@@ -84,8 +85,8 @@ func (s *supplier) keepSupplies(ctx context.Context) {
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	loops.Go(func() { s.services.follow(ctx, s.client, outages(s.config.Log, "read the cluster's Services")) })
-	followTable(ctx, s.config.Store.Pods, func([]*v1.Pod) { s.releaseAbsent() }, func(pod *v1.Pod, gone bool) {
-		if store.FromCluster(pod) && (gone || store.Finished(pod)) {
+	store.Follow(ctx, s.config.Store.Pods, func([]*v1.Pod) { s.releaseAbsent() }, func(change store.Change[*v1.Pod]) {
+		if pod := change.Object; store.FromCluster(pod) && (change.Type == watch.Deleted || store.Finished(pod)) {
 			s.release(pod.UID)
 		}
 	})

@@ -54,6 +54,16 @@ func (t *Table[T]) Watch(ctx context.Context, after Version, deliver func(Change
 	return ctx.Err()
 }
 
+// Follow calls listed with all the objects and changed with each change after that, until ctx ends. Whenever it has fallen
+// behind, it begins again with listed. As a method it would be linked into the program for every kind.
+func Follow[T Object](ctx context.Context, t *Table[T], listed func([]T), changed func(Change[T])) {
+	for ctx.Err() == nil {
+		all, version := t.Snapshot("")
+		listed(all)
+		_ = t.Watch(ctx, version, func(change Change[T]) error { changed(change); return nil })
+	}
+}
+
 // Notify puts a token into changed, if it has room, at once and after each change, until ctx ends.
 func (t *Table[T]) Notify(ctx context.Context, changed chan<- struct{}) {
 	for {

@@ -157,8 +157,8 @@ func (c *Controller) Dismiss(pod *v1.Pod) (owned bool, err error) {
 func (c *Controller) Run(ctx context.Context) {
 	var watching sync.WaitGroup
 	defer watching.Wait()
-	watching.Go(func() { follow(ctx, c.Store.Pods, c.notice, func() { c.revisit("") }) })
-	watching.Go(func() { follow(ctx, c.Store.Nodes, func(*v1.Node) { c.revisit("DaemonSet") }, func() {}) })
+	watching.Go(func() { c.followPods(ctx) })
+	watching.Go(func() { c.followNode(ctx) })
 	context.AfterFunc(ctx, c.due.ShutDown)
 	for {
 		key, closed := c.due.Get()
@@ -176,22 +176,22 @@ func (c *Controller) Run(ctx context.Context) {
 	}
 }
 
-// follow passes on each object of a table and each change. It calls missed whenever it may have missed a removal.
-func follow[T store.Object](ctx context.Context, table *store.Table[T], changed func(T), missed func()) {
-	for ctx.Err() == nil {
-		objects, version := table.Snapshot("")
-		for _, object := range objects {
-			changed(object)
+func (c *Controller) followPods(ctx context.Context) {
+	store.Follow(ctx, c.Store.Pods, func(pods []*v1.Pod) {
+		for _, pod := range pods {
+			c.notice(pod)
 		}
-		missed()
-		_ = table.Watch(ctx, version, func(change store.Change[T]) error { // it has fallen behind, or ctx has ended
-			changed(change.Object)
-			if change.Type == watch.Modified { // it may have changed hands
-				changed(change.Previous)
-			}
-			return nil
-		})
-	}
+		c.revisit("") // a removal may have been missed
+	}, func(change store.Change[*v1.Pod]) {
+		c.notice(change.Object)
+		if change.Type == watch.Modified { // it may have changed hands
+			c.notice(change.Previous)
+		}
+	})
+}
+
+func (c *Controller) followNode(ctx context.Context) {
+	store.Follow(ctx, c.Store.Nodes, func([]*v1.Node) { c.revisit("DaemonSet") }, func(store.Change[*v1.Node]) { c.revisit("DaemonSet") })
 }
 
 func (c *Controller) notice(pod *v1.Pod) {
