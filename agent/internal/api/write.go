@@ -33,7 +33,7 @@ func (k *kind[T]) refuseChange(object T) error {
 	return apierrors.NewForbidden(k.groupResource(), object.GetName(), advice)
 }
 
-// fileOf names the file that declares an object, or the workload or Service that made it.
+// fileOf names the file that declares an object, or the workload that made it.
 func (c catalog) fileOf(object store.Object) string {
 	const deepest = 3 // a pod, its Job and the CronJob
 	for range deepest {
