@@ -10,6 +10,7 @@ const (
 	onlyIPv4     = "Services have IPv4 addresses only"
 	noBalancer   = "a LoadBalancer answers on the node's address"
 	keptClaims   = "a claim is kept until it is deleted by hand"
+	followsFile  = "an edit of the file takes effect all the same"
 	otherStorage = "only local volumes work; mount this one on the host and use hostPath, or use a persistentVolumeClaim"
 )
 
@@ -137,6 +138,9 @@ var support = map[string][]rule{
 	"PodAffinityTerm":          {honoured("topologyKey labelSelector namespaces namespaceSelector matchLabelKeys mismatchLabelKeys")},
 	"LabelSelector":            {honoured("matchLabels matchExpressions")},
 	"LabelSelectorRequirement": {honoured("key operator values")},
+
+	"ConfigMap": {honoured("apiVersion kind metadata data binaryData"), warned("immutable", followsFile).when("true")},
+	"Secret":    {honoured("apiVersion kind metadata data stringData type"), warned("immutable", followsFile).when("true")},
 
 	"PersistentVolumeClaimSpec": {
 		honoured("accessModes resources"),

@@ -39,7 +39,7 @@ func reachableTypes() []reflect.Type {
 	}
 	visit(reflect.TypeFor[v1.PodSpec]())
 	for _, name := range sortedKeys(kinds) {
-		if kinds[name].admit != nil && !slices.Contains([]string{"ConfigMap", "Secret", "Namespace"}, name) {
+		if kinds[name].admit != nil && name != "Namespace" {
 			visit(kinds[name].goType)
 		}
 	}

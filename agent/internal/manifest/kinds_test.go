@@ -73,6 +73,17 @@ func TestExportedJobLosesTheSelectorOfItsOldUID(t *testing.T) {
 	}
 }
 
+func TestImmutableDrawsAWarning(t *testing.T) {
+	for _, kind := range []string{"ConfigMap", "Secret"} {
+		for value, want := range map[string]int{"true": 1, "false": 0} {
+			file := read("a.yaml", []byte("{apiVersion: v1, kind: "+kind+", metadata: {name: a}, immutable: "+value+"}"), Options{})
+			if len(file.Objects) != 1 || len(file.Warnings) != want {
+				t.Errorf("%s, %s: got the errors %v and the warnings %v", kind, value, file.Errors, file.Warnings)
+			}
+		}
+	}
+}
+
 func TestKeyRepeatedWithTheSameMappingOnlyDrawsAWarning(t *testing.T) {
 	file := read("a.yaml", []byte(objectWith("Deployment", "LASTING, selector: {matchLabels: {a: b}}")), Options{})
 	if len(file.Objects) != 1 || len(file.Warnings) != 1 {
