@@ -199,6 +199,9 @@ func (r *Runtime) createRunTask(ctx context.Context, run Run, image *Image, spec
 	if err != nil {
 		return fmt.Errorf("make a writable layer on image %s: %w", image.Name, err)
 	}
+	if err := r.openImageVolumes(ctx, run.ID(), image, rootfs, spec); err != nil {
+		return fmt.Errorf("make the volumes of image %s writable: %w", image.Name, err)
+	}
 	request := &tasksapi.CreateTaskRequest{
 		ContainerID: run.ID(),
 		Rootfs:      mount.ToProto(labelRootfs(rootfs, spec.Linux.MountLabel)),

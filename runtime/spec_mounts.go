@@ -31,7 +31,7 @@ func access(readOnly bool) string {
 }
 
 // setMounts lets a volume take the place of any standard mount, and mounts parents before their
-// children. The image's VOLUMEs get no mount: they stay in the writable layer.
+// children. The image's VOLUMEs are left to openImageVolumes.
 func (p *specPlan) setMounts(spec *specs.Spec) error {
 	var volumes []specs.Mount
 	for _, m := range p.launch.Mounts {
