@@ -58,6 +58,36 @@ func TestEmptyDirsAreSharedAndLastAsLongAsThePod(t *testing.T) {
 	})
 }
 
+func TestMountsInsideAConfigMapOutlastItsUpdates(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		const configMap = "{apiVersion: v1, kind: ConfigMap, metadata: {name: app}, data: {key: %s}}"
+		n.Apply("app.yaml", fmt.Sprintf(configMap, "old"))
+		pod := n.ApplyPod("web", `
+			containers:
+			- name: main
+			  args: [wait]
+			  volumeMounts:
+			  - {name: app, mountPath: /app}
+			  - {name: cache, mountPath: /app/conf/cache}
+			  - {name: app, mountPath: /app/conf/first, subPath: conf/key}
+			volumes:
+			- {name: app, configMap: {name: app, items: [{key: key, path: conf/key}]}}
+			- {name: cache, emptyDir: {}}`)
+		pod.Await(node.Ready)
+		pod.Exec("main", "echo kept >/app/conf/cache/file")
+		n.KillAgent()
+		n.StartAgent()
+		n.Apply("app.yaml", fmt.Sprintf(configMap, "new"))
+		n.Eventually(func() error {
+			if got := pod.Exec("main", "cat /app/conf/key"); strings.TrimSpace(got) != "new" {
+				return fmt.Errorf("the key is %q", got)
+			}
+			return nil
+		})
+		expectInside(t, pod, "main", answers{"cat /app/conf/cache/file /app/conf/first": "kept old"})
+	})
+}
+
 func TestEveryTypeOfHostPathIsChecked(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.WriteFile("host/file", "content")

@@ -35,7 +35,7 @@ func (m *Manager) setUpContent(pod *v1.Pod, volume *v1.Volume, dir string) error
 	if err := mountContentTmpfs(filepath.Dir(dir)); err != nil {
 		return err
 	}
-	return files.publish(dir, fsGroup(pod))
+	return files.publish(dir, fsGroup(pod), nestedMounts(pod, volume))
 }
 
 // mountContentTmpfs keeps Secrets out of swap where the kernel can, which is from Linux 6.4 on.

@@ -136,6 +136,41 @@ func TestMountsNestedInContentGetMountPointsThatSurviveUpdates(t *testing.T) {
 	wantFile(t, n.start(pod)[1].Source, "2")
 }
 
+func TestMountPointsAmongAVolumesFilesSurviveRestartsAndUpdates(t *testing.T) {
+	n := newHostNode(t)
+	n.putConfigMap(map[string]string{"key": "1", "old": "1"})
+	pod := parsePod(t, "web", `volumes: [{name: e, emptyDir: {}}, {name: conf, configMap: {name: app, optional: true, items: [
+		{key: key, path: a/b/key}, {key: key, path: a/c/key}, {key: old, path: a/old}, {key: new, path: a/new}, {key: key, path: covered}]}}],
+		containers: [{name: c, volumeMounts: [{name: conf, mountPath: /v}, {name: conf, mountPath: /whole, subPath: a},
+			{name: e, mountPath: /v/a/b/folder/}, {name: conf, mountPath: /v/a/file, subPath: covered}, {name: conf, mountPath: /v/covered, subPath: a/b/key}]}]`)
+	mounts := n.start(pod)
+	dir := mounts[0].Source
+	wantFile(t, mounts[1].Source+"/b/key", "1")
+	wantFile(t, mounts[3].Source, "1")
+	// The kernel drops a container's mount when the host deletes its mount point.
+	points := map[string]os.FileInfo{}
+	for _, path := range []string{"a/b/folder", "a/file", "covered"} {
+		info, err := os.Stat(filepath.Join(dir, path))
+		must(t, err)
+		points[path] = info
+	}
+
+	for _, data := range []map[string]string{{"key": "1", "old": "1"}, {"key": "2", "new": "2"}} {
+		n.restart()
+		n.putConfigMap(data)
+		must(t, n.SetUp(pod))
+		for path, before := range points {
+			if after, err := os.Stat(filepath.Join(dir, path)); err != nil || !os.SameFile(before, after) {
+				t.Errorf("with %v, the mount point %s is replaced or gone (%v)", data, path, err)
+			}
+		}
+	}
+	for _, path := range []string{"a/b/key", "a/c/key", "a/new"} {
+		wantFile(t, filepath.Join(dir, path), "2")
+	}
+	wantGone(t, dir+"/a/old")
+}
+
 func TestASubPathToAMissingKeyDoesNotBlockTheKey(t *testing.T) {
 	n, pod := newHostNode(t), podMounting(t, "web", "configMap: {name: app, optional: true}")
 	pod.Spec.Containers[0].VolumeMounts[0].SubPath = "key"

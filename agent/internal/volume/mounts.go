@@ -83,6 +83,25 @@ func bindMount(source string, volume *v1.Volume, spec *v1.VolumeMount) runtime.M
 	}
 }
 
+// nestedMounts are the paths in a volume on which any of the pod's containers mounts something else.
+func nestedMounts(pod *v1.Pod, volume *v1.Volume) []string {
+	var paths []string
+	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		for _, outer := range c.VolumeMounts {
+			if outer.Name != volume.Name || outer.SubPathExpr != "" || filepath.Clean(outer.SubPath) != "." {
+				continue
+			}
+			for _, inner := range c.VolumeMounts {
+				path, nested := strings.CutPrefix(filepath.Join("/", inner.MountPath), filepath.Join("/", outer.MountPath)+"/")
+				if nested && !strings.HasPrefix(path, reservedPrefix) {
+					paths = append(paths, path)
+				}
+			}
+		}
+	}
+	return paths
+}
+
 // makeMountPoints makes the places in a read-only volume where other mounts go, which the OCI runtime cannot do.
 func makeMountPoints(outer runtime.Mount, mounts []runtime.Mount) error {
 	root, err := os.OpenRoot(outer.Source)

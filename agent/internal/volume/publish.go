@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,6 +19,12 @@ import (
 //	..2026_01_02_15_04_05.123/app.conf
 //	..data -> ..2026_01_02_15_04_05.123
 //	app.conf -> ..data/app.conf
+//
+// The kernel drops a container's mount when its mount point is deleted, so none may lie in a version. The folders that
+// lead to one are real, and hold links of their own:
+//
+//	conf/mounted/
+//	conf/app.conf -> ../..data/conf/app.conf
 const (
 	reservedPrefix = ".."
 	dataLink       = "..data"
@@ -33,8 +41,8 @@ type file struct {
 }
 
 // publish makes dir hold this content. Readers see all of the old version or all of the new, and nothing is written
-// if they are the same.
-func (c content) publish(dir string, group int) error {
+// if they are the same. The paths in nested are left free for mount points.
+func (c content) publish(dir string, group int, nested []string) error {
 	dirMode := uint32(0o755)
 	if group != unchanged {
 		dirMode |= unix.S_ISGID // which hands the group down to all that is made inside
@@ -52,7 +60,7 @@ func (c content) publish(dir string, group int) error {
 			return err
 		}
 	}
-	return c.tidy(dir, version)
+	return tidy(dir, version, ".", slices.Collect(maps.Keys(c)), nested)
 }
 
 func (c content) isIn(dir string) bool {
@@ -109,32 +117,63 @@ func swapDataLink(dir, version string) error {
 	return os.Rename(staged, filepath.Join(dir, dataLink))
 }
 
-// tidy links the content's top-level names, and removes other links and versions. Mount points of nested volumes stay.
-func (c content) tidy(dir, version string) error {
-	wanted := map[string]bool{}
-	for path := range c {
-		name, _, _ := strings.Cut(path, "/")
-		wanted[name] = true
-	}
-	entries, err := os.ReadDir(dir)
+// tidy links the names in one real folder of the volume in dir, and removes other links and versions. Mount points stay.
+// The paths in files and nested are relative to that folder.
+func tidy(dir, version, folder string, files, nested []string) error {
+	here := filepath.Join(dir, folder)
+	entries, err := os.ReadDir(here)
 	if err != nil {
 		return err
 	}
+	filesIn, nestedIn := byFirstName(files), byFirstName(nested)
+	unlinked := maps.Clone(filesIn)
+	maps.DeleteFunc(unlinked, func(name string, _ []string) bool { _, taken := nestedIn[name]; return taken })
 	var stale []string
 	for _, entry := range entries {
-		switch name := entry.Name(); {
-		case wanted[name] || name == dataLink || name == version:
-			delete(wanted, name)
-		case entry.Type() == fs.ModeSymlink || strings.HasPrefix(name, reservedPrefix):
+		name := entry.Name()
+		switch _, wanted := unlinked[name]; {
+		case wanted || folder == "." && (name == dataLink || name == version):
+			delete(unlinked, name)
+		case entry.Type() == fs.ModeSymlink || folder == "." && strings.HasPrefix(name, reservedPrefix):
 			stale = append(stale, name)
 		}
 	}
-	var errs []error
-	for name := range wanted {
-		errs = append(errs, os.Symlink(filepath.Join(dataLink, name), filepath.Join(dir, name)))
+	target, err := filepath.Rel(folder, filepath.Join(dataLink, folder))
+	errs := []error{err}
+	for name := range unlinked {
+		errs = append(errs, os.Symlink(filepath.Join(target, name), filepath.Join(here, name)))
 	}
 	for _, name := range stale {
-		errs = append(errs, removeTree(filepath.Join(dir, name)))
+		errs = append(errs, removeTree(filepath.Join(here, name)))
+	}
+	for name, deeper := range nestedIn {
+		if len(deeper) > 0 {
+			errs = append(errs, makeFolderLike(here, name), tidy(dir, version, filepath.Join(folder, name), filesIn[name], deeper))
+		}
 	}
 	return errors.Join(errs...)
+}
+
+// byFirstName groups paths by their first name. Each group has what is left of those that go further.
+func byFirstName(paths []string) map[string][]string {
+	groups := map[string][]string{}
+	for _, path := range paths {
+		name, rest, deeper := strings.Cut(path, "/")
+		group := groups[name]
+		if deeper {
+			group = append(group, rest)
+		}
+		groups[name] = group
+	}
+	return groups
+}
+
+// makeFolderLike makes a folder in parent, with its mode.
+func makeFolderLike(parent, name string) error {
+	root, err := os.OpenRoot(parent)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return makeFolders(root, name)
 }

@@ -50,6 +50,9 @@ func snapshotPath(dir, path, snapshot string) error {
 	if err := makeWay(snapshot); err != nil {
 		return err
 	}
+	if !strings.HasPrefix(path, reservedPrefix) {
+		dir = filepath.Join(dir, dataLink) // past the mount points of nested volumes
+	}
 	top, err := filepath.EvalSymlinks(filepath.Join(dir, path))
 	if errors.Is(err, fs.ErrNotExist) {
 		// An empty folder, as from the kubelet; but not in the volume, where it would stand in the way of a later key.
