@@ -161,6 +161,23 @@ func TestOnlyValuesThatAreNotHonouredDrawAWarning(t *testing.T) {
 	}
 }
 
+func TestAMisspeltCapabilityDrawsAWarning(t *testing.T) {
+	capabilities := "securityContext: {capabilities: {add: [NET_ADMN, CAP_KILL, chown], drop: [all, cap_net_rw]}}"
+	file := read("a.yaml", []byte(podWith("", capabilities)), Options{})
+	warnings := describe(file.Warnings)
+	if len(file.Objects) != 1 || len(warnings) != 2 {
+		t.Fatalf("warnings %q, errors %q", warnings, describe(file.Errors))
+	}
+	for _, want := range []string{
+		`add[0]: there is no capability "NET_ADMN", so the container will not start; did you mean "NET_ADMIN"?`,
+		`drop[1]: there is no capability "cap_net_rw", so the container will not start; did you mean "NET_RAW"?`,
+	} {
+		if !strings.Contains(strings.Join(warnings, "\n"), want) {
+			t.Errorf("got %q, want %q", warnings, want)
+		}
+	}
+}
+
 func TestSafeSysctlsAreThoseOfTheBaselineStandard(t *testing.T) {
 	for _, name := range append([]string{"net.ipv4.tcp_notsent_lowat", "net.ipv4.tcp_slow_start_after_idle"}, safeSysctls...) {
 		pod := podWith("securityContext: {sysctls: [{name: "+name+", value: '1'}]}", "")

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/containerd/containerd/v2/pkg/cap"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/component-helpers/node/util/sysctl"
@@ -112,9 +113,26 @@ func (v *validator) securityContext(context *v1.SecurityContext, path *field.Pat
 	v.id(context.RunAsGroup, path.Child("runAsGroup"))
 	oneOfIfSet(v.findings, path.Child("procMount"), context.ProcMount, v1.DefaultProcMount, v1.UnmaskedProcMount)
 	v.profiles(context.SeccompProfile, context.AppArmorProfile, path)
+	if context.Capabilities != nil {
+		v.capabilities(context.Capabilities.Add, path.Child("capabilities", "add"))
+		v.capabilities(context.Capabilities.Drop, path.Child("capabilities", "drop"))
+	}
 	if escalate := context.AllowPrivilegeEscalation; escalate != nil && !*escalate {
 		if isTrue(context.Privileged) || context.Capabilities != nil && slices.Contains(context.Capabilities.Add, "CAP_SYS_ADMIN") {
 			v.fail(path.Child("allowPrivilegeEscalation"), "cannot be false in a container that is privileged or adds CAP_SYS_ADMIN")
+		}
+	}
+}
+
+// capabilities only warns, because the API server accepts any name.
+func (v *validator) capabilities(names []v1.Capability, path *field.Path) {
+	known := []string{"ALL"}
+	for _, name := range cap.Known() {
+		known = append(known, strings.TrimPrefix(name, "CAP_"))
+	}
+	for i, written := range names {
+		if name := strings.TrimPrefix(strings.ToUpper(string(written)), "CAP_"); !slices.Contains(known, name) {
+			v.warn(path.Index(i), "there is no capability %q, so the container will not start%s", written, suggest(name, known))
 		}
 	}
 }
