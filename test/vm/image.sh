@@ -52,7 +52,20 @@ TasksMax=infinity
 [Install]
 WantedBy=multi-user.target
 UNIT
-chroot "$root" systemctl --quiet enable vmtest.service
+# The kernel patches its scheduler's code when the first CPU quota comes and when the last one goes. If the other CPU is
+# busy there, QEMU may keep a stale breakpoint, and the guest freezes. So one quota stays from early boot to the end.
+cat >"$root/etc/systemd/system/quota.slice" <<'UNIT'
+[Unit]
+DefaultDependencies=no
+Before=systemd-journald.service systemd-udevd.service
+
+[Slice]
+CPUQuota=100%
+
+[Install]
+WantedBy=sysinit.target
+UNIT
+chroot "$root" systemctl --quiet enable vmtest.service quota.slice
 # What no test needs costs seconds under emulation.
 chroot "$root" systemctl --quiet mask docker-registry.service getty.target serial-getty@.service timers.target \
 	e2scrub_reap.service systemd-pstore.service ldconfig.service systemd-firstboot.service
