@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/content"
@@ -32,15 +31,11 @@ func (r *Runtime) importArchive(ctx context.Context, path string) ([]string, err
 		return nil, err
 	}
 	defer file.Close()
-	ctx, release, err := r.client.WithLease(ctx)
+	ctx, release, err := r.leaseWork(ctx)
 	if err != nil {
 		return nil, err
 	}
-	defer func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
-		defer cancel()
-		_ = release(ctx) // It also expires.
-	}()
+	defer release()
 
 	index, err := r.ingestArchive(ctx, file)
 	if err != nil {

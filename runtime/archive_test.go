@@ -74,7 +74,7 @@ func TestArchivesOfEachFormatAreThereForTheFirstPod(t *testing.T) {
 	rig.must(os.Symlink(rig.write(t.TempDir()+"/elsewhere", newTinyImage("d").dockerArchive("d")), dir+"/d.tar"))
 	rig.watchArchives(dir)
 	rig.wantEdition("d", "d")
-	rig.must(rig.dropLeases(t.Context())) // A collection takes nothing from them.
+	rig.must(rig.CollectGarbage(t.Context())) // A collection takes nothing from them.
 	for ref, edition := range map[string]string{"a:1": "a", "b:1": "b", "r.test/c:1": "c"} {
 		record, err := rig.client.ImageService().Get(t.Context(), rig.wantEdition(ref, edition).Name)
 		rig.must(err)

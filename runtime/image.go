@@ -10,6 +10,7 @@ import (
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/images"
+	"github.com/containerd/containerd/v2/core/leases"
 	"github.com/containerd/errdefs"
 	"github.com/containerd/log"
 	"github.com/distribution/reference"
@@ -44,6 +45,7 @@ type imageCache struct {
 	stallTimeout time.Duration
 	unpacks      singleflight.Group
 	watchers     sync.WaitGroup
+	working      sync.Map // the IDs of the leases in use
 
 	mu       sync.Mutex
 	byName   map[string]imageContent
@@ -175,7 +177,12 @@ func (r *Runtime) ensureUnpacked(ctx context.Context, record images.Image, chain
 // unpack is shared by all who want the image, and goes on if they leave.
 func (r *Runtime) unpack(ctx context.Context, record images.Image) error {
 	result := r.images.unpacks.DoChan(record.Target.Digest.String(), func() (any, error) {
-		return nil, containerd.NewImage(r.client, record).Unpack(r.images.lifetime, r.cfg.Snapshotter)
+		ctx, release, err := r.leaseWork(r.images.lifetime)
+		if err != nil {
+			return nil, err
+		}
+		defer release()
+		return nil, containerd.NewImage(r.client, record).Unpack(ctx, r.cfg.Snapshotter)
 	})
 	select {
 	case <-ctx.Done():
@@ -199,22 +206,11 @@ func (r *Runtime) purgeImages(ctx context.Context) error {
 	if err := r.abortIngests(ctx, ""); err != nil {
 		return fmt.Errorf("delete partial downloads: %w", err)
 	}
-	if err := r.dropLeases(ctx); err != nil {
+	if err := r.dropLeases(ctx, func(leases.Lease) bool { return true }); err != nil {
 		return fmt.Errorf("free the images' content: %w", err)
 	}
-	return forgetImports(r.cfg.StateDir)
-}
-
-func (r *Runtime) dropLeases(ctx context.Context) error {
-	service := r.client.LeasesService()
-	held, err := service.List(ctx)
-	if err != nil {
+	if err := r.CollectGarbage(ctx); err != nil {
 		return err
 	}
-	for _, lease := range held {
-		if err := service.Delete(ctx, lease); ignoreNotFound(err) != nil {
-			return err
-		}
-	}
-	return r.CollectGarbage(ctx)
+	return forgetImports(r.cfg.StateDir)
 }

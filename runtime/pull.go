@@ -155,7 +155,12 @@ func (r *Runtime) download(ctx context.Context, name reference.Named, resolver r
 			return nil, explain(err)
 		}
 	}
-	image, err := r.client.Pull(ctx, name.String(), containerd.WithResolver(resolver), containerd.WithImageHandlerWrapper(meter.wrap))
+	leased, release, err := r.leaseWork(ctx)
+	if err != nil {
+		return nil, explain(err)
+	}
+	defer release()
+	image, err := r.client.Pull(leased, name.String(), containerd.WithResolver(resolver), containerd.WithImageHandlerWrapper(meter.wrap))
 	if err != nil {
 		return nil, explain(err)
 	}

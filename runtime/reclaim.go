@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/containerd/containerd/v2/core/images"
-	"github.com/containerd/containerd/v2/core/leases"
 	"github.com/containerd/containerd/v2/pkg/labels"
 	"github.com/containerd/containerd/v2/plugins"
 	"github.com/distribution/reference"
@@ -115,19 +114,5 @@ func (r *Runtime) RemoveImage(ctx context.Context, name string) error {
 	r.images.mu.Lock()
 	defer r.images.mu.Unlock()
 	delete(r.images.byName, name)
-	return nil
-}
-
-// CollectGarbage returns once the space of removed containers is free, which containerd otherwise sees to in its own time.
-func (r *Runtime) CollectGarbage(ctx context.Context) error {
-	// A collection is on offer only as part of a deletion.
-	service := r.client.LeasesService()
-	lease, err := service.Create(ctx, leases.WithRandomID(), leases.WithExpiration(time.Minute))
-	if err == nil {
-		err = service.Delete(ctx, lease, leases.SynchronousDelete)
-	}
-	if err != nil {
-		return fmt.Errorf("have containerd collect its garbage: %w", err)
-	}
 	return nil
 }
