@@ -47,6 +47,7 @@ func (p *parts) addEviction(ctx context.Context, source *directorySource) {
 		Node:    p.node, Store: p.store, Cgroups: p.cgroups, Runtime: p.runtime, Volumes: p.volumes, Log: p.log,
 	})
 	manager.Observe(ctx)
+	p.loops = append(p.loops, manager.Responsive)
 	p.routes.HandleFunc("GET /apis/minilet.dev/v1/evictionorder", manager.ServeOrder)
 	// Until then no worker would answer an eviction, and no image could be deleted to spare a pod.
 	p.after(source.read, manager.Run)

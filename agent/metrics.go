@@ -38,7 +38,7 @@ func (p *parts) addMetrics(recovered <-chan struct{}) error {
 	p.routes.Handle("GET /metrics", p.metrics.All)
 	p.routes.Handle("GET /metrics/resource", p.metrics.Resource)
 	p.routes.HandleFunc("GET /stats/summary", p.serveSummary)
-	p.routes.Handle("GET /healthz", healthz(recovered, p.pods.Responsive))
+	p.routes.Handle("GET /healthz", healthz(recovered, p.responsive))
 	if p.config.MetricsListen == "" {
 		return nil
 	}

@@ -2,10 +2,13 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"net/http/httptest"
 	"testing"
 	"testing/synctest"
+
+	"github.com/minilet/minilet/agent/internal/pod"
 )
 
 func TestHealthFailsWhenAStartedWorkerHangs(t *testing.T) {
@@ -24,4 +27,14 @@ func TestHealthFailsWhenAStartedWorkerHangs(t *testing.T) {
 		close(recovered)
 		expect(http.StatusServiceUnavailable)
 	})
+}
+
+func TestAgentIsNotResponsiveWhileOneLoopHangs(t *testing.T) {
+	var hang error
+	p := &parts{pods: new(pod.Manager), loops: []func() error{func() error { return hang }, func() error { return nil }}}
+	for _, hang = range []error{nil, errors.New("hung")} {
+		if err := p.responsive(t.Context()); !errors.Is(err, hang) {
+			t.Errorf("got %v, want %v", err, hang)
+		}
+	}
 }

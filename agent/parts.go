@@ -49,6 +49,7 @@ type parts struct {
 
 	routes  *http.ServeMux                // served on the socket
 	tasks   []func(context.Context) error // run until the agent has seen its pods off; a failure ends the agent
+	loops   []func() error                // each fails while a loop of the tasks hangs
 	closers []func() error
 }
 

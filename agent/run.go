@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/minilet/minilet/agent/internal/manifest"
+	"github.com/minilet/minilet/agent/internal/pulse"
 	"github.com/minilet/minilet/hugepages"
 	"github.com/minilet/minilet/systemd"
 )
@@ -40,14 +41,15 @@ func Run(ctx context.Context, config Config) (err error) {
 	if err := p.addWorkloads(ctx); err != nil {
 		return err
 	}
-	source := newDirectorySource(p)
+	source := newDirectorySource(p, &directory.Pulse)
+	p.loops = append(p.loops, func() error { return directory.Pulse.Check("manifest", pulse.Patience) })
 
 	p.followNode()
 	p.addProfiles()
 	p.always(p.returnMemory)
 	p.always(p.runtime.KeepNetwork)
 	p.after(source.read, p.reportStatus)
-	p.always(func(ctx context.Context) { systemd.Watchdog(ctx, p.pods.Responsive) })
+	p.always(func(ctx context.Context) { systemd.Watchdog(ctx, p.responsive) })
 	// A reload ends by saying that the agent is ready.
 	p.after(source.read, func(ctx context.Context) { p.reloadOn(ctx, hangups, directory) })
 	// Started sooner, a recovered pod would find its ConfigMaps and Secrets missing.
@@ -80,6 +82,15 @@ func (p *parts) serve(ctx context.Context, directory *manifest.Directory, source
 		return p.leave(life)
 	})
 	return tasks.Wait()
+}
+
+// responsive fails if a loop or a pod's worker hangs. It decides for both the watchdog and /healthz.
+func (p *parts) responsive(ctx context.Context) error {
+	var hangs []error
+	for _, check := range p.loops {
+		hangs = append(hangs, check())
+	}
+	return errors.Join(append(hangs, p.pods.Responsive(ctx))...)
 }
 
 // leave stops the pods where the agent's end calls for it.

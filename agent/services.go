@@ -37,6 +37,7 @@ func (p *parts) openServices(context.Context) (err error) {
 	})
 	if err == nil {
 		p.always(p.services.Run)
+		p.loops = append(p.loops, p.services.Responsive)
 	}
 	return err
 }

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/minilet/minilet/agent/internal/manifest"
+	"github.com/minilet/minilet/agent/internal/pulse"
 	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/agent/internal/workload"
 )
@@ -16,14 +17,15 @@ import (
 // directorySource hands each object of the manifest directory to the part that it is for.
 type directorySource struct {
 	*parts
+	pulse    *pulse.Pulse  // of the loop that calls apply
 	read     chan struct{} // closed after the first update
 	markRead func()
 	complete atomic.Bool // what has not been declared does not exist
 }
 
-func newDirectorySource(p *parts) *directorySource {
+func newDirectorySource(p *parts, loop *pulse.Pulse) *directorySource {
 	read := make(chan struct{})
-	return &directorySource{parts: p, read: read, markRead: sync.OnceFunc(func() { close(read) })}
+	return &directorySource{parts: p, pulse: loop, read: read, markRead: sync.OnceFunc(func() { close(read) })}
 }
 
 func (s *directorySource) apply(update manifest.Update) {
@@ -32,6 +34,7 @@ func (s *directorySource) apply(update manifest.Update) {
 	var workloads []store.Object
 	var policiesChanged bool
 	for _, change := range update.Changes {
+		s.pulse.Beat()
 		policiesChanged = policiesChanged || slices.Contains([]string{"PriorityClass", "LimitRange", "ResourceQuota", "Namespace"}, change.Key.Kind)
 		if declared, ok := change.Object.(*v1.Pod); ok {
 			pods = append(pods, declared)
@@ -40,29 +43,31 @@ func (s *directorySource) apply(update manifest.Update) {
 		} else if change.Object != nil {
 			workloads = append(workloads, change.Object)
 		} else {
-			s.workloads.Withdraw(workload.Key(change.Key))
+			s.pulse.Await(func() { s.workloads.Withdraw(workload.Key(change.Key)) })
 		}
 	}
-	s.services.Sync()
+	s.pulse.Await(s.services.Sync)
 	starting := !s.complete.Load()
 	if policiesChanged && !starting {
 		s.node.PoliciesChanged()
 	}
 	s.node.SortByPrecedence(pods)
 	for _, declared := range pods {
+		s.pulse.Beat()
 		s.workloads.BarePods().Declare(declared)
 	}
 	for _, declared := range workloads {
-		s.workloads.Declare(declared)
+		s.pulse.Await(func() { s.workloads.Declare(declared) })
 	}
 	if update.Complete && !s.complete.Swap(true) {
-		s.workloads.WithdrawUndeclared()
+		s.pulse.Await(s.workloads.WithdrawUndeclared)
 		s.pods.WithdrawUndeclared()
 	}
 	if starting { // Admission opens only now, so that nothing is preempted for room that a removed pod is about to free.
 		s.node.PoliciesChanged()
 	}
 	for _, file := range update.Files {
+		s.pulse.Beat()
 		s.reportFile(file)
 	}
 	for _, name := range update.RemovedFiles {

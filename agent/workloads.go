@@ -13,6 +13,7 @@ func (p *parts) addWorkloads(running context.Context) (err error) {
 	p.workloads, err = workload.Recover(workload.Config{
 		StateDir: p.config.StateDir, RetryAfter: p.pods.Backoff.After, MakeClaim: p.makeClaim, Store: p.store, Node: p.node, Pods: p.pods,
 	})
+	p.loops = append(p.loops, p.workloads.Responsive)
 	p.always(func(ctx context.Context) {
 		ctx, stop := context.WithCancel(ctx)
 		defer stop()

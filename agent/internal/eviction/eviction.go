@@ -7,6 +7,7 @@ package eviction
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"maps"
 	"slices"
@@ -17,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/minilet/minilet/agent/internal/node"
+	"github.com/minilet/minilet/agent/internal/pulse"
 	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/agent/internal/volume"
 	"github.com/minilet/minilet/cgroups"
@@ -54,6 +56,7 @@ type Manager struct {
 	Config
 	disks              *diskGauge
 	memory, disk, pids *monitor
+	housekeeping       pulse.Pulse
 
 	mu       sync.Mutex
 	killedAt map[types.UID]time.Time // zero for a pod that was given a grace period
@@ -114,6 +117,15 @@ func (m *Manager) Run(ctx context.Context) {
 	watchers.Wait()
 }
 
+// Responsive fails if one of Run's loops hangs. Those for the disk outwait a containerd that does not answer.
+func (m *Manager) Responsive() error {
+	const diskPatience = workTimeout + pulse.Patience
+	return errors.Join(
+		m.memory.pulse.Check("memory eviction", pulse.Patience), m.pids.pulse.Check("PID eviction", pulse.Patience),
+		m.disk.pulse.Check("disk eviction", diskPatience), m.housekeeping.Check("storage limit and image", diskPatience),
+	)
+}
+
 // relayHints has memory sampled ahead of time when the kernel sees a reason.
 func (m *Manager) relayHints(ctx context.Context) {
 	pods, err := m.Cgroups.RootMemory()
@@ -133,9 +145,11 @@ func (m *Manager) keepHouse(ctx context.Context) {
 			return
 		case <-time.After(housekeepingPeriod):
 		}
+		m.housekeeping.Work()
 		s, _ := m.disks.sample(ctx) // Both do without a reading that is missing.
 		limits.check(ctx, s)
 		images.check(ctx, s)
+		m.housekeeping.Rest()
 	}
 }
 

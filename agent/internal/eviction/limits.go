@@ -96,6 +96,7 @@ func (e *limitEnforcer) check(ctx context.Context, s sample) {
 		a.slack -= moved
 		if len(a.limits) > 0 && a.due(time.Now()) && corev1.PodPriority(pod) < node.CriticalPriority && e.stage(pod) == staying {
 			e.audit(ctx, pod, a)
+			e.housekeeping.Beat()
 		}
 	}
 }

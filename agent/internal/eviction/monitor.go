@@ -11,6 +11,7 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/component-helpers/scheduling/corev1"
 
+	"github.com/minilet/minilet/agent/internal/pulse"
 	"github.com/minilet/minilet/cgroups"
 )
 
@@ -55,6 +56,7 @@ type monitor struct {
 	// freesLate says that a leaving pod's holdings drop out of sight before they are free.
 	freesLate bool
 
+	pulse     pulse.Pulse
 	alarms    []*alarm
 	sampledAt time.Time
 	pressed   bool
@@ -77,7 +79,9 @@ func (m *monitor) run(ctx context.Context) {
 		case <-m.hints:
 		case <-timer.C:
 		}
+		m.pulse.Work()
 		timer.Reset(max(m.round(ctx), m.shortestWait))
+		m.pulse.Rest()
 	}
 }
 
@@ -115,6 +119,7 @@ func (m *monitor) round(ctx context.Context) time.Duration {
 
 // observe takes a sample, brings the node's condition up to date, and returns the signals of the thresholds that are due.
 func (m *monitor) observe(ctx context.Context) (due []signal) {
+	m.pulse.Beat() // A reclaim comes here before each deletion.
 	s, err := m.gauge.sample(ctx)
 	m.sampleTrouble.report(ctx, m.Log, "Cannot read an eviction signal", err)
 	now := time.Now()
@@ -199,6 +204,7 @@ func (m *monitor) weighAll(ctx context.Context, pods []*v1.Pod) {
 func (m *monitor) weigh(ctx context.Context, pods []*v1.Pod) map[types.UID]holdings {
 	weighed := make(map[types.UID]holdings, len(pods))
 	for _, pod := range pods {
+		m.pulse.Beat()
 		held, err := m.gauge.weigh(ctx, pod)
 		if err != nil && ctx.Err() == nil {
 			m.Log.Warn("Cannot measure all that a pod uses", "pod", pod.Namespace+"/"+pod.Name, "resource", m.resource, "error", err)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/fsnotify/fsnotify"
 
+	"github.com/minilet/minilet/agent/internal/pulse"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -42,6 +43,9 @@ type Update struct {
 
 // Directory follows a tree of manifests.
 type Directory struct {
+	// Pulse is that of Watch. Whoever takes long over an Update beats it meanwhile.
+	Pulse pulse.Pulse
+
 	root    string
 	archive *archive
 	rescan  chan struct{}
@@ -99,17 +103,21 @@ func (d *Directory) Watch(ctx context.Context, deliver func(Update)) error {
 	resync := time.NewTicker(resyncPeriod)
 	defer resync.Stop()
 
+	d.Pulse.Work()
 	d.scan(time.Now()) // what went while the agent was down has had its delay
 	d.ledger.expire(time.Now())
 	d.publish(deliver, true)
 	for {
+		d.Pulse.Rest()
 		wasComplete := d.complete
 		select {
 		case <-ctx.Done():
 			return nil
 		case event := <-d.watcher.Events:
+			d.Pulse.Work()
 			d.notice(filepath.Clean(event.Name))
 		case <-d.nextDeadline():
+			d.Pulse.Work()
 			d.catchUp(time.Now())
 		case <-d.watcher.Errors: // the queue overflowed
 			d.rewatch()
@@ -147,6 +155,7 @@ func (d *Directory) notice(place string) {
 
 // rewatch starts afresh. Watches follow folders as they move, so replacing them all is simpler than mending them.
 func (d *Directory) rewatch() {
+	d.Pulse.Work()
 	if fresh, err := fsnotify.NewWatcher(); err == nil { // otherwise the old one has to do
 		// Closing takes the kernel milliseconds, which no pod should wait for.
 		old := d.watcher
@@ -159,7 +168,11 @@ func (d *Directory) rewatch() {
 
 // scan reads the whole directory. What is missing is removed at the deadline.
 func (d *Directory) scan(deadline time.Time) {
-	d.tree, d.busy = walk(d.root, d.watcher.Add), map[string]retry{}
+	watch := func(place string) error {
+		d.Pulse.Beat()
+		return d.watcher.Add(place)
+	}
+	d.tree, d.busy = walk(d.root, watch), map[string]retry{}
 	d.complete = d.complete || d.tree.faults["."] == nil
 	remarks := d.tree.remarks()
 	for name := range d.ledger.sources {
@@ -180,6 +193,7 @@ func (d *Directory) scan(deadline time.Time) {
 }
 
 func (d *Directory) load(name string, deadline time.Time) {
+	d.Pulse.Beat()
 	delay := min(max(2*d.busy[name].delay, firstRetry), lastRetry)
 	delete(d.busy, name)
 	switch content, err := d.tree.read(name); {

@@ -21,6 +21,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/minilet/minilet/agent/internal/pulse"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -60,7 +61,7 @@ type Manager struct {
 	declared map[types.NamespacedName]*v1.Service
 	leaving  map[types.UID]bool // the pods that are about to be stopped
 
-	syncing sync.Mutex // guards what follows
+	syncing pulse.Mutex // guards what follows
 	started bool
 	grants  grants
 	unsaved bool
@@ -192,6 +193,9 @@ func (m *Manager) Run(ctx context.Context) {
 	}
 }
 
+// Responsive fails if a sync hangs, in Run or in a caller.
+func (m *Manager) Responsive() error { return m.syncing.Check("Service", pulse.Patience) }
+
 // Purge removes the rules, the route and the record of addresses.
 func (m *Manager) Purge() error {
 	return errors.Join(m.install(nil), m.ledger.save(nil))
@@ -295,6 +299,7 @@ func (m *Manager) writeNames(current names) error {
 	upToDate := map[types.UID]bool{}
 	for _, pod := range m.config.Store.Pods.List("") {
 		if !m.hosts[pod.UID] && m.getsNames(pod) {
+			m.syncing.Beat()
 			if err := m.config.RewriteHosts(pod); err != nil {
 				faults = append(faults, fmt.Errorf("pod %s/%s: %w", pod.Namespace, pod.Name, err))
 				continue

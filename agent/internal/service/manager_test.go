@@ -12,6 +12,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/minilet/minilet/agent/internal/pulse"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -105,4 +106,28 @@ func TestStoppingPodLeavesAHeadlessServiceAtOnce(t *testing.T) {
 			t.Errorf("as the second pod gets its signal, the first has:%s", file)
 		}
 	})
+}
+
+func TestSyncHangsOnlyIfOnePodTakesTooLong(t *testing.T) {
+	for delay, want := range map[time.Duration]bool{pulse.Patience / 2: false, 2 * pulse.Patience: true} {
+		synctest.Test(t, func(t *testing.T) {
+			n, hung := startHeadlessNode(t), false
+			for i := range 5 {
+				n.start(i)
+			}
+			n.settle()
+			n.syncing.Lock()
+			n.config.RewriteHosts = func(*v1.Pod) error {
+				time.Sleep(delay)
+				hung = hung || n.Responsive() != nil
+				return nil
+			}
+			n.syncing.Unlock()
+			n.Declare(newService("other", withIP(v1.ClusterIPNone)))
+			n.Sync()
+			if hung != want {
+				t.Errorf("with %v for each pod, taken for hung: %t", delay, hung)
+			}
+		})
+	}
 }

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/util/workqueue"
 
+	"github.com/minilet/minilet/agent/internal/pulse"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -66,7 +67,7 @@ type Controller struct {
 	now     func() time.Time
 	due     workqueue.TypedDelayingInterface[Key]
 
-	mu      sync.Mutex
+	mu      pulse.Mutex
 	entries map[Key]*entry
 	// residents has the names of each workload's pods in the store. They may outlast its entry.
 	residents map[Key]map[string]bool
@@ -175,6 +176,9 @@ func (c *Controller) Run(ctx context.Context) {
 		c.due.Done(key)
 	}
 }
+
+// Responsive fails if a step hangs, in Run or in a caller.
+func (c *Controller) Responsive() error { return c.mu.Check("workload", pulse.Patience) }
 
 func (c *Controller) followPods(ctx context.Context) {
 	store.Follow(ctx, c.Store.Pods, func(pods []*v1.Pod) {

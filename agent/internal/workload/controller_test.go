@@ -9,6 +9,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/minilet/minilet/agent/internal/pulse"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -36,4 +37,22 @@ func TestLargeWorkloadTakesOneStepForManyChanges(t *testing.T) {
 			t.Errorf("%d steps have shown %d ready pods", steps, ready)
 		}
 	})
+}
+
+func TestStepHangsOnlyIfOneClaimTakesTooLong(t *testing.T) {
+	for delay, want := range map[time.Duration]bool{pulse.Patience / 2: false, 2 * pulse.Patience: true} {
+		synctest.Test(t, func(t *testing.T) {
+			w, hung := newWorld(t), false
+			w.controller.MakeClaim = func(*v1.PersistentVolumeClaim) error {
+				time.Sleep(delay)
+				hung = hung || w.controller.Responsive() != nil
+				return nil
+			}
+			w.apply("StatefulSet", "v1", "TEMPLATE, replicas: 5, podManagementPolicy: Parallel, "+
+				"volumeClaimTemplates: [{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}]")
+			if hung != want {
+				t.Errorf("with %v for each claim, taken for hung: %t", delay, hung)
+			}
+		})
+	}
 }

@@ -112,6 +112,7 @@ func (e *entry) makeClaims(p *pass) {
 		if _, exists := e.Store.Claims.Get(claim.Namespace, claim.Name); exists {
 			continue
 		}
+		e.mu.Beat()
 		if err := e.MakeClaim(claim); err != nil {
 			p.warn(e.state.object(), "FailedCreate", err.Error())
 			p.reached(p.now.Add(retryPeriod))
@@ -149,6 +150,7 @@ func (e *entry) withdrawPods(except map[string]*v1.Pod) {
 }
 
 func (e *entry) remove() {
+	e.mu.Beat()
 	if err := durable.Remove(e.archive.path(e.key)); err != nil {
 		e.Store.Record(e.Node.Reference(), v1.EventTypeWarning, "FailedSave", fmt.Sprintf("The record of %s %s stays until the next start: %v", e.key.Kind, e.key.Name, err))
 	}
