@@ -62,6 +62,10 @@ func TestJobBacksOffAndGivesUp(t *testing.T) {
 	w.settle()
 	w.finish(v1.PodFailed)
 	w.expectJob("0 active, 0 succeeded, 2 failed: BackoffLimitExceeded")
+
+	w.apply("Job", "v1", "TEMPLATE, backoffLimit: 2") // starts it afresh
+	w.settle()
+	w.expectJob("1 active, 0 succeeded, 0 failed")
 }
 
 func TestJobsDeadlineDoesNotRunWhileItIsSuspended(t *testing.T) {
@@ -235,4 +239,36 @@ func TestCronJobWhoseJobsNeverEndStopsMakingThem(t *testing.T) {
 	if jobs := len(w.store.Jobs.List("")); jobs != maxActiveJobs || !warned {
 		t.Errorf("there are %d Jobs, and a warning: %t", jobs, warned)
 	}
+}
+
+func TestEditingParallelismNeverStartsAJobAfresh(t *testing.T) {
+	for phase, want := range map[v1.PodPhase]string{
+		v1.PodSucceeded: "0 active, 1 succeeded, 0 failed: CompletionsReached",
+		v1.PodFailed:    "0 active, 0 succeeded, 1 failed: BackoffLimitExceeded",
+	} {
+		w := newWorld(t)
+		w.apply("Job", "v1", "TEMPLATE, backoffLimit: 0")
+		w.settle()
+		w.finish(phase)
+		for _, edit := range []string{", parallelism: 1", ", parallelism: 3", ""} {
+			w.apply("Job", "v1", "TEMPLATE, backoffLimit: 0"+edit)
+			w.settle()
+			w.restart()
+			w.expectJob(want)
+		}
+		w.expectStarted(1)
+		w.apply("Job", "v1", "TEMPLATE, backoffLimit: 0, completions: 2")
+		w.settle()
+		w.expectJob("1 active, 0 succeeded, 0 failed")
+	}
+}
+
+func TestRunningJobKeepsItsPodWhenParallelismIsAdded(t *testing.T) {
+	w := newWorld(t)
+	for _, spec := range []string{"TEMPLATE", "TEMPLATE, parallelism: 3"} {
+		w.apply("Job", "v1", spec)
+		w.settle()
+	}
+	w.expectJob("3 active, 0 succeeded, 0 failed")
+	w.expectStarted(3)
 }

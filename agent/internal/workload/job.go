@@ -34,10 +34,10 @@ type job struct {
 	Conditions []batchv1.JobCondition `json:"conditions,omitempty"`
 }
 
-// declare starts afresh if the work has changed, or if a Job that has failed is edited at all.
+// declare starts afresh if the work has changed, or if a Job that has failed is edited in more than its parallelism.
 func (j *job) declare(next store.Object) {
 	if j.Object != nil {
-		was, is := j.Object.Spec, next.(*batchv1.Job).Spec
+		was, is := serial(j.Object.Spec), serial(next.(*batchv1.Job).Spec)
 		if !j.has(batchv1.JobFailed) {
 			was, is = work(was), work(is)
 		}
@@ -48,9 +48,15 @@ func (j *job) declare(next store.Object) {
 	j.declared.declare(next)
 }
 
-// work is a spec without what only paces or limits it.
+// serial is a spec as it would be without parallelism, whose absence makes completions default to one.
+func serial(spec batchv1.JobSpec) batchv1.JobSpec {
+	spec.Parallelism, spec.Completions = nil, new(ptr.Deref(spec.Completions, 1))
+	return spec
+}
+
+// work is a spec without what only suspends or limits it.
 func work(spec batchv1.JobSpec) batchv1.JobSpec {
-	spec.Suspend, spec.Parallelism, spec.PodReplacementPolicy = nil, nil, nil
+	spec.Suspend, spec.PodReplacementPolicy = nil, nil
 	spec.BackoffLimit, spec.ActiveDeadlineSeconds, spec.TTLSecondsAfterFinished = nil, nil, nil
 	return spec
 }
