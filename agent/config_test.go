@@ -2,6 +2,7 @@ package agent
 
 import (
 	"fmt"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -41,6 +42,33 @@ func TestSettingsThatWouldFailOnlyLaterAreRefusedAtOnce(t *testing.T) {
 	} {
 		if err := test.config.Validate(); strings.Contains(fmt.Sprint(err), test.fault) != test.refused {
 			t.Errorf("want %q named: %t; got:\n%v", test.fault, test.refused, err)
+		}
+	}
+}
+
+func TestReservingAllOfTheMachineIsRefusedByTheAgentAndTheDoctor(t *testing.T) {
+	dir := t.TempDir()
+	for _, test := range []struct {
+		name    v1.ResourceName
+		amount  string
+		refused bool
+	}{
+		{"memory", "1Pi", true}, {"ephemeral-storage", "4Ei", true}, {"pid", "1G", true}, {"cpu", fmt.Sprint(runtime.NumCPU()), true},
+		{"memory", "1Mi", false}, {"ephemeral-storage", "1Ki", false}, {"pid", "10", false}, {"cpu", "999m", false},
+	} {
+		// The other settings are invalid, so no agent starts.
+		config := Config{
+			SystemReserved: v1.ResourceList{test.name: resource.MustParse(test.amount)},
+			StateDir:       dir + "/not/yet", Containerd: dir + "/absent.sock",
+		}
+		var diagnosis strings.Builder
+		if _, err := Doctor(t.Context(), &diagnosis, config); err != nil {
+			t.Fatal(err)
+		}
+		for _, said := range []string{fmt.Sprint(Run(t.Context(), config)), diagnosis.String()} {
+			if strings.Contains(said, fmt.Sprintf("system-reserved: %s=%s leaves nothing", test.name, test.amount)) != test.refused {
+				t.Errorf("%+v: got %s", test, said)
+			}
 		}
 	}
 }

@@ -2,10 +2,12 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"io"
 
 	"github.com/minilet/minilet/agent/internal/check"
 	"github.com/minilet/minilet/agent/internal/doctor"
+	"github.com/minilet/minilet/agent/internal/node"
 )
 
 // Check validates manifest files and folders as an agent with this configuration would, writes what it finds to out,
@@ -18,7 +20,7 @@ func Check(out io.Writer, config Config, paths []string, explain bool) (valid bo
 // whether pods can run. It changes nothing. Without root it leaves some checks out, and says so.
 func Doctor(ctx context.Context, out io.Writer, config Config) (fit bool, err error) {
 	c := doctor.Config{
-		File: config.File, Invalid: config.Validate(),
+		File: config.File, Invalid: errors.Join(config.Validate(), node.CheckReserved(config.SystemReserved, config.StateDir)),
 		Manifests: config.Manifests, ImageDir: config.ImageDir, StateDir: config.StateDir, RunDir: config.RunDir, LogDir: config.LogDir,
 		OCIRuntime: config.OCIRuntime, RuntimeClasses: config.RuntimeClasses,
 		CNIConfDir: config.CNIConfDir, CNIBinDirs: config.CNIBinDirs, PodCIDR: config.PodCIDR,

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/minilet/minilet/agent/internal/manifest"
+	"github.com/minilet/minilet/agent/internal/node"
 	"github.com/minilet/minilet/agent/internal/pulse"
 	"github.com/minilet/minilet/hugepages"
 	"github.com/minilet/minilet/systemd"
@@ -27,6 +28,10 @@ func Run(ctx context.Context, config Config) (err error) {
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)
 
+	// Not in assemble: a reset has to work whatever the machine has.
+	if err := node.CheckReserved(config.SystemReserved, config.StateDir); err != nil {
+		return err
+	}
 	p, err := assemble(ctx, config)
 	if err != nil {
 		return err

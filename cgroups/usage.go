@@ -58,6 +58,14 @@ func (t *Tree) HostUsage() (Usage, error) {
 	return Usage{CPU: cpu, Memory: memory, Pids: pids, PidLimit: pidLimit}, nil
 }
 
+// HostLimits is the machine's memory in bytes, and its most processes and threads. It needs no Tree, and so no root.
+func HostLimits() (memory, pids int64, err error) {
+	h := host{proc: "/proc"}
+	machine, memoryErr := h.hostMemory()
+	pids, pidsErr := h.hostPidLimit()
+	return machine.Limit, pids, cmp.Or(memoryErr, pidsErr)
+}
+
 // RootUsage reads all pods together.
 func (t *Tree) RootUsage() (Usage, error) { return t.usage(t.driver.path(t.root)) }
 

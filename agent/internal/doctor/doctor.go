@@ -16,7 +16,7 @@ import (
 // Config is those of the agent's settings that depend on the host.
 type Config struct {
 	File    string // the configuration file that was read, if any
-	Invalid error  // what is wrong with the settings on any host
+	Invalid error  // what is wrong with the settings themselves
 
 	Manifests, ImageDir, StateDir, RunDir, LogDir string
 

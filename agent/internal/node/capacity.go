@@ -2,8 +2,10 @@ package node
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	goruntime "runtime"
 	"strings"
 	"time"
@@ -13,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/minilet/minilet/cgroups"
 	"github.com/minilet/minilet/hugepages"
 )
 
@@ -68,22 +71,47 @@ func (n *Node) measure(ctx context.Context, pools []hugepages.Pool) error {
 }
 
 func (n *Node) capacity(pools []hugepages.Pool) (v1.ResourceList, error) {
-	host, err := n.config.Cgroups.HostUsage()
+	capacity, err := measureMachine(n.config.StateDir)
+	if err != nil {
+		return nil, err
+	}
+	maps.Copy(capacity, hugepages.Capacity(pools))
+	maps.Copy(capacity, n.config.Extended)
+	capacity[v1.ResourcePods] = count(n.config.MaxPods)
+	return capacity, nil
+}
+
+// measureMachine returns the resources that can be reserved. stateDir need not exist yet.
+func measureMachine(stateDir string) (v1.ResourceList, error) {
+	memory, pids, err := cgroups.HostLimits()
 	if err != nil {
 		return nil, err
 	}
 	var disk unix.Statfs_t
-	if err := unix.Statfs(n.config.StateDir, &disk); err != nil {
+	for errors.Is(unix.Access(stateDir, unix.F_OK), unix.ENOENT) && stateDir != filepath.Dir(stateDir) {
+		stateDir = filepath.Dir(stateDir)
+	}
+	if err := unix.Statfs(stateDir, &disk); err != nil {
 		return nil, err
 	}
-	capacity := hugepages.Capacity(pools)
-	maps.Copy(capacity, n.config.Extended)
-	capacity[v1.ResourceCPU] = count(int64(goruntime.NumCPU()))
-	capacity[v1.ResourceMemory] = bytes(host.Memory.Limit)
-	capacity[v1.ResourceEphemeralStorage] = bytes(int64(disk.Blocks) * disk.Frsize)
-	capacity[v1.ResourcePods] = count(n.config.MaxPods)
-	capacity[resourcePID] = count(host.PidLimit)
-	return capacity, nil
+	return v1.ResourceList{
+		v1.ResourceCPU: count(int64(goruntime.NumCPU())), v1.ResourceMemory: bytes(memory),
+		v1.ResourceEphemeralStorage: bytes(int64(disk.Blocks) * disk.Frsize), resourcePID: count(pids),
+	}, nil
+}
+
+// CheckReserved refuses to reserve all that this machine has of a resource, or more: no pod could request any, and to
+// the pods' cgroup a limit of nothing means no limit. It needs no root.
+func CheckReserved(reserved v1.ResourceList, stateDir string) error {
+	capacity, _ := measureMachine(stateDir) // New reports that
+	var faults []error
+	for _, name := range namesOf(reserved) {
+		amount, has := reserved[name], capacity[name]
+		if has.Sign() > 0 && amount.Cmp(has) >= 0 {
+			faults = append(faults, fmt.Errorf("system-reserved: %s=%s leaves nothing for pods; it must be less than this machine's %s", name, &amount, &has))
+		}
+	}
+	return errors.Join(faults...)
 }
 
 // ValidateExtendedResources finds the faults in the resources that a node is said to have.
