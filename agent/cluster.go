@@ -93,7 +93,7 @@ func (p *parts) addCluster(recovered <-chan struct{}) error {
 
 func (p *parts) addKubeletAPI(member *cluster.Member) error {
 	c := p.config.Cluster
-	handler := member.KubeletAPI(p.routes)
+	handler := member.KubeletAPI(p.withUsageAs(member.UsageInCluster))
 	security := member.ServingTLS(cluster.Serving{CertFile: c.CertFile, KeyFile: c.KeyFile, ClientCAFile: c.ClientCAFile})
 	listener, err := p.listen(c.Listen.String())
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"golang.org/x/net/netutil"
+	stats "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
 	"github.com/minilet/minilet/agent/internal/api"
 	"github.com/minilet/minilet/agent/internal/metrics"
@@ -37,7 +38,7 @@ func (p *parts) addMetrics(recovered <-chan struct{}) error {
 	p.always(p.metrics.Run)
 	p.routes.Handle("GET /metrics", p.metrics.All)
 	p.routes.Handle("GET /metrics/resource", p.metrics.Resource)
-	p.routes.HandleFunc("GET /stats/summary", p.serveSummary)
+	p.routes.Handle("GET /stats/summary", serveSummary(p.usage.Summary))
 	p.routes.Handle("GET /healthz", healthz(recovered, p.responsive))
 	if p.config.MetricsListen == "" {
 		return nil
@@ -66,14 +67,31 @@ func public(routes http.Handler) http.Handler {
 	})
 }
 
-func (p *parts) serveSummary(w http.ResponseWriter, r *http.Request) {
-	summary, err := p.usage.Summary(r.Context())
-	if err != nil {
-		http.Error(w, err.Error(), http.StatusInternalServerError)
-		return
+// withUsageAs is the routes, with the usage that they serve passed through view.
+func (p *parts) withUsageAs(view func(*stats.Summary) *stats.Summary) http.Handler {
+	viewed := func(summary *stats.Summary, err error) (*stats.Summary, error) {
+		if err != nil {
+			return nil, err
+		}
+		return view(summary), nil
 	}
-	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(summary) // the client has gone
+	routes := http.NewServeMux()
+	routes.Handle("/", p.routes)
+	routes.Handle("GET /metrics/resource", metrics.Resource(p.log, func() (*stats.Summary, error) { return viewed(p.usage.Totals()) }))
+	routes.Handle("GET /stats/summary", serveSummary(func(ctx context.Context) (*stats.Summary, error) { return viewed(p.usage.Summary(ctx)) }))
+	return routes
+}
+
+func serveSummary(measure func(context.Context) (*stats.Summary, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		summary, err := measure(r.Context())
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+			return
+		}
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(summary) // the client has gone
+	}
 }
 
 func healthz(recovered <-chan struct{}, responsive func(context.Context) error) http.HandlerFunc {

@@ -125,6 +125,9 @@ func mirrorsDirectoryPods(c cluster, u user) {
 		u.Errorf("the mirror has %+v", container)
 	}
 	u.awaitOutput("line 1", "logs", "local-a")
+	u.awaitOutput(`container_memory_working_set_bytes{container="`+mirror.Spec.Containers[0].Name+`",namespace="mirror",pod="local-a"}`,
+		"get", "--raw", "/api/v1/nodes/a/proxy/metrics/resource")
+	u.awaitOutput(`"name":"local-a","namespace":"mirror","uid":"`+string(mirror.UID), "get", "--raw", "/api/v1/nodes/a/proxy/stats/summary")
 	u.kubectl("delete", "pod", "local-a", "--wait=false")
 	again := u.awaitPod("local-a", func(pod *v1.Pod) bool { return pod.UID != mirror.UID && serving(pod) })
 	if again.Status.ContainerStatuses[0].ContainerID != mirror.Status.ContainerStatuses[0].ContainerID {

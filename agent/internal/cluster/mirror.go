@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	stats "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
 	"github.com/minilet/minilet/agent/internal/store"
 )
@@ -27,6 +28,28 @@ func (m *Member) mirrored(name types.NamespacedName) *v1.Pod {
 		return local
 	}
 	return nil
+}
+
+// UsageInCluster returns a copy of a summary with the pods as the cluster knows them. One of the directory goes by its
+// mirror, and is left out while it has none: its own name may be that of another pod there.
+func (m *Member) UsageInCluster(local *stats.Summary) *stats.Summary {
+	known := &stats.Summary{Node: local.Node, Pods: []stats.PodStats{}}
+	for _, used := range local.Pods {
+		ref := &used.PodRef
+		pod, ok := m.Store.Pods.Get(ref.Namespace, ref.Name)
+		if !ok || string(pod.UID) != ref.UID {
+			continue // it has gone since
+		}
+		if fromDirectory(pod) {
+			mirror := m.pods.remotePod(types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name + m.mirrorSuffix()})
+			if mirror == nil || !isMirror(mirror) {
+				continue
+			}
+			ref.Name, ref.UID = mirror.Name, string(mirror.UID)
+		}
+		known.Pods = append(known.Pods, used)
+	}
+	return known
 }
 
 func (s *podSync) reconcileMirror(ctx context.Context, name types.NamespacedName, mirror *v1.Pod) error {

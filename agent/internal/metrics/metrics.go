@@ -67,7 +67,7 @@ func New(config Config) *Metrics {
 	})
 	build.Set(1)
 	resources := resourceCollector{config.Usage, config.Log}
-	m.Resource = handler(config.Log, resources)
+	m.Resource = Resource(config.Log, config.Usage)
 	m.All = handler(config.Log,
 		build, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		stateCollector{config.Store}, m.podStarts, m.probes, m.evictions, m.reports, m.lastReport, resources)

@@ -2,6 +2,7 @@ package metrics
 
 import (
 	"log/slog"
+	"net/http"
 
 	"github.com/prometheus/client_golang/prometheus"
 	stats "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
@@ -29,6 +30,11 @@ func usageFamilies(subject string, labels ...string) usageFamily {
 func (f usageFamily) collect(out chan<- prometheus.Metric, cpu *stats.CPUStats, memory *stats.MemoryStats, labels ...string) {
 	out <- prometheus.NewMetricWithTimestamp(cpu.Time.Time, f.cpu.sample(float64(*cpu.UsageCoreNanoSeconds)/1e9, labels...))
 	out <- prometheus.NewMetricWithTimestamp(memory.Time.Time, f.memory.sample(float64(*memory.WorkingSetBytes), labels...))
+}
+
+// Resource serves the metrics of the kubelet's /metrics/resource, from another measure than Config.Usage.
+func Resource(log *slog.Logger, measure func() (*stats.Summary, error)) http.Handler {
+	return handler(log, resourceCollector{measure, log})
 }
 
 type resourceCollector struct {
