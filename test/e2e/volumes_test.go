@@ -78,12 +78,7 @@ func TestMountsInsideAConfigMapOutlastItsUpdates(t *testing.T) {
 		n.KillAgent()
 		n.StartAgent()
 		n.Apply("app.yaml", fmt.Sprintf(configMap, "new"))
-		n.Eventually(func() error {
-			if got := pod.Exec("main", "cat /app/conf/key"); strings.TrimSpace(got) != "new" {
-				return fmt.Errorf("the key is %q", got)
-			}
-			return nil
-		})
+		awaitInside(pod, "main", "grep -qx new /app/conf/key && test $(ls -d /app/..2* | wc -l) = 1") // the old version has gone
 		expectInside(t, pod, "main", answers{"cat /app/conf/cache/file /app/conf/first": "kept old"})
 	})
 }

@@ -9,10 +9,13 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/test/testhost"
 )
 
 func (n *node) putConfigMap(data map[string]string) {
@@ -76,9 +79,27 @@ func TestContentIsRewrittenOnlyWhenItChanges(t *testing.T) {
 	wantFile(t, dir+"/stays", "1")
 
 	n.putConfigMap(map[string]string{"stays": "1"})
+	updating := time.Now()
 	n.start(pod)
 	wantGone(t, dir+"/goes")
+	awaitOneVersion(t, dir)
 	wantGone(t, version)
+	if stayed := time.Since(updating); stayed < readerGrace {
+		t.Errorf("the old version stayed for only %v", stayed)
+	}
+}
+
+func awaitOneVersion(t *testing.T, dir string) {
+	t.Helper()
+	for deadline := time.Now().Add(testhost.Patience); ; time.Sleep(10 * time.Millisecond) {
+		versions, _ := filepath.Glob(dir + "/..2*")
+		if len(versions) == 1 {
+			return
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("the volume has the versions %v", versions)
+		}
+	}
 }
 
 func TestAReaderNeverSeesAHalfWrittenVersion(t *testing.T) {
@@ -129,6 +150,7 @@ func TestMountsNestedInContentGetMountPointsThatSurviveUpdates(t *testing.T) {
 	mounts := n.start(pod)
 	n.putConfigMap(map[string]string{"key": "2"})
 	must(t, n.SetUp(pod))
+	awaitOneVersion(t, mounts[0].Source)
 
 	wantAccess(t, mounts[0].Source+"/cache/e", "755 0:0")
 	wantFile(t, mounts[0].Source+"/copy", "")
@@ -159,6 +181,7 @@ func TestMountPointsAmongAVolumesFilesSurviveRestartsAndUpdates(t *testing.T) {
 		n.restart()
 		n.putConfigMap(data)
 		must(t, n.SetUp(pod))
+		awaitOneVersion(t, dir)
 		for path, before := range points {
 			if after, err := os.Stat(filepath.Join(dir, path)); err != nil || !os.SameFile(before, after) {
 				t.Errorf("with %v, the mount point %s is replaced or gone (%v)", data, path, err)
@@ -188,6 +211,7 @@ func TestASubPathToAFolderKeepsItsFilesThroughAnUpdate(t *testing.T) {
 	dir := n.start(pod)[0].Source
 	n.putConfigMap(map[string]string{"key": "2"})
 	must(t, n.SetUp(pod))
+	awaitOneVersion(t, n.hostDir(pod, &pod.Spec.Volumes[0]))
 
 	wantFile(t, dir+"/deep/key", "1")
 	wantAccess(t, dir+"/deep", "2755 0:2000")

@@ -31,6 +31,9 @@ const (
 	stagedLink     = "..data_tmp"
 )
 
+// readerGrace is how long a replaced version stays. An open that has followed ..data just before the swap still needs it.
+const readerGrace = time.Second
+
 // content is a volume's files, by clean relative path.
 type content map[string]file
 
@@ -134,8 +137,10 @@ func tidy(dir, version, folder string, files, nested []string) error {
 		switch _, wanted := unlinked[name]; {
 		case wanted || folder == "." && (name == dataLink || name == version):
 			delete(unlinked, name)
-		case entry.Type() == fs.ModeSymlink || folder == "." && strings.HasPrefix(name, reservedPrefix):
+		case entry.Type() == fs.ModeSymlink:
 			stale = append(stale, name)
+		case folder == "." && strings.HasPrefix(name, reservedPrefix):
+			time.AfterFunc(readerGrace, func() { _ = removeTree(filepath.Join(here, name)) }) // or else at the next update
 		}
 	}
 	target, err := filepath.Rel(folder, filepath.Join(dataLink, folder))
