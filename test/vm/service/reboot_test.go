@@ -79,6 +79,13 @@ func (h host) startSurvivors() v1.ContainerStatus {
 	cut.AwaitMarks("main start")
 	cut.Await(node.Ready)
 	h.keeperStarts(1)
+	// Removing an ended container unmounts its overlay, which syncs the whole disk, and so must not come later.
+	h.Eventually(func() error {
+		if containers := strings.Fields(h.Ctr("containers", "list", "--quiet")); len(containers) != 4 {
+			return fmt.Errorf("four containers run, and containerd has %d", len(containers))
+		}
+		return nil
+	})
 	return node.Status(done.Await(node.Succeeded), "main")
 }
 
