@@ -32,16 +32,19 @@ func (m *Manager) setUpContent(pod *v1.Pod, volume *v1.Volume, dir string) error
 		m.cfg.Store.Record(store.PodReference(pod), v1.EventTypeWarning, "FailedMount", fmt.Sprintf("volume %q keeps its last content: %v", volume.Name, err))
 		return nil
 	}
-	if err := mountContentTmpfs(filepath.Dir(dir)); err != nil {
+	if err := m.mountContentTmpfs(filepath.Dir(dir)); err != nil {
 		return err
 	}
 	return files.publish(dir, fsGroup(pod), nestedMounts(pod, volume))
 }
 
 // mountContentTmpfs keeps Secrets out of swap where the kernel can, which is from Linux 6.4 on.
-func mountContentTmpfs(dir string) error {
-	if err := mountTmpfs(dir, "mode=700,noswap"); !errors.Is(err, unix.EINVAL) {
-		return err
+func (m *Manager) mountContentTmpfs(dir string) error {
+	if !m.lacksNoswap.Load() {
+		if err := mountTmpfs(dir, "mode=700,noswap"); !errors.Is(err, unix.EINVAL) {
+			return err
+		}
+		m.lacksNoswap.Store(true)
 	}
 	return mountTmpfs(dir, "mode=700")
 }

@@ -22,6 +22,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/moby/locker"
 	"golang.org/x/sys/unix"
@@ -44,6 +45,8 @@ type Config struct {
 type Manager struct {
 	cfg  Config
 	pods locker.Locker // by UID
+
+	lacksNoswap atomic.Bool // An older kernel complains on the console each time it is asked.
 
 	claimsMu sync.Mutex // orders a claim's use against its deletion
 	declared map[types.NamespacedName]*v1.PersistentVolumeClaim
