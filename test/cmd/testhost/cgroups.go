@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -166,7 +165,6 @@ func enterCgroups(dir scratch) error {
 			return err
 		}
 	}
-	runtime.LockOSThread()
 	return os.NewSyscallError("unshare the cgroup namespace", unix.Unshare(unix.CLONE_NEWCGROUP))
 }
 

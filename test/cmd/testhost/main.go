@@ -15,6 +15,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"runtime"
 	"syscall"
 	"time"
 
@@ -30,6 +31,9 @@ const (
 
 // signalGrace is how long the command has to end after a signal.
 const signalGrace = 30 * time.Second
+
+// Only the first thread is set to die with its parent, and an exec keeps that, like a namespace, only from its own thread.
+func init() { runtime.LockOSThread() }
 
 func main() {
 	status, err := runStage(os.Args[1:])
