@@ -13,6 +13,10 @@ import (
 
 func port(fields string) string { return "containers: [{ports: [{hostPort: 80, " + fields + "}]}]" }
 
+func initPort(fields string) string {
+	return "initContainers: [{ports: [{hostPort: 80, protocol: TCP}], " + fields + "}], containers: [{}]"
+}
+
 func podRule(kind, term string) string {
 	return "affinity: {" + kind + ": {requiredDuringSchedulingIgnoredDuringExecution: [{" + term + "}]}}"
 }
@@ -34,6 +38,8 @@ func TestNewcomerIsJudgedAgainstTheNodeAndItsPods(t *testing.T) {
 		"beyond an int64":       {spec: "priority: 1, " + needs(`memory: "1e30"`), want: "OutOfmemory"},
 		"unknown resource":      {spec: needs("example.com/gpu: 1"), want: "OutOfexample.com/gpu"},
 		"same port":             {db: port("protocol: TCP"), spec: port("protocol: TCP, hostIP: 10.0.0.1"), want: "80/TCP is taken by pod default/db"},
+		"port of a sidecar":     {db: port("protocol: TCP"), spec: initPort("restartPolicy: Always"), want: "80/TCP is taken"},
+		"port of an init step":  {db: port("protocol: TCP"), spec: initPort("name: step"), want: "running"},
 		"other protocol":        {db: port("protocol: TCP"), spec: port("protocol: UDP"), want: "running"},
 		"other address":         {db: port("hostIP: 10.0.0.2"), spec: port("hostIP: 10.0.0.1"), want: "running"},
 		"other node":            {spec: "nodeName: core", want: "NodeName"},

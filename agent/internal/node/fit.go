@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 )
 
 // crowdedOut is what keeps a pod from joining a crowd, and that fewer members would cure.
@@ -50,9 +51,13 @@ func portOwners(wanted v1.ContainerPort, c *crowd) (owners []*seat) {
 	return owners
 }
 
+// hostPorts counts what a scheduler counts, which leaves out the init containers that end.
 func hostPorts(pod *v1.Pod) []v1.ContainerPort {
+	sidecars := slices.DeleteFunc(slices.Clone(pod.Spec.InitContainers), func(c v1.Container) bool {
+		return ptr.Deref(c.RestartPolicy, "") != v1.ContainerRestartPolicyAlways
+	})
 	var ports []v1.ContainerPort
-	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+	for _, c := range slices.Concat(sidecars, pod.Spec.Containers) {
 		for _, port := range c.Ports {
 			if port.HostPort > 0 {
 				ports = append(ports, port)
