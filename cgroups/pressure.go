@@ -82,7 +82,7 @@ func watchUsage(dir string, threshold int64) (*os.File, error) {
 //
 // The kernel sums up memory.stat only for a cgroup that it has marked as changed, and stops marking at the first level
 // that has the mark already. A race can leave it on a container and not above, and the sums then stand still for up to
-// 2 s, showing page cache that has long been given up. Reading the container's own file ends that.
+// 2 s, with page cache that has long been given up or without what is new. Reading the container's own file ends that.
 func (t *Tree) RefreshRootMemory() error {
 	return walk(t.dir("memory", t.driver.path(t.root)), func(dir string) error {
 		if _, err := readFile(dir, "memory.stat"); !gone(err) {

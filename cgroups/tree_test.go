@@ -106,18 +106,19 @@ func TestAHostThatLacksSomethingIsNotAskedForIt(t *testing.T) {
 }
 
 func TestOnlyCleanCacheCountsAsAvailable(t *testing.T) {
-	want := Memory{Limit: 1000, Usage: 900, WorkingSet: 700, RSS: 250, Reclaimable: 450}
+	want := Memory{Limit: 1000, Usage: 900, WorkingSet: 700, RSS: 200, Reclaimable: 450, Unlisted: 30}
 	for name, tree := range map[string]*Tree{
 		"v1": fixture(t, false, map[string]string{
-			"sys/memory/minilet/memory.usage_in_bytes": "900\n",
-			"sys/memory/minilet/memory.limit_in_bytes": "1000\n",
-			"sys/memory/minilet/memory.stat": "active_file 1\ntotal_cache 650\ntotal_rss_huge 7\ntotal_rss 250\ntotal_shmem 100\ntotal_dirty 40\n" +
+			"sys/memory/minilet/memory.usage_in_bytes":      "900\n",
+			"sys/memory/minilet/memory.limit_in_bytes":      "1000\n",
+			"sys/memory/minilet/memory.kmem.usage_in_bytes": "20\n",
+			"sys/memory/minilet/memory.stat": "active_file 1\ntotal_cache 650\ntotal_rss_huge 7\ntotal_rss 200\ntotal_shmem 100\ntotal_dirty 40\n" +
 				"total_writeback 10\ntotal_inactive_file 200\ntotal_active_file 300\ntotal_unevictable 50\n",
 		}),
 		"v2": fixture(t, true, map[string]string{
 			"sys/minilet/memory.current": "900\n",
 			"sys/minilet/memory.max":     "1000\n",
-			"sys/minilet/memory.stat": "anon_thp 7\nanon 250\nfile 630\nshmem 100\nfile_dirty 40\nfile_writeback 10\n" +
+			"sys/minilet/memory.stat": "anon_thp 7\nanon 200\nfile 630\nkernel 25\nsock 15\nshmem 100\nfile_dirty 40\nfile_writeback 10\n" +
 				"inactive_file 200\nactive_file 280\nunevictable 50\nslab_reclaimable 20\n",
 		}),
 	} {

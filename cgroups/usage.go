@@ -30,6 +30,9 @@ type Memory struct {
 	// Reserve is the part of the host's free and reclaimable memory that the kernel gives to no process. It often
 	// exceeds an eviction threshold, which without it would never be met. A cgroup has none.
 	Reserve int64
+	// Unlisted is the part of a cgroup's usage that the kernel has not put down to any kind of page. Usage is exact and
+	// the kinds can lag, so a rise may be cache that is still missing from Reclaimable. The host has none.
+	Unlisted int64
 }
 
 // Available is how much more can be used before the kernel has to kill.
@@ -147,7 +150,16 @@ func (h *host) memory(path string) (Memory, error) {
 		WorkingSet:  max(usage-inactive, 0),
 		RSS:         stat.get(names.anon),
 		Reclaimable: min(clean+stat.get(names.cache), usage),
+		Unlisted:    max(usage-h.listed(dir, stat), 0),
 	}, nil
+}
+
+func (h *host) listed(dir string, stat table) int64 {
+	if h.unified {
+		return stat.get("anon") + stat.get("file") + stat.get("kernel") + stat.get("sock")
+	}
+	kernel, _ := readNumber(dir, "memory.kmem.usage_in_bytes") // A kernel without the file charges none.
+	return stat.get("total_rss") + stat.get("total_cache") + kernel
 }
 
 func (h *host) hostMemory() (Memory, error) {

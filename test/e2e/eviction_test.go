@@ -149,6 +149,21 @@ func TestPageCacheEvictsNothing(t *testing.T) {
 	}, node.PodMemory(200))
 }
 
+// The kernel counts a cgroup's usage at once, and what of it is cache only later.
+func TestBurstsOfPageCacheNearTheThresholdEvictNothing(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		reader := n.ApplyPod("reader", waiter)
+		ballast := n.ApplyPod("ballast", `containers: [{name: main, args: [grow=160, mark=full, wait]}]`)
+		reader.Await(node.Ready)
+		ballast.AwaitMarks("main full")
+		for range 30 {
+			reader.Exec("main", "rm -f /big && truncate -s 120M /big && dd if=/big of=/dev/null bs=1M")
+		}
+		assertNotEvicted(t, n, reader, ballast)
+		awaitNodeCondition(n, v1.NodeMemoryPressure, v1.ConditionFalse, "")
+	}, node.PodMemory(300))
+}
+
 func TestSoftThresholdGivesGraceAndThePodReturns(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		critical := n.ApplyPod("critical", `

@@ -3,7 +3,6 @@ package eviction
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -11,11 +10,15 @@ import (
 	"github.com/minilet/minilet/cgroups"
 )
 
+// noise is how far the kernel's batching lets its figures of memory disagree.
+const noise = 4 << 20
+
 type memoryGauge struct {
 	cgroups *cgroups.Tree
 	policy  Policy
 	stall   *stallMeter // nil unless a threshold needs it
 
+	lag        lagMeter
 	host, pods cgroups.Memory // at the last sample
 	doubted    bool           // the last sample should soon be repeated
 }
@@ -25,15 +28,9 @@ func (g *memoryGauge) sample(context.Context) (sample, error) {
 	pods, podsErr := g.cgroups.RootMemory()
 	s := sample{hostMemory: {host.Available(), host.Limit}}
 	g.doubted = false
-	if pods.Limit < host.Limit { // Otherwise the host runs short first.
-		s[podsMemory] = reading{pods.Available(), pods.Limit}
-		switch free := pods.Limit - pods.Usage; {
-		case podsErr != nil || !mayBeStale(g.host, host, g.pods, pods):
-		case g.policy.ample(podsMemory, reading{free, pods.Limit}, memoryRate):
-			// Only the cache can lag. A refresh visits every container, and each pod that starts would cause one.
-			s[podsMemory] = reading{free, pods.Limit}
-		default:
-			podsErr, g.doubted = g.cgroups.RefreshRootMemory(), true
+	if podsErr == nil && pods.Limit < host.Limit { // Otherwise the host runs short first.
+		if s[podsMemory], g.doubted = g.judge(host, pods, time.Now()); g.doubted {
+			podsErr = g.cgroups.RefreshRootMemory()
 		}
 	}
 	g.host, g.pods = host, pods
@@ -47,9 +44,41 @@ func (g *memoryGauge) sample(context.Context) (sample, error) {
 	return s, errors.Join(hostErr, podsErr, err)
 }
 
+// judge reads the pods' figures, in which the cache can lag either way. Those in doubt need a refresh.
+func (g *memoryGauge) judge(host, pods cgroups.Memory, now time.Time) (r reading, doubted bool) {
+	shown, free := reading{pods.Available(), pods.Limit}, reading{pods.Limit - pods.Usage, pods.Limit}
+	switch lag := g.lag.read(pods.Unlisted, now); {
+	case lag > noise && !g.policy.ample(podsMemory, shown, 0):
+		return reading{shown.available + lag, pods.Limit}, true // It may all be new cache, for which nobody must die.
+	case !mayBeStale(g.host, host, g.pods, pods):
+		return shown, false
+	case g.policy.ample(podsMemory, free, memoryRate):
+		return free, false // A refresh visits every container, and each pod that starts would cause one.
+	}
+	return shown, true
+}
+
+// lagWindow is longer than the kernel leaves a cgroup's figures standing.
+const lagWindow = 2500 * time.Millisecond
+
+// lagMeter tells unlisted memory that is new from what is always there. What lasts a whole window is no lag, but of a
+// kind that this kernel does not list.
+type lagMeter struct {
+	since        time.Time
+	usual, least int64 // the lowest readings since the last window began, and since this one did
+}
+
+func (m *lagMeter) read(unlisted int64, now time.Time) int64 {
+	m.least = min(m.least, unlisted)
+	if now.Sub(m.since) > lagWindow {
+		*m = lagMeter{since: now, usual: m.least, least: unlisted}
+	}
+	m.usual = min(m.usual, unlisted)
+	return unlisted - m.usual
+}
+
 // mayBeStale says that the host, whose figures never lag, has lost memory that the pods' figures do not account for.
 func mayBeStale(hostBefore, host, podsBefore, pods cgroups.Memory) bool {
-	const noise = 4 << 20
 	anonymous := (host.RSS - hostBefore.RSS) - (pods.RSS - podsBefore.RSS)
 	ofAnyKind := (hostBefore.Available() - host.Available()) - (podsBefore.Available() - pods.Available())
 	return hostBefore.Limit > 0 && pods.Reclaimable > noise && max(anonymous, ofAnyKind) > noise
@@ -85,29 +114,3 @@ func (s *stallMeter) read(total time.Duration, now time.Time) reading {
 }
 
 func (s *stallMeter) reset() { *s = stallMeter{} }
-
-type pidGauge struct{ cgroups *cgroups.Tree }
-
-func (g pidGauge) sample(context.Context) (sample, error) {
-	host, hostErr := g.cgroups.HostUsage()
-	pods, podsErr := g.cgroups.RootUsage()
-	return sample{
-		hostPIDs: {max(host.PidLimit-host.Pids, 0), host.PidLimit},
-		podsPIDs: {max(pods.PidLimit-pods.Pids, 0), pods.PidLimit},
-	}, errors.Join(hostErr, podsErr)
-}
-
-func (g pidGauge) weigh(_ context.Context, pod *v1.Pod) (holdings, error) {
-	usage, err := g.cgroups.PodUsage(pod)
-	if err != nil {
-		return nil, unlessAbsent(err)
-	}
-	return holdings{hostPIDs: usage.Pids, podsPIDs: usage.Pids}, nil
-}
-
-func unlessAbsent(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
-}

@@ -1,0 +1,37 @@
+package eviction
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/cgroups"
+)
+
+type pidGauge struct{ cgroups *cgroups.Tree }
+
+func (g pidGauge) sample(context.Context) (sample, error) {
+	host, hostErr := g.cgroups.HostUsage()
+	pods, podsErr := g.cgroups.RootUsage()
+	return sample{
+		hostPIDs: {max(host.PidLimit-host.Pids, 0), host.PidLimit},
+		podsPIDs: {max(pods.PidLimit-pods.Pids, 0), pods.PidLimit},
+	}, errors.Join(hostErr, podsErr)
+}
+
+func (g pidGauge) weigh(_ context.Context, pod *v1.Pod) (holdings, error) {
+	usage, err := g.cgroups.PodUsage(pod)
+	if err != nil {
+		return nil, unlessAbsent(err)
+	}
+	return holdings{hostPIDs: usage.Pids, podsPIDs: usage.Pids}, nil
+}
+
+func unlessAbsent(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
