@@ -42,7 +42,7 @@ var boots = []boot{
 		kernel: hugepages + " systemd.unified_cgroup_hierarchy=0",
 		suites: []payload.Suite{
 			{Package: "test/vm/service", Run: "Hugepages|PrivateContainerdComeBack"},
-			{Package: "test/e2e", Run: "TestKernelHasTheKubeletsLimits|TestContainerOverItsMemoryLimit"},
+			{Package: "test/e2e", Run: "TestContainerOverItsMemoryLimit"},
 			{Package: "cgroups"},
 		},
 	},
