@@ -78,18 +78,27 @@ func watchUsage(dir string, threshold int64) (*os.File, error) {
 	return os.NewFile(uintptr(fd), usage.Name()), nil
 }
 
-// RefreshRootMemory brings RootMemory up to date as soon as any pod's memory changes again.
+// RefreshRootMemory brings RootMemory up to date as soon as any pod's memory changes again. It returns the containers'
+// RSS, which is up to date now.
 //
 // The kernel sums up memory.stat only for a cgroup that it has marked as changed, and stops marking at the first level
 // that has the mark already. A race can leave it on a container and not above, and the sums then stand still for up to
 // 2 s, with page cache that has long been given up or without what is new. Reading the container's own file ends that.
-func (t *Tree) RefreshRootMemory() error {
-	return walk(t.dir("memory", t.driver.path(t.root)), func(dir string) error {
-		if _, err := readFile(dir, "memory.stat"); !gone(err) {
-			return err
+func (t *Tree) RefreshRootMemory() (rss int64, err error) {
+	leaves := map[string]int64{}
+	err = walk(t.dir("memory", t.driver.path(t.root)), func(dir string) error {
+		stat, err := readTable(dir, "memory.stat")
+		if gone(err) {
+			return nil
 		}
-		return nil
+		delete(leaves, filepath.Dir(dir))
+		leaves[dir] = stat.get(t.memoryNames().anon)
+		return err
 	})
+	for _, anonymous := range leaves {
+		rss += anonymous
+	}
+	return rss, err
 }
 
 // HostMemoryStall is the time so far in which all work on the host stood waiting for memory. It needs a kernel with PSI.

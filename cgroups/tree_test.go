@@ -131,6 +131,21 @@ func TestOnlyCleanCacheCountsAsAvailable(t *testing.T) {
 	}
 }
 
+func TestARefreshAddsUpTheContainersAndNotTheStaleSumsAboveThem(t *testing.T) {
+	tree := fixture(t, true, map[string]string{
+		"sys/minilet/memory.stat":                "anon 1\n",
+		"sys/minilet/a/memory.stat":              "anon 1\n",
+		"sys/minilet/a/one/memory.stat":          "anon 100\n",
+		"sys/minilet/a/two/memory.stat":          "anon 20\n",
+		"sys/minilet/b/memory.stat":              "anon 1\n",
+		"sys/minilet/b/one/memory.stat":          "anon 3\n",
+		"sys/minilet/b/one/its-own/cgroup.procs": "",
+	})
+	if rss, err := tree.RefreshRootMemory(); rss != 123 || err != nil {
+		t.Errorf("got %d (%v), want 123", rss, err)
+	}
+}
+
 func TestTheHugepagePoolIsNotAvailableOnTheHost(t *testing.T) {
 	tree := fixture(t, true, map[string]string{
 		"proc/meminfo": "MemTotal:  1000 kB\nMemFree:  100 kB\nMemAvailable:  320 kB\nActive(file):  120 kB\nInactive(file):  80 kB\nDirty:  15 kB\n" +

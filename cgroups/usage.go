@@ -130,11 +130,15 @@ var (
 	}
 )
 
-func (h *host) memory(path string) (Memory, error) {
-	dir, names := h.dir("memory", path), &memoryV1
+func (h *host) memoryNames() *memoryNames {
 	if h.unified {
-		names = &memoryV2
+		return &memoryV2
 	}
+	return &memoryV1
+}
+
+func (h *host) memory(path string) (Memory, error) {
+	dir, names := h.dir("memory", path), h.memoryNames()
 	stat, statErr := readTable(dir, "memory.stat")
 	usage, usageErr := readNumber(dir, names.usage)
 	limit, limitErr := readNumber(dir, names.limit)

@@ -67,7 +67,7 @@ func New(config Config) *Manager {
 	m := &Manager{Config: config, killedAt: map[types.UID]time.Time{}}
 	m.disks = &diskGauge{stateDir: config.StateDir, logDir: config.LogDir, runtime: config.Runtime, volumes: config.Volumes}
 
-	memory := &memoryGauge{cgroups: config.Cgroups, policy: config.Policy}
+	memory := &memoryGauge{cgroups: config.Cgroups, refresh: config.Cgroups.RefreshRootMemory, policy: config.Policy}
 	m.memory = &monitor{
 		Manager: m, rule: memoryRule, condition: v1.NodeMemoryPressure, alarms: m.alarms(memorySignals), hints: make(chan struct{}, 1),
 		pace: pace{rate: memoryRate, shortestWait: 10 * time.Millisecond, longestRest: 100 * time.Millisecond},

@@ -15,6 +15,7 @@ const noise = 4 << 20
 
 type memoryGauge struct {
 	cgroups *cgroups.Tree
+	refresh func() (rss int64, err error) // the tree's RefreshRootMemory
 	policy  Policy
 	stall   *stallMeter // nil unless a threshold needs it
 
@@ -29,9 +30,7 @@ func (g *memoryGauge) sample(context.Context) (sample, error) {
 	s := sample{hostMemory: {host.Available(), host.Limit}}
 	g.doubted = false
 	if podsErr == nil && pods.Limit < host.Limit { // Otherwise the host runs short first.
-		if s[podsMemory], g.doubted = g.judge(host, pods, time.Now()); g.doubted {
-			podsErr = g.cgroups.RefreshRootMemory()
-		}
+		s[podsMemory], g.doubted, podsErr = g.judge(host, pods, time.Now())
 	}
 	g.host, g.pods = host, pods
 	if g.stall == nil {
@@ -44,18 +43,23 @@ func (g *memoryGauge) sample(context.Context) (sample, error) {
 	return s, errors.Join(hostErr, podsErr, err)
 }
 
-// judge reads the pods' figures, in which the cache can lag either way. Those in doubt need a refresh.
-func (g *memoryGauge) judge(host, pods cgroups.Memory, now time.Time) (r reading, doubted bool) {
+// judge reads the pods' figures, in which the cache can lag either way. It refreshes those in doubt.
+func (g *memoryGauge) judge(host, pods cgroups.Memory, now time.Time) (r reading, doubted bool, err error) {
 	shown, free := reading{pods.Available(), pods.Limit}, reading{pods.Limit - pods.Usage, pods.Limit}
 	switch lag := g.lag.read(pods.Unlisted, now); {
 	case lag > noise && !g.policy.ample(podsMemory, shown, 0):
-		return reading{shown.available + lag, pods.Limit}, true // It may all be new cache, for which nobody must die.
+		rss, err := g.refresh()
+		if cache := lag - max(rss-pods.RSS, 0); cache > noise {
+			shown.available += cache // What is not anonymous may all be new cache, for which nobody must die.
+		}
+		return shown, true, err
 	case !mayBeStale(g.host, host, g.pods, pods):
-		return shown, false
+		return shown, false, nil
 	case g.policy.ample(podsMemory, free, memoryRate):
-		return free, false // A refresh visits every container, and each pod that starts would cause one.
+		return free, false, nil // A refresh visits every container, and each pod that starts would cause one.
 	}
-	return shown, true
+	_, err = g.refresh()
+	return shown, true, err
 }
 
 // lagWindow is longer than the kernel leaves a cgroup's figures standing.
