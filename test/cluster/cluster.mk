@@ -13,4 +13,4 @@ $(KUBERNETES_BIN)/kube-apiserver:
 
 test-cluster: test-tools bin/minilet $(KUBERNETES_BIN)/kube-apiserver
 	PATH="$(KUBERNETES_BIN):$$PATH" go test -tags privileged,cluster -exec $(TESTHOST_COMMAND) -count=1 -parallel=8 -timeout=20m \
-		-run '$(value RUN)' $(TESTFLAGS) ./test/cluster
+		-run '$(value RUN)' $(TESTFLAGS) ./test/cluster $(if $(filter long,$(LENGTH)),-long)

@@ -4,6 +4,7 @@ package cluster
 
 import (
 	"errors"
+	"flag"
 	"os"
 	"slices"
 	"strings"
@@ -16,6 +17,8 @@ import (
 
 	"github.com/minilet/minilet/test/testhost"
 )
+
+var long = flag.Bool("long", false, "also wait for a service account token to be renewed")
 
 // cluster is a control plane and two nodes: a joins by a bootstrap token, and b has a kubeconfig of its own.
 type cluster struct {
@@ -47,6 +50,9 @@ func TestCluster(t *testing.T) {
 		}
 	})
 	// These disturb a whole node.
+	if *long {
+		t.Run("Token", func(t *testing.T) { renewsTokens(c, userOf(t, c.controlPlane)) })
+	}
 	for _, s := range []story{
 		{"CutOff", survivesBeingCutOff}, {"Drain", movesPodsOffNodes}, {"Reconfigured", takesBackWhatItsConfigurationDrops},
 		{"Damage", replacesDamagedCredentials}, {"Repair", runsOnUntilItsFilesAreMended},

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"net/http"
 	"strings"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -44,14 +45,43 @@ func suppliesPods(c cluster, u user) {
 		u.Errorf("the pod sees\n%s\nnot\n%s", got, want)
 	}
 	c.a.run(u.T, "ls /var/lib/made/written")
-	token := u.kubectl("exec", "app", "--", "cat", "/var/run/secrets/kubernetes.io/serviceaccount/token")
-	review := u.feed("apiVersion: authentication.k8s.io/v1\nkind: TokenReview\nspec: {token: "+token+"}",
-		"create", "--validate=false", "-f", "-", "-o", "jsonpath={.status.user}")
-	if !strings.Contains(review, "system:serviceaccount:supplies:default") || !strings.Contains(review, `pod-name":["app"]`) {
-		u.Errorf("the token is that of %s", review)
-	}
+	u.expectTokenOf("app", u.kubectl("exec", "app", "--", "cat", "/var/run/secrets/kubernetes.io/serviceaccount/token"))
 	u.kubectl("patch", "configmap", "settings", "-p", `{"data": {"COLOUR": "green"}}`)
 	u.awaitOutput("green", "exec", "app", "--", "cat", "/settings/COLOUR")
+}
+
+// renewsTokens takes eight minutes, since the API server issues no token for less than ten.
+func renewsTokens(c cluster, u user) {
+	const life = 10 * time.Minute
+	u.create(podYAML("app", `nodeName: b, containers: [{APP, args: [wait], volumeMounts: [{name: token, mountPath: /short}]}],
+		 volumes: [{name: token, projected: {sources: [{serviceAccountToken: {path: token, expirationSeconds: 600}}]}}]`))
+	pod := u.awaitPod("app", serving)
+	read := func() string { return u.kubectl("exec", "app", "--", "cat", "/short/token") }
+	first := read()
+	c.b.killAgent(u.T)
+	c.b.startAgent(u.T)
+
+	time.Sleep(time.Until(pod.CreationTimestamp.Add(life * 3 / 4)))
+	if read() != first {
+		u.Error("the token was replaced before its time")
+	}
+	eventually(u.T, func() error {
+		if read() == first {
+			return errors.New("the token has not been replaced")
+		}
+		return nil
+	})
+	u.expectTokenOf("app", read())
+	u.expectUndisturbed(pod)
+}
+
+func (u user) expectTokenOf(pod, token string) {
+	u.Helper()
+	review := u.feed("apiVersion: authentication.k8s.io/v1\nkind: TokenReview\nspec: {token: "+token+"}",
+		"create", "--validate=false", "-f", "-", "-o", "jsonpath={.status.user}")
+	if !strings.Contains(review, "system:serviceaccount:"+u.namespace+":default") || !strings.Contains(review, `pod-name":["`+pod+`"]`) {
+		u.Errorf("the token is that of %s", review)
+	}
 }
 
 func deletesGracefully(_ cluster, u user) {
