@@ -77,7 +77,10 @@ func TestDiskFullOfOtherDataEvictsNobody(t *testing.T) {
 		writer.AwaitLog("main", "written")
 		ended.Await(node.Succeeded)
 
+		// The disk fills page by page, and an agent that looked at 95 MiB would be right to evict the writer for its 10.
+		must(t, unix.Kill(n.AgentPID(), unix.SIGSTOP))
 		undo := fillDisk(t, disk, 40)
+		must(t, unix.Kill(n.AgentPID(), unix.SIGCONT))
 		awaitNodeCondition(n, v1.NodeDiskPressure, v1.ConditionTrue, "")
 		ended.AwaitEvent("LogsRemoved", "low on disk")
 		late := n.ApplyPod("late", waiter)
