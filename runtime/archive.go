@@ -31,11 +31,11 @@ func (r *Runtime) importArchive(ctx context.Context, path string) ([]string, err
 		return nil, err
 	}
 	defer file.Close()
-	ctx, release, err := r.leaseWork(ctx)
+	ctx, lease, err := r.leaseWork(ctx)
 	if err != nil {
 		return nil, err
 	}
-	defer release()
+	defer lease.release(ctx)
 
 	index, err := r.ingestArchive(ctx, file)
 	if err != nil {

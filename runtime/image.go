@@ -177,11 +177,11 @@ func (r *Runtime) ensureUnpacked(ctx context.Context, record images.Image, chain
 // unpack is shared by all who want the image, and goes on if they leave.
 func (r *Runtime) unpack(ctx context.Context, record images.Image) error {
 	result := r.images.unpacks.DoChan(record.Target.Digest.String(), func() (any, error) {
-		ctx, release, err := r.leaseWork(r.images.lifetime)
+		ctx, lease, err := r.leaseWork(r.images.lifetime)
 		if err != nil {
 			return nil, err
 		}
-		defer release()
+		defer lease.release(ctx)
 		return nil, containerd.NewImage(r.client, record).Unpack(ctx, r.cfg.Snapshotter)
 	})
 	select {

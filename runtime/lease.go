@@ -15,26 +15,55 @@ const (
 	workLeasePrefix  = "minilet-work-"
 	workLeaseLife    = 24 * time.Hour
 	leaseDropTimeout = 5 * time.Second
+	// repositoryLabel marks the lease of a download.
+	repositoryLabel = "minilet.dev/repository"
 )
 
-// leaseWork keeps what a pull, an import or an unpacking writes from containerd's garbage collector until release.
-func (r *Runtime) leaseWork(ctx context.Context) (_ context.Context, release func(), err error) {
+// A workLease keeps what a pull, an import or an unpacking writes from containerd's garbage collector.
+type workLease struct {
+	leases.Lease
+	runtime *Runtime
+}
+
+func (r *Runtime) leaseWork(ctx context.Context, opts ...leases.Opt) (context.Context, workLease, error) {
 	id := workLeasePrefix + rand.Text()
 	r.images.working.Store(id, struct{}{})
-	if _, err := r.client.LeasesService().Create(ctx, leases.WithID(id), leases.WithExpiration(workLeaseLife)); err != nil {
+	lease, err := r.client.LeasesService().Create(ctx, append(opts, leases.WithID(id), leases.WithExpiration(workLeaseLife))...)
+	if err != nil {
 		r.images.working.Delete(id)
-		return nil, nil, fmt.Errorf("take a lease: %w", err)
+		return nil, workLease{}, fmt.Errorf("take a lease: %w", err)
 	}
-	return leases.WithLease(ctx, id), func() {
-		r.images.working.Delete(id)
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaseDropTimeout)
-		defer cancel()
-		_ = r.dropLeases(ctx, r.isSpent) // What stays goes with the next release, or expires.
-	}, nil
+	return leases.WithLease(ctx, id), workLease{lease, r}, nil
+}
+
+// release drops the lease and the spent ones, except those that the next pull of another repository goes on from.
+func (l workLease) release(ctx context.Context) {
+	ctx, cancel := l.end(ctx)
+	defer cancel()
+	_ = l.runtime.dropLeases(ctx, func(other leases.Lease) bool { // What stays goes with the next release, or expires.
+		repository := other.Labels[repositoryLabel]
+		return l.runtime.isSpent(other) && (repository == "" || repository == l.Labels[repositoryLabel])
+	})
+}
+
+// suspend leaves what a failed download has fetched, if anything, to the next try.
+func (l workLease) suspend(ctx context.Context) {
+	ctx, cancel := l.end(ctx)
+	defer cancel()
+	service := l.runtime.client.LeasesService()
+	if held, err := service.ListResources(ctx, l.Lease); err == nil && len(held) == 0 {
+		_ = service.Delete(ctx, l.Lease) // Or it expires.
+	}
+}
+
+// end makes the lease a spent one, and gives time to tidy up even if the work was cancelled.
+func (l workLease) end(ctx context.Context) (context.Context, context.CancelFunc) {
+	l.runtime.images.working.Delete(l.ID)
+	return context.WithTimeout(context.WithoutCancel(ctx), leaseDropTimeout)
 }
 
 // isSpent is also true of the lease of work that a kill of the agent or of containerd has broken off, which may hold
-// gigabytes. It lasts until other work ends, so the repetition can still use what was downloaded.
+// gigabytes.
 func (r *Runtime) isSpent(lease leases.Lease) bool {
 	_, working := r.images.working.Load(lease.ID)
 	return !working && strings.HasPrefix(lease.ID, workLeasePrefix)
@@ -63,7 +92,11 @@ func (r *Runtime) CollectGarbage(ctx context.Context) error {
 	if err := r.dropLeases(ctx, r.isSpent); err != nil {
 		return fmt.Errorf("drop the leases of broken-off work: %w", err)
 	}
-	// A collection is on offer only as part of a deletion.
+	return r.runCollector(ctx)
+}
+
+// runCollector deletes a lease, since a collection is on offer only as part of a deletion.
+func (r *Runtime) runCollector(ctx context.Context) error {
 	service := r.client.LeasesService()
 	lease, err := service.Create(ctx, leases.WithRandomID(), leases.WithExpiration(time.Minute))
 	if err == nil {

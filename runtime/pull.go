@@ -12,7 +12,9 @@ import (
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/content"
 	"github.com/containerd/containerd/v2/core/images"
+	"github.com/containerd/containerd/v2/core/leases"
 	"github.com/containerd/containerd/v2/core/remotes"
+	"github.com/containerd/errdefs"
 	"github.com/distribution/reference"
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
@@ -155,12 +157,16 @@ func (r *Runtime) download(ctx context.Context, name reference.Named, resolver r
 			return nil, explain(err)
 		}
 	}
-	leased, release, err := r.leaseWork(ctx)
+	leased, lease, err := r.leaseWork(ctx, leases.WithLabel(repositoryLabel, name.Name()))
 	if err != nil {
 		return nil, explain(err)
 	}
-	defer release()
 	image, err := r.client.Pull(leased, name.String(), containerd.WithResolver(resolver), containerd.WithImageHandlerWrapper(meter.wrap))
+	if err == nil || errdefs.IsFailedPrecondition(err) { // Bytes that miss their digest would fail the next try too.
+		lease.release(ctx)
+	} else {
+		lease.suspend(ctx)
+	}
 	if err != nil {
 		return nil, explain(err)
 	}

@@ -206,11 +206,44 @@ func TestPullThatStallsFailsAndIsResumed(t *testing.T) {
 	}
 
 	rig.restart()
+	rig.wantError(rig.pull(ref, pullSecrets(registry.host, "wrong")), "401")
+	other := testhost.Registry(t, "", "")
+	rig.push(other, "tiny", "other")
+	rig.must(rig.pull(other.Host+"/tiny", nil))
+	if held := rig.ctr("leases", "list", "--quiet"); len(strings.Fields(held)) != 1 {
+		t.Errorf("want a lease for the pull that fetched something, and no other: %q", held)
+	}
+	rig.must(rig.runCollector(t.Context())) // As containerd does by itself, long before the next try.
+
 	close(registry.resume)
 	rig.must(rig.pull(ref, secrets))
 	if !registry.resumed.Load() {
 		t.Error("the download began again from the start")
 	}
+	if held := rig.ctr("leases", "list", "--quiet"); strings.TrimSpace(held) != "" {
+		t.Errorf("leases are left: %q", held)
+	}
+}
+
+func TestPullOfADamagedLayerStartsAfresh(t *testing.T) {
+	rig := newImageRig(t)
+	registry := testhost.Registry(t, "", "")
+	rig.push(registry, "tiny", "first")
+	layer := newTinyImage("first").layer
+	var damaged atomic.Bool
+	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasSuffix(r.URL.Path, digest.FromBytes(layer).String()) && !damaged.Swap(true) {
+			_, _ = w.Write(make([]byte, len(layer)))
+			return
+		}
+		proxyTo(registry).ServeHTTP(w, r)
+	}))
+	defer front.Close()
+	ref := front.Listener.Addr().String() + "/tiny"
+	rig.wantError(rig.pull(ref, nil), "unexpected commit digest")
+	rig.must(rig.runCollector(t.Context()))
+	rig.must(rig.pull(ref, nil))
+	rig.wantEdition(ref, "first")
 }
 
 func TestPullTradesItsLoginForAToken(t *testing.T) {
