@@ -77,6 +77,7 @@ func (p *parts) openDirectories(context.Context) (err error) {
 	if err := dirs.Take(p.config.StateDir, p.config.ownDirs()); err != nil {
 		return fmt.Errorf("state-dir: %w", err)
 	}
+	// A second agent with another run directory would take the recorded pods for lost in a reboot.
 	unlock, err := dirs.Lock(p.config.StateDir)
 	if err != nil {
 		return err

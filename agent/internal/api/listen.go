@@ -17,6 +17,8 @@ import (
 	"time"
 
 	"golang.org/x/net/netutil"
+
+	"github.com/minilet/minilet/agent/internal/dirs"
 )
 
 const (
@@ -34,34 +36,29 @@ func Listen(socketPath string) (net.Listener, error) {
 	if len(socketPath) > maxSocketPath {
 		return nil, fmt.Errorf("socket path %s is longer than %d bytes: choose a shorter --run-dir", socketPath, maxSocketPath)
 	}
-	lock, err := lockSocket(socketPath)
+	unlock, err := lockSocket(socketPath)
 	if err != nil {
 		return nil, err
 	}
 	listener, err := bind(socketPath)
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("opening the API's socket: %w", err), lock.Close())
+		return nil, errors.Join(fmt.Errorf("opening the API's socket: %w", err), unlock())
 	}
-	return lockedListener{listener, lock}, nil
+	return lockedListener{listener, unlock}, nil
 }
 
-// lockSocket locks the socket's directory, which leaves no file to clean up and ends with the process.
-func lockSocket(socketPath string) (*os.File, error) {
+func lockSocket(socketPath string) (unlock func() error, err error) {
 	dir := filepath.Dir(socketPath)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("making the directory of the API's socket: %w", err)
 	}
-	lock, err := os.Open(dir)
-	if err != nil {
+	switch unlock, err = dirs.Lock(dir); {
+	case errors.Is(err, dirs.ErrLocked):
+		return nil, fmt.Errorf("another minilet is serving %s: stop it first, as a host can have only one", socketPath)
+	case err != nil:
 		return nil, fmt.Errorf("locking the API's socket: %w", err)
 	}
-	switch err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); {
-	case errors.Is(err, syscall.EWOULDBLOCK):
-		return nil, errors.Join(fmt.Errorf("another minilet is serving %s: stop it first, as a host can have only one", socketPath), lock.Close())
-	case err != nil:
-		return nil, errors.Join(fmt.Errorf("locking %s: %w", dir, err), lock.Close())
-	}
-	return lock, nil
+	return unlock, nil
 }
 
 func bind(socketPath string) (net.Listener, error) {
@@ -79,11 +76,11 @@ func bind(socketPath string) (net.Listener, error) {
 
 type lockedListener struct {
 	net.Listener
-	lock *os.File
+	unlock func() error
 }
 
 // Close removes the socket before it lets another agent in.
-func (l lockedListener) Close() error { return errors.Join(l.Listener.Close(), l.lock.Close()) }
+func (l lockedListener) Close() error { return errors.Join(l.Listener.Close(), l.unlock()) }
 
 // Secure puts TLS, and a limit on connections, on a listener that strangers can reach.
 func Secure(listener net.Listener, config *tls.Config) net.Listener {

@@ -75,18 +75,3 @@ func filledFolderIn(dir string, expected []string) (string, error) {
 	}
 	return "", err
 }
-
-// Lock keeps a second agent from the records. With another run directory it would take their pods for lost in a reboot.
-func Lock(dir string) (unlock func() error, err error) {
-	lock, err := os.Open(dir)
-	if err != nil {
-		return nil, err
-	}
-	switch err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); {
-	case errors.Is(err, syscall.EWOULDBLOCK):
-		return nil, errors.Join(fmt.Errorf("another minilet is using %s: stop it first", dir), lock.Close())
-	case err != nil:
-		return nil, errors.Join(fmt.Errorf("lock %s: %w", dir, err), lock.Close())
-	}
-	return lock.Close, nil
-}
