@@ -103,6 +103,12 @@ type testAgent struct {
 func newAgent(t *testing.T) *testAgent {
 	t.Helper()
 	t.Parallel()
+	return newSerialAgent(t)
+}
+
+// newSerialAgent is for a test that measures the whole process, and so must not run beside others.
+func newSerialAgent(t *testing.T) *testAgent {
+	t.Helper()
 	runDir, err := os.MkdirTemp("", "run") // t.TempDir can be too long for a socket
 	must(t, err)
 	t.Cleanup(func() { must(t, os.RemoveAll(runDir)) })

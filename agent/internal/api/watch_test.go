@@ -133,7 +133,7 @@ func TestSlowWatcherHoldsUpNothingAndIsToldToListAgain(t *testing.T) {
 
 func TestStalledWatchersKeepNoChangesAlive(t *testing.T) {
 	const watchers, changes, size = 8, 2000, 16 << 10
-	a := newAgent(t)
+	a := newSerialAgent(t)
 	for range watchers {
 		a.watch("")
 	}
@@ -149,7 +149,7 @@ func TestStalledWatchersKeepNoChangesAlive(t *testing.T) {
 		return int64(stats.HeapAlloc)
 	}
 	withFullHistory := heapAfterChanges()
-	if growth := heapAfterChanges() - withFullHistory; growth > changes*size/4 {
+	if growth := heapAfterChanges() - withFullHistory; growth > changes*size/16 {
 		t.Errorf("the heap has grown by %d bytes over %d bytes of changes", growth, changes*size)
 	}
 }
