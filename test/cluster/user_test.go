@@ -116,28 +116,42 @@ func (u user) awaitOutput(want string, args ...string) {
 
 // watchPods begins to record. The function that it returns shows each state since then to done, until that is true.
 func (u user) watchPods() func(done func(pods map[string]*v1.Pod) bool) {
+	// A watch that names no version waits for the API server's cache to catch up with etcd. On an etcd
+	// that cannot report its progress, it fails unless some pod changes within three seconds.
+	list := await(u, u.in("pods"), func(*v1.PodList) bool { return true })
+	url := apiServer + u.in("pods?watch=1&resourceVersion="+list.ResourceVersion)
 	ctx, cancel := context.WithTimeout(u.Context(), 2*testhost.Patience)
-	response := must(u.plane.admin.Do(must(http.NewRequestWithContext(ctx, http.MethodGet, apiServer+u.in("pods?watch=1"), nil)))) //nolint:bodyclose // at the test's end
+	response := must(u.plane.admin.Do(must(http.NewRequestWithContext(ctx, http.MethodGet, url, nil)))) //nolint:bodyclose // at the test's end
 	u.Cleanup(func() { cancel(); response.Body.Close() })
 	return func(done func(map[string]*v1.Pod) bool) {
 		u.Helper()
 		pods, events := map[string]*v1.Pod{}, json.NewDecoder(response.Body)
-		for {
-			var event struct {
-				Type   watch.EventType
-				Object *v1.Pod
-			}
-			if err := events.Decode(&event); err != nil {
-				u.Fatalf("watching pods: %v", err)
-			}
-			if pods[event.Object.Name] = event.Object; event.Type == watch.Deleted {
-				delete(pods, event.Object.Name)
-			}
-			if done(pods) {
-				return
+		for _, pod := range list.Items {
+			pods[pod.Name] = &pod
+		}
+		for !done(pods) {
+			change, pod := u.nextPodEvent(events)
+			if pods[pod.Name] = pod; change == watch.Deleted {
+				delete(pods, pod.Name)
 			}
 		}
 	}
+}
+
+func (u user) nextPodEvent(events *json.Decoder) (watch.EventType, *v1.Pod) {
+	u.Helper()
+	var event struct {
+		Type   watch.EventType
+		Object json.RawMessage
+	}
+	if err := events.Decode(&event); err != nil {
+		u.Fatalf("watching pods: %v", err)
+	}
+	var pod v1.Pod
+	if event.Type == watch.Error || json.Unmarshal(event.Object, &pod) != nil {
+		u.Fatalf("watching pods: %s %s", event.Type, event.Object)
+	}
+	return event.Type, &pod
 }
 
 func await[T any](u user, path string, holds func(*T) bool) (object *T) {
