@@ -14,9 +14,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// outputLinger is how long a stream may stay open and silent after its process has ended. A child
-// left in the background holds it open for as long as it lives.
-const outputLinger = 500 * time.Millisecond
+// A child left in the background holds a stream open for as long as it lives. So once the process has ended, more output
+// is waited for only outputLinger at a time, and totalLinger in all. The time that the caller takes over it does not count.
+const (
+	outputLinger = 500 * time.Millisecond
+	totalLinger  = 3 * time.Second
+)
 
 // execPrefix begins the ID of an exec process, which also names the folder of its FIFOs.
 const execPrefix = "exec-"
@@ -77,13 +80,17 @@ func (s *execStreams) copyOutput(ctx context.Context, fail func(error)) {
 	for _, output := range s.outputs {
 		copies.Go(func() {
 			buffer := make([]byte, 16<<10)
-			for {
-				if s.ended.Load() {
+			for lingered := time.Duration(0); lingered < totalLinger; {
+				ended, began := s.ended.Load(), time.Now()
+				if ended {
 					output.linger()
 				}
 				n, err := output.from.Read(buffer)
 				if err != nil {
 					return
+				}
+				if ended {
+					lingered += time.Since(began)
 				}
 				writing.Lock()
 				if output.to != nil && ctx.Err() == nil {

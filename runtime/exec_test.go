@@ -39,6 +39,7 @@ func TestExecCarriesStreamsAndExitCode(t *testing.T) {
 		}
 	}
 	wantText(t, "with a child left in the background", n.shell(run, "sleep 600 & echo done"), "done")
+	wantText(t, "with one that keeps writing", strings.Trim(n.shell(run, "while printf .; do sleep 0.05; done & printf done"), "."), "done")
 
 	if _, err := n.Exec(n.ctx, run, Process{Argv: []string{"no-such"}}); !errors.Is(err, ErrStart) {
 		t.Errorf("a missing program: %v", err)
