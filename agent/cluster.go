@@ -78,6 +78,8 @@ func (p *parts) addCluster(recovered <-chan struct{}) error {
 	if p.config.CNIConfDir == "" {
 		ownRange = p.config.PodCIDR
 		config.SetPodCIDR = func(own netip.Prefix) error { return p.runtime.JoinNetwork(own, c.CIDR) }
+	} else {
+		config.CheckCNI = p.runtime.CheckNetwork
 	}
 	if c.Kubeconfig == "" {
 		return cluster.Leave(config, ownRange)

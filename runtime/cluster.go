@@ -12,6 +12,9 @@ import (
 // addresses in own, and reach those in whole, if that is valid, without NAT. Routes to other nodes are the host's business.
 func (r *Runtime) JoinNetwork(own, whole netip.Prefix) error { return r.network.Join(own, whole) }
 
+// CheckNetwork says what is wrong with the CNI configuration, or which of its plugins is missing.
+func (r *Runtime) CheckNetwork() error { return r.network.Check() }
+
 func (r *Runtime) clusterDNS(pod *v1.Pod) network.ClusterDNS {
 	if r.cfg.ClusterDNS == nil {
 		return network.ClusterDNS{}

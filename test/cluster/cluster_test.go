@@ -5,6 +5,7 @@ package cluster
 import (
 	"errors"
 	"flag"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -55,7 +56,7 @@ func TestCluster(t *testing.T) {
 	}
 	for _, s := range []story{
 		{"CutOff", survivesBeingCutOff}, {"Drain", movesPodsOffNodes}, {"Reconfigured", takesBackWhatItsConfigurationDrops},
-		{"Damage", replacesDamagedCredentials}, {"Repair", runsOnUntilItsFilesAreMended},
+		{"OwnCNI", waitsForItsCNI}, {"Damage", replacesDamagedCredentials}, {"Repair", runsOnUntilItsFilesAreMended},
 		{"Expiry", replacesAnExpiredCertificate}, {"Renewal", renewsItsCertificate}, {"Leaving", leavesWithItsOwnPods}, {"Reset", leavesNoCredentials},
 	} {
 		t.Run(s.name, func(t *testing.T) { s.tell(c, userOf(t, c.controlPlane)) })
@@ -112,6 +113,36 @@ func takesBackWhatItsConfigurationDrops(c cluster, u user) {
 			u.Errorf("the Node is left with %v and %v", node.Labels, node.Status.Allocatable)
 		}
 	}
+}
+
+func waitsForItsCNI(c cluster, u user) {
+	restart := func(agent string) {
+		c.b.killAgent(u.T)
+		c.b.agent = agent
+		c.b.startAgent(u.T)
+	}
+	notReadyFor := func(cause string) {
+		await(u, "/api/v1/nodes/b", func(node *v1.Node) bool {
+			return !nodeReady(node) && slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool {
+				return c.Type == v1.NodeReady && strings.Contains(c.Message, cause)
+			})
+		})
+	}
+	const config = `{"cniVersion": "1.0.0", "name": "own", "plugins": [{"type": "%s"}]}`
+	usual := c.b.agent
+	restart(usual + " --cni-conf-dir=/var/lib/own-cni")
+	notReadyFor("/var/lib/own-cni")
+	u.create(podYAML("installer", "nodeName: b, hostNetwork: true, "+idle))
+	c.b.awaitLocal(u.T, "exec -n owncni installer -- true", "")
+
+	c.b.run(u.T, "mkdir -p /var/lib/own-cni")
+	c.b.write(u.T, "/var/lib/own-cni/own.conflist", fmt.Sprintf(config, "absent"))
+	notReadyFor(`plugin "absent"`)
+	c.b.write(u.T, "/var/lib/own-cni/own.conflist", fmt.Sprintf(config, "bridge"))
+	await(u, "/api/v1/nodes/b", schedulable)
+
+	restart(usual)
+	c.b.awaitLocal(u.T, "exec -n owncni installer -- true", "")
 }
 
 func survivesBeingCutOff(c cluster, u user) {

@@ -42,6 +42,8 @@ type Config struct {
 	Policy        manifest.Options
 	// SetPodCIDR moves the built-in bridge. It is nil with a CNI configuration of the user's.
 	SetPodCIDR func(netip.Prefix) error
+	// CheckCNI says what the user's CNI configuration lacks. It is nil with the built-in bridge.
+	CheckCNI func() error
 
 	Store *store.Store
 	Node  *node.Node

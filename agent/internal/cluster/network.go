@@ -7,12 +7,17 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/minilet/minilet/agent/internal/durable"
 	"github.com/minilet/minilet/agent/internal/node"
 )
 
-const networkVersion = 1
+const (
+	networkVersion = 1
+	// A cluster's CNI is often installed by a pod, in folders that need not exist before. The kubelet looks as often.
+	cniRecheck = 5 * time.Second
+)
 
 // networkRecord lets pods get their addresses while the API server is away.
 type networkRecord struct {
@@ -22,8 +27,11 @@ type networkRecord struct {
 
 func (c Config) networkFile() string { return filepath.Join(folder(c.StateDir), "network.json") }
 
-// NetworkReady holds the cluster's pods back until the built-in bridge has the Node's range.
+// NetworkReady holds the cluster's pods back until the built-in bridge has the Node's range, or the user's CNI is installed.
 func (m *Member) NetworkReady() error {
+	if m.CheckCNI != nil {
+		return m.CheckCNI()
+	}
 	if m.SetPodCIDR != nil && m.podCIDR.Load() == nil {
 		return errors.New("the Node has no podCIDR that fits --cluster-cidr: run kube-controller-manager with --allocate-node-cidrs, or minilet with --cni-conf-dir")
 	}

@@ -48,11 +48,15 @@ func (m *Member) keepNode(ctx context.Context) {
 	loops.Go(func() { m.renewLease(ctx) })
 
 	var labelled map[string]string
-	var retry <-chan time.Time
+	var retry, recheck <-chan time.Time
+	if m.CheckCNI != nil {
+		recheck = time.Tick(cniRecheck)
+	}
 	for tried := outages(m.Log, "register or update the cluster's Node"); ; {
 		select {
 		case <-changed:
 		case <-retry:
+		case <-recheck:
 		case <-ctx.Done():
 			return
 		}

@@ -77,6 +77,15 @@ func Open(cfg Config) (*Network, error) {
 	return n, nil
 }
 
+// Check says why no pod could be attached now, as far as files can tell.
+func (n *Network) Check() error {
+	c, err := n.chainFor(new(attachment))
+	if err != nil {
+		return err
+	}
+	return c.installed(n.cfg.BinDirs)
+}
+
 // Attach gives a pod's network namespace its interface and host ports, and returns its addresses. A pod that is
 // attached already keeps what it has.
 func (n *Network) Attach(ctx context.Context, pod *v1.Pod, netnsPath string) ([]netip.Addr, error) {
