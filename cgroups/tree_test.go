@@ -121,6 +121,12 @@ func TestOnlyCleanCacheCountsAsAvailable(t *testing.T) {
 			"sys/minilet/memory.stat": "anon_thp 7\nanon 200\nfile 630\nkernel 25\nsock 15\nshmem 100\nfile_dirty 40\nfile_writeback 10\n" +
 				"inactive_file 200\nactive_file 280\nunevictable 50\nslab_reclaimable 20\n",
 		}),
+		"v2 before Linux 5.18": fixture(t, true, map[string]string{
+			"sys/minilet/memory.current": "900\n",
+			"sys/minilet/memory.max":     "1000\n",
+			"sys/minilet/memory.stat": "anon 200\nfile 620\nkernel_stack 1\npagetables 2\npercpu 4\nsock 15\nfile_dirty 40\nfile_writeback 10\n" +
+				"inactive_file 200\nactive_file 280\nslab_reclaimable 20\nslab_unreclaimable 8\nslab 28\n",
+		}),
 	} {
 		if got, err := tree.RootMemory(); err != nil || got != want || got.Available() != 550 {
 			t.Errorf("%s: %+v (%v), want %+v", name, got, err, want)
