@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -233,6 +234,29 @@ func TestUsageCountsSharedMemoryAsUsedAtEveryLevel(t *testing.T) {
 				t.Errorf("%s has a limit of %d", level, memory.Limit)
 			}
 		}
+	})
+}
+
+func TestTheMemoryWatchFollowsANewLimit(t *testing.T) {
+	forEachDriver(t, func(t *testing.T, tree *Tree) {
+		must(t, tree.SetNode(t.Context(), list("memory=1Gi")))
+		var limitAtHint atomic.Int64
+		var watching sync.WaitGroup
+		defer watching.Wait()
+		ctx, stop := context.WithCancel(t.Context())
+		defer stop()
+		watching.Go(func() {
+			err := tree.WatchRootMemory(ctx, 10*mebibyte, func() {
+				memory, _ := tree.RootMemory()
+				limitAtHint.Store(memory.Limit)
+			})
+			if err != nil {
+				t.Error(err)
+			}
+		})
+		eventually(t, "the watch begins with a hint", func() bool { return limitAtHint.Load() == gibibyte })
+		must(t, tree.SetNode(t.Context(), list("memory=64Mi")))
+		eventually(t, "the new limit brings a hint", func() bool { return limitAtHint.Load() == 64*mebibyte })
 	})
 }
 

@@ -18,8 +18,19 @@ const eventPause = 250 * time.Millisecond
 
 // WatchRootMemory calls hint, until ctx ends, when the kernel has a sign that all pods together are short of memory: on
 // v1 when their usage passes within margin of their limit, on v2 when it reaches the limit. Page cache can hide a
-// shortage from both and feign one, so a hint is a reason to sample and no substitute for it.
-func (t *Tree) WatchRootMemory(ctx context.Context, margin int64, hint func()) error {
+// shortage from both and feign one, so a hint is a reason to sample and no substitute for it. It also hints as it begins,
+// and when SetNode has set the limit anew. A tree has one such watch at a time.
+func (t *Tree) WatchRootMemory(ctx context.Context, margin int64, hint func()) (err error) {
+	for ctx.Err() == nil && err == nil {
+		underThisLimit, cancel := context.WithCancel(ctx)
+		t.renewWatch.Store(&cancel)
+		err = t.relayMemoryEvents(underThisLimit, margin, hint)
+		cancel()
+	}
+	return err
+}
+
+func (t *Tree) relayMemoryEvents(ctx context.Context, margin int64, hint func()) error {
 	path := t.driver.path(t.root)
 	events, err := t.memoryEvents(path, margin)
 	if err != nil {
@@ -27,6 +38,7 @@ func (t *Tree) WatchRootMemory(ctx context.Context, margin int64, hint func()) e
 	}
 	defer events.Close()
 	defer context.AfterFunc(ctx, func() { _ = events.Close() })()
+	hint()
 	for buffer := make([]byte, 256); ctx.Err() == nil; {
 		if _, err := events.Read(buffer); err != nil && ctx.Err() == nil {
 			return fmt.Errorf("read the memory events of cgroup %s: %w", path, err)

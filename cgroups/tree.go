@@ -17,6 +17,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
@@ -55,6 +56,7 @@ type Tree struct {
 	scopeOOMGroup bool            // systemd can keep memory.oom.group for a scope
 	burstable     burstable
 	explained     explainedKills
+	renewWatch    atomic.Pointer[context.CancelFunc] // WatchRootMemory's
 }
 
 // Open makes the root and the QoS levels or, without disturbing them, takes over those that are
@@ -139,6 +141,9 @@ func (t *Tree) SetNode(ctx context.Context, available v1.ResourceList) error {
 		limits.Memory, postponed = 0, fmt.Errorf("%w of %s of memory", ErrInUse, available.Memory())
 	}
 	err := t.enforce(ctx, t.root, limits)
+	if renew := t.renewWatch.Load(); renew != nil && limits.Memory > 0 {
+		(*renew)()
+	}
 	if errors.Is(err, unix.EBUSY) { // as when a hugepage pool has been shrunk below what is mapped
 		return fmt.Errorf("%w: %w", ErrInUse, err)
 	}
