@@ -272,3 +272,22 @@ func TestRunningJobKeepsItsPodWhenParallelismIsAdded(t *testing.T) {
 	w.expectJob("3 active, 0 succeeded, 0 failed")
 	w.expectStarted(3)
 }
+
+func TestWorkQueueThatLosesItsParallelismKeepsOneWorker(t *testing.T) {
+	w := newWorld(t)
+	w.apply("Job", "v1", "TEMPLATE, parallelism: 3")
+	w.settle()
+	first, _ := w.store.Pods.Get("default", w.started[0])
+	first = first.DeepCopy()
+	first.Status.Phase, first.Status.Conditions = v1.PodSucceeded, nil
+	w.store.Pods.Put(first)
+	w.settle()
+	w.expectJob("2 active, 1 succeeded, 0 failed")
+
+	w.apply("Job", "v1", "TEMPLATE")
+	w.settle()
+	w.expectJob("1 active, 1 succeeded, 0 failed")
+	w.finish(v1.PodSucceeded)
+	w.expectJob("0 active, 2 succeeded, 0 failed: CompletionsReached")
+	w.expectStarted(3)
+}

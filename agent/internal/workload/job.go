@@ -183,10 +183,11 @@ func (j *job) conclude(p *pass) {
 func (j *job) staff(p *pass, health census) {
 	spec := &j.Object.Spec
 	wanted := *spec.Parallelism
-	if spec.Completions != nil {
-		wanted = min(wanted, *spec.Completions-j.Succeeded)
-	} else if j.Succeeded > 0 { // a work queue is empty once a pod has succeeded
+	// A work queue is empty once a pod has succeeded. One whose parallelism was removed has got completions: 1 by default.
+	if j.Succeeded > 0 && ptr.Deref(spec.Completions, 1) == 1 {
 		wanted = min(wanted, j.count(active))
+	} else if spec.Completions != nil {
+		wanted = min(wanted, *spec.Completions-j.Succeeded)
 	}
 	j.dismiss(j.count(active)-wanted, active, health)
 	if *spec.PodReplacementPolicy == batchv1.Failed {
