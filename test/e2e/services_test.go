@@ -189,6 +189,28 @@ func TestPodOnTheHostsNetworkGetsReadyOnItsLoadBalancersPort(t *testing.T) {
 	})
 }
 
+func TestPodOnTheHostsNetworkGetsItsPreStopHookOnItsLoadBalancersPort(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		web := applyService(n, "web", `type: LoadBalancer, ports: [{port: 8080}]`)
+		pod := n.ApplyPod("one", `
+			hostNetwork: true
+			terminationGracePeriodSeconds: 600
+			containers: [{name: one, args: [http=8080, await=leave], lifecycle: {preStop: {httpGet: {port: 8080, path: /delay/10m}}}}]`,
+			func(pod *v1.Pod) { pod.Labels = map[string]string{"app": "web"} })
+		awaitAnswerers(n, web.Spec.ClusterIP+":8080", "one")
+		pod.Remove()
+		n.Eventually(func() error {
+			if name, err := ask(web.Spec.ClusterIP + ":8080"); err == nil {
+				return fmt.Errorf("%s still answers for the Service", name)
+			}
+			return nil
+		})
+		awaitAnswerers(n, testhost.NodeIP+":8080", "one")
+		pod.Switch("leave", true)
+		pod.AwaitGone()
+	})
+}
+
 // A stop of all pods and an emptied kernel stand in for the reboot.
 func TestServiceIsThereBeforeTheFirstPodAfterAReboot(t *testing.T) {
 	node.Run(t, func(n *node.Node) {

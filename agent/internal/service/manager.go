@@ -212,8 +212,9 @@ func (m *Manager) sync() error {
 	if !m.started {
 		return nil
 	}
-	services, pods, listed := m.snapshot()
-	m.visited = len(services) + listed
+	services, pods, leaving := m.snapshot()
+	m.visited = len(services) + len(pods)
+	pods = slices.DeleteFunc(pods, func(pod *v1.Pod) bool { return !m.config.Serves(pod) })
 	granted, faults := allocate(services, m.grants, m.config.CIDR, time.Now())
 	m.unsaved = m.unsaved || !granted.equal(m.grants)
 	m.grants = granted
@@ -223,7 +224,7 @@ func (m *Manager) sync() error {
 		m.unsaved = saveErr != nil
 	}
 
-	views, nodeIP := resolve(services, granted, pods), m.config.NodeIP()
+	views, nodeIP := resolve(services, granted, pods, leaving), m.config.NodeIP()
 	routes, clashes := planRoutes(views, nodeIP)
 	routeErr := m.writeRoutes(routes)
 	hostsErr := m.writeNames(namesOf(views))
@@ -236,22 +237,21 @@ func (m *Manager) sync() error {
 	return errors.Join(saveErr, routeErr, hostsErr)
 }
 
-// snapshot returns the Services, the pods that may get their traffic, and how many pods it has looked at.
-func (m *Manager) snapshot() (services []*v1.Service, pods []*v1.Pod, listed int) {
+// snapshot returns the Services, the pods, and which of those are about to be stopped.
+func (m *Manager) snapshot() (services []*v1.Service, pods []*v1.Pod, leaving map[types.UID]bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if len(m.declared) == 0 && len(m.leaving) == 0 {
-		return nil, nil, 0
+		return nil, nil, nil
 	}
-	all, stillLeaving := m.config.Store.Pods.List(""), map[types.UID]bool{}
-	pods = slices.DeleteFunc(all, func(pod *v1.Pod) bool {
+	pods, leaving = m.config.Store.Pods.List(""), map[types.UID]bool{}
+	for _, pod := range pods {
 		if m.leaving[pod.UID] {
-			stillLeaving[pod.UID] = true
+			leaving[pod.UID] = true
 		}
-		return m.leaving[pod.UID] || !m.config.Serves(pod)
-	})
-	m.leaving = stillLeaving
-	return slices.Collect(maps.Values(m.declared)), pods, len(all)
+	}
+	m.leaving = maps.Clone(leaving)
+	return slices.Collect(maps.Values(m.declared)), pods, leaving
 }
 
 func (m *Manager) writeRoutes(routes []route) error {

@@ -58,7 +58,7 @@ func newPod(n int, port int32, edits ...func(*v1.Pod)) *v1.Pod {
 
 func viewsOf(pods []*v1.Pod, services ...*v1.Service) []view {
 	granted, _ := allocate(services, nil, testCIDR, dawn)
-	return resolve(services, granted, pods)
+	return resolve(services, granted, pods, nil)
 }
 
 func TestOnlyReadyPodsOfTheServiceGetTraffic(t *testing.T) {

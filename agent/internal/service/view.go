@@ -6,6 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/minilet/minilet/agent/internal/store"
@@ -16,6 +17,7 @@ type view struct {
 	*v1.Service
 	grant
 	endpoints []endpoint
+	stopping  []endpoint // those on the host's network, which have left the Service but still listen
 }
 
 type endpoint struct {
@@ -24,7 +26,7 @@ type endpoint struct {
 	ready   bool
 }
 
-func resolve(services []*v1.Service, granted grants, pods []*v1.Pod) []view {
+func resolve(services []*v1.Service, granted grants, pods []*v1.Pod, leaving map[types.UID]bool) []view {
 	views := make([]view, len(services))
 	for i, s := range services {
 		views[i] = view{Service: s, grant: granted.of(s)}
@@ -33,11 +35,15 @@ func resolve(services []*v1.Service, granted grants, pods []*v1.Pod) []view {
 		}
 		selector := labels.ValidatedSetSelector(s.Spec.Selector)
 		for _, pod := range pods {
-			if pod.Namespace != s.Namespace || !selector.Matches(labels.Set(pod.Labels)) || store.Ending(pod) {
+			if pod.Namespace != s.Namespace || !selector.Matches(labels.Set(pod.Labels)) || store.Finished(pod) {
 				continue
 			}
-			if address, ok := ipv4Of(pod); ok {
+			switch address, ok := ipv4Of(pod); {
+			case !ok:
+			case !leaving[pod.UID] && !store.Ending(pod):
 				views[i].endpoints = append(views[i].endpoints, endpoint{pod, address, s.Spec.PublishNotReadyAddresses || store.Holds(pod, v1.PodReady)})
+			case pod.Spec.HostNetwork:
+				views[i].stopping = append(views[i].stopping, endpoint{pod: pod, address: address})
 			}
 		}
 	}
