@@ -83,6 +83,30 @@ func TestMountsInsideAConfigMapOutlastItsUpdates(t *testing.T) {
 	})
 }
 
+func TestMountInsideAConfigMapConcernsOnlyItsOwnContainer(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.Apply("app.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: app}, data: {key: template}}")
+		pod := n.ApplyPod("web", `
+			initContainers:
+			- name: render
+			  command: [sh, -c, 'sed s/template/rendered/ /in/conf/key >/out/key']
+			  volumeMounts: [{name: app, mountPath: /in}, {name: out, mountPath: /out}]
+			containers:
+			- name: main
+			  args: [wait]
+			  volumeMounts:
+			  - {name: app, mountPath: /app}
+			  - {name: out, mountPath: /app/conf/key, subPath: key}
+			  - {name: app, mountPath: /part, subPath: conf}
+			  - {name: out, mountPath: /part/out}
+			volumes:
+			- {name: app, configMap: {name: app, items: [{key: key, path: conf/key}]}}
+			- {name: out, emptyDir: {}}`)
+		pod.Await(node.Ready)
+		expectInside(t, pod, "main", answers{"cat /app/conf/key": "rendered", "cat /part/key": "template", "cat /part/out/key": "rendered"})
+	})
+}
+
 func TestEveryTypeOfHostPathIsChecked(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.WriteFile("host/file", "content")

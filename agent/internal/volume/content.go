@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -35,7 +36,19 @@ func (m *Manager) setUpContent(pod *v1.Pod, volume *v1.Volume, dir string) error
 	if err := m.mountContentTmpfs(filepath.Dir(dir)); err != nil {
 		return err
 	}
-	return files.publish(dir, fsGroup(pod), nestedMounts(pod, volume))
+	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		for i, mount := range c.VolumeMounts {
+			if mount.Name != volume.Name {
+				continue
+			}
+			if own, needed := ownCopy(dir, &c, i); needed {
+				if err := files.publish(own, fsGroup(pod), nestedIn(&c, i)); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return files.publish(dir, fsGroup(pod), nil) // last, so that a volume that has content has its copies too
 }
 
 // mountContentTmpfs keeps Secrets out of swap where the kernel can, which is from Linux 6.4 on.

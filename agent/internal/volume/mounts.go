@@ -29,12 +29,12 @@ func (m *Manager) Mounts(pod *v1.Pod, c *v1.Container, env []string) ([]runtime.
 			return nil, fmt.Errorf("the pod has no volume %q", spec.Name)
 		}
 		volume := &pod.Spec.Volumes[at]
-		source, err := m.source(pod, volume, spec, filepath.Join(c.Name, strconv.Itoa(i)), env)
+		source, err := m.source(pod, volume, c, i, env)
 		if err != nil {
 			return nil, fmt.Errorf("volume %q: %w", spec.Name, err)
 		}
 		mount := bindMount(source, volume, spec)
-		if hasContent(volume) && source == m.hostDir(pod, volume) {
+		if hasContent(volume) && len(nestedIn(c, i)) > 0 {
 			written = append(written, mount)
 		}
 		mounts = append(mounts, mount)
@@ -50,24 +50,27 @@ func (m *Manager) Mounts(pod *v1.Pod, c *v1.Container, env []string) ([]runtime.
 	return mounts, nil
 }
 
-// source readies what one mount binds. slot names that mount among the pod's.
-func (m *Manager) source(pod *v1.Pod, volume *v1.Volume, spec *v1.VolumeMount, slot string, env []string) (string, error) {
+// source readies what one of a container's mounts binds.
+func (m *Manager) source(pod *v1.Pod, volume *v1.Volume, c *v1.Container, mount int, env []string) (string, error) {
 	if volume.HostPath != nil { // it may have gone since the last run
 		if err := setUpHostPath(volume.HostPath); err != nil {
 			return "", err
 		}
 	}
-	source := m.hostDir(pod, volume)
+	spec, source := &c.VolumeMounts[mount], m.hostDir(pod, volume)
+	if own, needed := ownCopy(source, c, mount); needed && hasContent(volume) {
+		return own, nil
+	}
 	switch path, err := subPath(spec, env); {
 	case err != nil:
 		return "", subPathError(spec, err)
 	case spec.SubPath == "" && spec.SubPathExpr == "", path == "." && hasContent(volume):
 		return source, nil
 	case hasContent(volume):
-		snapshot := filepath.Join(filepath.Dir(source), reservedPrefix+"subpaths", slot)
+		snapshot := filepath.Join(filepath.Dir(source), reservedPrefix+"subpaths", slot(c, mount))
 		return snapshot, subPathError(spec, snapshotPath(source, path, snapshot))
 	default:
-		pin := filepath.Join(m.subPathDir(pod.UID), slot)
+		pin := filepath.Join(m.subPathDir(pod.UID), slot(c, mount))
 		return pin, subPathError(spec, pinPath(source, path, pin))
 	}
 }
@@ -83,23 +86,27 @@ func bindMount(source string, volume *v1.Volume, spec *v1.VolumeMount) runtime.M
 	}
 }
 
-// nestedMounts are the paths in a volume on which any of the pod's containers mounts something else.
-func nestedMounts(pod *v1.Pod, volume *v1.Volume) []string {
-	var paths []string
-	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-		for _, outer := range c.VolumeMounts {
-			if outer.Name != volume.Name || outer.SubPathExpr != "" || filepath.Clean(outer.SubPath) != "." {
-				continue
-			}
-			for _, inner := range c.VolumeMounts {
-				path, nested := strings.CutPrefix(filepath.Join("/", inner.MountPath), filepath.Join("/", outer.MountPath)+"/")
-				if nested && !strings.HasPrefix(path, reservedPrefix) {
-					paths = append(paths, path)
-				}
-			}
+// slot names one mount among a pod's.
+func slot(c *v1.Container, mount int) string { return filepath.Join(c.Name, strconv.Itoa(mount)) }
+
+// nestedIn lists the paths in one of a container's mounts on which it mounts something else.
+func nestedIn(c *v1.Container, mount int) (paths []string) {
+	outer := filepath.Join("/", c.VolumeMounts[mount].MountPath)
+	for _, inner := range c.VolumeMounts {
+		path, nested := strings.CutPrefix(filepath.Join("/", inner.MountPath), outer+"/")
+		if nested && !strings.HasPrefix(path, reservedPrefix) {
+			paths = append(paths, path)
 		}
 	}
 	return paths
+}
+
+// ownCopy is where a mount of a whole volume with content has its files, if it holds other mounts. Their mount points
+// would hide keys from whoever shared the folder.
+func ownCopy(dir string, c *v1.Container, mount int) (path string, needed bool) {
+	spec := &c.VolumeMounts[mount]
+	whole := spec.SubPathExpr == "" && filepath.Clean(spec.SubPath) == "."
+	return filepath.Join(filepath.Dir(dir), reservedPrefix+"copies", slot(c, mount)), whole && len(nestedIn(c, mount)) > 0
 }
 
 // makeMountPoints makes the places in a read-only volume where other mounts go, which the OCI runtime cannot do.

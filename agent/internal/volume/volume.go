@@ -10,6 +10,7 @@
 //	RUN/volumes/UID/memory/VOLUME            an emptyDir on tmpfs or hugetlbfs
 //	RUN/volumes/UID/content/VOLUME           files from ConfigMaps, Secrets and the downward API, on one tmpfs
 //	RUN/volumes/UID/content/..subpaths/…     the subPaths of those, as hard links
+//	RUN/volumes/UID/content/..copies/…       one of those again, for each mount of it that holds other mounts
 //	RUN/volumes/UID/subpaths/CONTAINER/INDEX a subPath, pinned by a bind mount
 package volume
 
