@@ -15,8 +15,8 @@ const (
 	workLeasePrefix  = "minilet-work-"
 	workLeaseLife    = 24 * time.Hour
 	leaseDropTimeout = 5 * time.Second
-	// repositoryLabel marks the lease of a download.
-	repositoryLabel = "minilet.dev/repository"
+	// downloadLabel marks the lease of a download with its image.
+	downloadLabel = "minilet.dev/download"
 )
 
 // A workLease keeps what a pull, an import or an unpacking writes from containerd's garbage collector.
@@ -36,13 +36,13 @@ func (r *Runtime) leaseWork(ctx context.Context, opts ...leases.Opt) (context.Co
 	return leases.WithLease(ctx, id), workLease{lease, r}, nil
 }
 
-// release drops the lease and the spent ones, except those that the next pull of another repository goes on from.
+// release drops the lease and the spent ones, except those that the next pull of another image goes on from.
 func (l workLease) release(ctx context.Context) {
 	ctx, cancel := l.end(ctx)
 	defer cancel()
 	_ = l.runtime.dropLeases(ctx, func(other leases.Lease) bool { // What stays goes with the next release, or expires.
-		repository := other.Labels[repositoryLabel]
-		return l.runtime.isSpent(other) && (repository == "" || repository == l.Labels[repositoryLabel])
+		image := other.Labels[downloadLabel]
+		return l.runtime.isSpent(other) && (image == "" || image == l.Labels[downloadLabel])
 	})
 }
 

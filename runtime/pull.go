@@ -157,7 +157,7 @@ func (r *Runtime) download(ctx context.Context, name reference.Named, resolver r
 			return nil, explain(err)
 		}
 	}
-	leased, lease, err := r.leaseWork(ctx, leases.WithLabel(repositoryLabel, name.Name()))
+	leased, lease, err := r.leaseWork(ctx, leases.WithLabel(downloadLabel, name.String()))
 	if err != nil {
 		return nil, explain(err)
 	}

@@ -78,6 +78,7 @@ func (rig *imageRig) slowRegistry() *slowRegistry {
 	for _, repository := range []string{"fast", "slow"} {
 		registry.Push(rig.t, rig.write(rig.t.TempDir()+"/tiny.tar", image.ociArchive("tiny")), repository, "latest")
 	}
+	registry.Push(rig.t, rig.write(rig.t.TempDir()+"/tiny.tar", newTinyImage("other").ociArchive("tiny")), "slow", "other")
 	slow := &slowRegistry{resume: make(chan struct{})}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		ranged := r.Header.Get("Range") != "" && r.Header.Get("Range") != "bytes=0-"
@@ -207,9 +208,7 @@ func TestPullThatStallsFailsAndIsResumed(t *testing.T) {
 
 	rig.restart()
 	rig.wantError(rig.pull(ref, pullSecrets(registry.host, "wrong")), "401")
-	other := testhost.Registry(t, "", "")
-	rig.push(other, "tiny", "other")
-	rig.must(rig.pull(other.Host+"/tiny", nil))
+	rig.must(rig.pull(ref+":other", secrets))
 	if held := rig.ctr("leases", "list", "--quiet"); len(strings.Fields(held)) != 1 {
 		t.Errorf("want a lease for the pull that fetched something, and no other: %q", held)
 	}
