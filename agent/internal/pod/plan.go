@@ -148,13 +148,14 @@ func (p *planner) onFirstRun(i int) bool {
 	return previous == nil || previous.Epoch < p.Epoch
 }
 
-// starting says that a container is on its way to its first run, and that nothing has gone wrong.
+// starting says that a container is on its way to its first run, and that nothing is wrong with it. A start that has to be
+// repeated is containerd's trouble: one that the container is to blame for ends its run.
 func (p *planner) starting(i int) bool {
 	if !p.ranThisEpoch(p.Containers[i]) {
 		return p.due(i) && !p.failing(p.creation(i))
 	}
 	r := p.current(i)
-	return p.onFirstRun(i) && r.live() && !r.PostStarted && r.Unhealthy.IsZero() && !p.failing(step{start, i, r.Attempt})
+	return p.onFirstRun(i) && r.live() && !r.PostStarted && r.Unhealthy.IsZero()
 }
 
 // supervise watches each run that has not ended, and stops those that must.

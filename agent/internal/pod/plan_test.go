@@ -1,6 +1,7 @@
 package pod
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -71,6 +72,21 @@ func TestPostStartHoldsBackTheNextContainer(t *testing.T) {
 	w.postStarted(0)
 	w.settle()
 	w.expect("0s start b")
+}
+
+func TestStartThatContainerdFailsToAnswerKeepsItsTurn(t *testing.T) {
+	hooked := v1.Container{Name: "a", Lifecycle: &v1.Lifecycle{PostStart: &v1.LifecycleHandler{}}}
+	w := newWorld(t, v1.PodSpec{Containers: []v1.Container{hooked, {Name: "b"}}})
+	first := step{start, 0, 0}
+	for w.replan(); !w.busy[first]; w.replan() {
+		w.complete(w.completable()[0])
+	}
+	delete(w.busy, first)
+	w.fail(first, reasonRunError, "the shim does not answer", w.inputs, w.now)
+	w.settle()
+	w.expect()
+	w.pass(stepBackoff.After(1))
+	w.expect(fmt.Sprint(stepBackoff.After(1), " start a"), fmt.Sprint(stepBackoff.After(1), " postStart a"))
 }
 
 func TestContainerThatCannotBeCreatedHoldsBackNoOther(t *testing.T) {
