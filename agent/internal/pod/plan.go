@@ -148,11 +148,11 @@ func (p *planner) onFirstRun(i int) bool {
 	return previous == nil || previous.Epoch < p.Epoch
 }
 
-// starting says that a container is on its way to its first run, and that nothing is wrong with it. A start that has to be
-// repeated is containerd's trouble: one that the container is to blame for ends its run.
+// starting says that a container is on its way to its first run, and that nothing is wrong with it. A step that has to be
+// repeated because of containerd or the host does not cost it its turn.
 func (p *planner) starting(i int) bool {
 	if !p.ranThisEpoch(p.Containers[i]) {
-		return p.due(i) && !p.failing(p.creation(i))
+		return p.due(i) && (!p.failing(p.creation(i)) || p.faults[p.creation(i)].reason == reasonCreateError)
 	}
 	r := p.current(i)
 	return p.onFirstRun(i) && r.live() && !r.PostStarted && r.Unhealthy.IsZero()

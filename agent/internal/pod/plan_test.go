@@ -74,22 +74,24 @@ func TestPostStartHoldsBackTheNextContainer(t *testing.T) {
 	w.expect("0s start b")
 }
 
-func TestStartThatContainerdFailsToAnswerKeepsItsTurn(t *testing.T) {
-	hooked := v1.Container{Name: "a", Lifecycle: &v1.Lifecycle{PostStart: &v1.LifecycleHandler{}}}
-	w := newWorld(t, v1.PodSpec{Containers: []v1.Container{hooked, {Name: "b"}}})
-	first := step{start, 0, 0}
-	for w.replan(); !w.busy[first]; w.replan() {
-		w.complete(w.completable()[0])
+func TestContainerKeepsItsTurnThroughContainerdsTrouble(t *testing.T) {
+	for troubled, reason := range map[step]string{{create, 0, 0}: reasonCreateError, {start, 0, 0}: reasonRunError} {
+		hooked := v1.Container{Name: "a", Lifecycle: &v1.Lifecycle{PostStart: &v1.LifecycleHandler{}}}
+		w := newWorld(t, v1.PodSpec{Containers: []v1.Container{hooked, {Name: "b"}}})
+		for w.replan(); !w.busy[troubled]; w.replan() {
+			w.complete(w.completable()[0])
+		}
+		delete(w.busy, troubled)
+		w.fail(troubled, reason, "no answer", w.inputs, w.now)
+		w.settle()
+		w.expect()
+		retry := stepBackoff.After(1)
+		w.pass(retry)
+		w.expect(fmt.Sprint(retry, " start a"), fmt.Sprint(retry, " postStart a"))
 	}
-	delete(w.busy, first)
-	w.fail(first, reasonRunError, "the shim does not answer", w.inputs, w.now)
-	w.settle()
-	w.expect()
-	w.pass(stepBackoff.After(1))
-	w.expect(fmt.Sprint(stepBackoff.After(1), " start a"), fmt.Sprint(stepBackoff.After(1), " postStart a"))
 }
 
-func TestContainerThatCannotBeCreatedHoldsBackNoOther(t *testing.T) {
+func TestContainerWithoutItsImageHoldsBackNoOther(t *testing.T) {
 	w := newWorld(t, v1.PodSpec{Containers: []v1.Container{{Name: "a"}, {Name: "b"}}})
 	w.fail(step{create, 0, 0}, reasonPullError, "no such image", w.inputs, w.now)
 	w.settle()
