@@ -14,6 +14,8 @@ const (
 	gatherFor = 5 * time.Second
 	// keepInitFor is how long the release of an init container may wait for those after it.
 	keepInitFor = 500 * time.Millisecond
+	// keepTurnFor is how many times a step may fail before the containers that wait for it go ahead. That takes about a minute.
+	keepTurnFor = 11
 )
 
 // plan returns the steps that should be under way, and when to ask again if nothing happens; zero is never.
@@ -148,14 +150,19 @@ func (p *planner) onFirstRun(i int) bool {
 	return previous == nil || previous.Epoch < p.Epoch
 }
 
-// starting says that a container is on its way to its first run, and that nothing is wrong with it. A step that has to be
-// repeated because of containerd or the host does not cost it its turn.
+// starting says that a container is on its way to its first run, and that nothing is wrong with it.
 func (p *planner) starting(i int) bool {
 	if !p.ranThisEpoch(p.Containers[i]) {
-		return p.due(i) && (!p.failing(p.creation(i)) || p.faults[p.creation(i)].reason == reasonCreateError)
+		return p.due(i) && p.keepsTurn(p.creation(i))
 	}
 	r := p.current(i)
-	return p.onFirstRun(i) && r.live() && !r.PostStarted && r.Unhealthy.IsZero()
+	return p.onFirstRun(i) && r.live() && !r.PostStarted && r.Unhealthy.IsZero() && p.keepsTurn(step{start, i, r.Attempt})
+}
+
+// keepsTurn bears with failures in containerd for a while. Most pass, but an image that cannot be unpacked looks the same.
+func (p *planner) keepsTurn(st step) bool {
+	f := p.faults[st]
+	return !p.failing(st) || (f.reason == reasonCreateError || f.reason == reasonRunError) && f.count < keepTurnFor
 }
 
 // supervise watches each run that has not ended, and stops those that must.

@@ -91,6 +91,16 @@ func TestContainerKeepsItsTurnThroughContainerdsTrouble(t *testing.T) {
 	}
 }
 
+func TestContainerThatContainerdKeepsRefusingLosesItsTurn(t *testing.T) {
+	w := newWorld(t, v1.PodSpec{Containers: []v1.Container{{Name: "a"}, {Name: "b"}}})
+	for range keepTurnFor {
+		w.expect()
+		w.fail(step{create, 0, 0}, reasonCreateError, "wrong diff id", w.inputs, w.now)
+		w.settle()
+	}
+	w.expect("0s start b")
+}
+
 func TestContainerWithoutItsImageHoldsBackNoOther(t *testing.T) {
 	w := newWorld(t, v1.PodSpec{Containers: []v1.Container{{Name: "a"}, {Name: "b"}}})
 	w.fail(step{create, 0, 0}, reasonPullError, "no such image", w.inputs, w.now)
