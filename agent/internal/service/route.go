@@ -86,8 +86,8 @@ func (v view) fronts(port v1.ServicePort, nodeIP netip.Addr) (fronts []front) {
 
 func routable(address netip.Addr) bool { return address.Is4() && !address.IsLoopback() }
 
-// backends are the ready pods. But one on the host's network that listens on the front itself has it until it has
-// ended: its probes and hooks go there too, and would never reach it.
+// backends are the ready pods. But one on the host's network that listens on the front itself has it, ready or not: its
+// probes and hooks go there too, and would never reach it.
 func (v view) backends(port v1.ServicePort, f front) (backends []backend) {
 	for _, e := range slices.Concat(v.endpoints, v.stopping) {
 		number, ok := targetPort(port, e.pod)

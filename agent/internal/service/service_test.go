@@ -87,6 +87,20 @@ func TestOnlyReadyPodsOfTheServiceGetTraffic(t *testing.T) {
 	}
 }
 
+func TestStoppingPodKeepsTheHostsPortOnlyForItsHook(t *testing.T) {
+	for want, hooks := range map[types.UID]*v1.Lifecycle{"1": {PreStop: &v1.LifecycleHandler{}}, "2": nil} {
+		old := newPod(1, 80, func(p *v1.Pod) {
+			p.DeletionTimestamp, p.Spec.HostNetwork, p.Spec.Containers[0].Lifecycle = &metav1.Time{}, true, hooks
+			p.Status.PodIPs = []v1.PodIP{{IP: testNodeIP.String()}}
+		})
+		routes, _ := planRoutes(viewsOf([]*v1.Pod{old, newPod(2, 80)}, newService("web", withType(v1.ServiceTypeLoadBalancer))), testNodeIP)
+		clusterIP, balancer := routes[0], routes[1]
+		if clusterIP.leadsTo("1") || len(balancer.backends) != 1 || !balancer.leadsTo(want) {
+			t.Errorf("with the hooks %v, the cluster IP leads to %v, and the node's address to %v", hooks, clusterIP.backends, balancer.backends)
+		}
+	}
+}
+
 func TestSecondLoadBalancerOnAPortIsToldWhoHasIt(t *testing.T) {
 	balanced := withType(v1.ServiceTypeLoadBalancer)
 	views := viewsOf(nil, newService("first", balanced), newService("second", balanced))

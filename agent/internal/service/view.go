@@ -17,7 +17,7 @@ type view struct {
 	*v1.Service
 	grant
 	endpoints []endpoint
-	stopping  []endpoint // those on the host's network, which have left the Service but still listen
+	stopping  []endpoint // those that have left the Service, but whose preStop hook may call them on the host's network
 }
 
 type endpoint struct {
@@ -42,12 +42,18 @@ func resolve(services []*v1.Service, granted grants, pods []*v1.Pod, leaving map
 			case !ok:
 			case !leaving[pod.UID] && !store.Ending(pod):
 				views[i].endpoints = append(views[i].endpoints, endpoint{pod, address, s.Spec.PublishNotReadyAddresses || store.Holds(pod, v1.PodReady)})
-			case pod.Spec.HostNetwork:
+			case pod.Spec.HostNetwork && hasPreStop(pod):
 				views[i].stopping = append(views[i].stopping, endpoint{pod: pod, address: address})
 			}
 		}
 	}
 	return views
+}
+
+func hasPreStop(pod *v1.Pod) bool {
+	return slices.ContainsFunc(slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers), func(c v1.Container) bool {
+		return c.Lifecycle != nil && c.Lifecycle.PreStop != nil
+	})
 }
 
 func (v view) headless() bool { return v.Spec.ClusterIP == v1.ClusterIPNone }
