@@ -39,8 +39,10 @@ func (t *Tree) relayMemoryEvents(ctx context.Context, margin int64, hint func())
 	defer events.Close()
 	defer context.AfterFunc(ctx, func() { _ = events.Close() })()
 	hint()
-	for buffer := make([]byte, 256); ctx.Err() == nil; {
-		if _, err := events.Read(buffer); err != nil && ctx.Err() == nil {
+	for buffer := make([]byte, 256); ; {
+		if _, err := events.Read(buffer); ctx.Err() != nil {
+			return nil
+		} else if err != nil {
 			return fmt.Errorf("read the memory events of cgroup %s: %w", path, err)
 		}
 		hint()
@@ -49,7 +51,6 @@ func (t *Tree) relayMemoryEvents(ctx context.Context, margin int64, hint func())
 		case <-time.After(eventPause):
 		}
 	}
-	return nil
 }
 
 func (h *host) memoryEvents(path string, margin int64) (*os.File, error) {
