@@ -194,6 +194,17 @@ func TestMountPointsAmongAVolumesFilesSurviveRestartsAndUpdates(t *testing.T) {
 	wantGone(t, dir+"/a/old")
 }
 
+func TestMountPointsUnderASubPathOfDotStayOutOfTheVolume(t *testing.T) {
+	n := newHostNode(t)
+	n.putConfigMap(map[string]string{"key": "1"})
+	mounts := n.start(parsePod(t, "web", `volumes: [{name: e, emptyDir: {}}, {name: conf, configMap: {name: app}}],
+		containers: [{name: c, volumeMounts: [{name: conf, mountPath: /plain}, {name: conf, mountPath: /v, subPathExpr: $(PART)}, {name: e, mountPath: /v/e}]}]`), "PART=.")
+	wantFile(t, mounts[1].Source+"/key", "1")
+	_, err := os.Stat(mounts[1].Source + "/e")
+	must(t, err)
+	wantGone(t, mounts[0].Source+"/e")
+}
+
 func TestASubPathToAMissingKeyDoesNotBlockTheKey(t *testing.T) {
 	n, pod := newHostNode(t), podMounting(t, "web", "configMap: {name: app, optional: true}")
 	pod.Spec.Containers[0].VolumeMounts[0].SubPath = "key"

@@ -64,7 +64,7 @@ func (m *Manager) source(pod *v1.Pod, volume *v1.Volume, c *v1.Container, mount 
 	switch path, err := subPath(spec, env); {
 	case err != nil:
 		return "", subPathError(spec, err)
-	case spec.SubPath == "" && spec.SubPathExpr == "", path == "." && hasContent(volume):
+	case spec.SubPath == "" && spec.SubPathExpr == "", path == "." && hasContent(volume) && len(nestedIn(c, mount)) == 0:
 		return source, nil
 	case hasContent(volume):
 		snapshot := filepath.Join(filepath.Dir(source), reservedPrefix+"subpaths", slot(c, mount))
