@@ -29,11 +29,11 @@ func (m *Manager) reclaimDisk(ctx context.Context, due func() []signal) error {
 		}
 	}
 	imageDir, _ := m.disks.imageDir(ctx) // sample reports this
-	var garbageErr error
-	if satisfied := roomFor(imageDir); !satisfied() {
-		garbageErr = m.Runtime.CollectGarbage(ctx)
-	}
-	return errors.Join(garbageErr, m.removeImages(ctx, time.Now(), roomFor(imageDir)), m.removeDeadLogs(ctx, roomFor(m.LogDir)))
+	return errors.Join(
+		m.Runtime.CollectGarbage(ctx),
+		m.removeImages(ctx, time.Now(), roomFor(imageDir)),
+		m.removeDeadLogs(ctx, roomFor(m.LogDir)),
+	)
 }
 
 // removeDeadLogs deletes all that is left of the containers of pods that have ended.
