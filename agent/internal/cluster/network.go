@@ -27,15 +27,20 @@ type networkRecord struct {
 
 func (c Config) networkFile() string { return filepath.Join(folder(c.StateDir), "network.json") }
 
-// NetworkReady holds the cluster's pods back until the built-in bridge has the Node's range, or the user's CNI is installed.
+// NetworkReady holds the cluster's pods back until the built-in bridge has the Node's range.
 func (m *Member) NetworkReady() error {
-	if m.CheckCNI != nil {
-		return m.CheckCNI()
-	}
 	if m.SetPodCIDR != nil && m.podCIDR.Load() == nil {
 		return errors.New("the Node has no podCIDR that fits --cluster-cidr: run kube-controller-manager with --allocate-node-cidrs, or minilet with --cni-conf-dir")
 	}
 	return nil
+}
+
+// networkFault is why the Node is not Ready. A pod needs no such look at the user's CNI, which it reads as it is attached.
+func (m *Member) networkFault() error {
+	if m.CheckCNI != nil {
+		return m.CheckCNI()
+	}
+	return m.NetworkReady()
 }
 
 // restorePodCIDR does without a record that it cannot read or use, such as another cluster's: the Node will tell.

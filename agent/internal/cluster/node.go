@@ -162,7 +162,7 @@ func registration(local *v1.Node, status v1.NodeStatus) *v1.Node {
 func (m *Member) nodeStatus(local, registered *v1.Node) v1.NodeStatus {
 	status := *local.Status.DeepCopy()
 	status.DaemonEndpoints.KubeletEndpoint.Port = m.Port
-	if err := m.NetworkReady(); err != nil {
+	if err := m.networkFault(); err != nil {
 		for i, c := range status.Conditions {
 			if c.Type == v1.NodeReady && c.Status == v1.ConditionTrue {
 				status.Conditions[i].Status, status.Conditions[i].Reason, status.Conditions[i].Message = v1.ConditionFalse, "KubeletNotReady", err.Error()
