@@ -160,9 +160,11 @@ func (h *host) memory(path string) (Memory, error) {
 
 func (h *host) listed(dir string, stat table) int64 {
 	if h.unified {
-		// Before Linux 5.18 there is no total of the kernel's own memory, but only its largest parts.
-		parts := stat.get("slab_reclaimable") + stat.get("slab_unreclaimable") + stat.get("kernel_stack") + stat.get("pagetables") + stat.get("percpu")
-		return stat.get("anon") + stat.get("file") + stat.get("sock") + cmp.Or(stat.get("kernel"), parts)
+		kernel := stat.get("kernel")
+		if kernel == 0 { // Before Linux 5.18 there is no such total, but only its largest parts.
+			kernel = stat.get("slab_reclaimable") + stat.get("slab_unreclaimable") + stat.get("kernel_stack") + stat.get("pagetables") + stat.get("percpu")
+		}
+		return stat.get("anon") + stat.get("file") + stat.get("sock") + kernel
 	}
 	kernel, _ := readNumber(dir, "memory.kmem.usage_in_bytes") // A kernel without the file charges none.
 	return stat.get("total_rss") + stat.get("total_cache") + kernel
