@@ -14,8 +14,8 @@ const (
 	gatherFor = 5 * time.Second
 	// keepInitFor is how long the release of an init container may wait for those after it.
 	keepInitFor = 500 * time.Millisecond
-	// keepTurnFor is how many times a step may fail before the containers that wait for it go ahead. That takes about a minute.
-	keepTurnFor = 11
+	// triesPerTurn is how many times a step may fail before the containers that wait for it go ahead. That takes about a minute.
+	triesPerTurn = 11
 )
 
 // plan returns the steps that should be under way, and when to ask again if nothing happens; zero is never.
@@ -162,7 +162,7 @@ func (p *planner) starting(i int) bool {
 // keepsTurn bears with failures in containerd for a while. Most pass, but an image that cannot be unpacked looks the same.
 func (p *planner) keepsTurn(st step) bool {
 	f := p.faults[st]
-	return !p.failing(st) || (f.reason == reasonCreateError || f.reason == reasonRunError) && f.count < keepTurnFor
+	return !p.failing(st) || (f.reason == reasonCreateError || f.reason == reasonRunError) && f.count < triesPerTurn
 }
 
 // supervise watches each run that has not ended, and stops those that must.

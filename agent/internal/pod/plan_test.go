@@ -93,7 +93,7 @@ func TestContainerKeepsItsTurnThroughContainerdsTrouble(t *testing.T) {
 
 func TestContainerThatContainerdKeepsRefusingLosesItsTurn(t *testing.T) {
 	w := newWorld(t, v1.PodSpec{Containers: []v1.Container{{Name: "a"}, {Name: "b"}}})
-	for range keepTurnFor {
+	for range triesPerTurn {
 		w.expect()
 		w.fail(step{create, 0, 0}, reasonCreateError, "wrong diff id", w.inputs, w.now)
 		w.settle()

@@ -37,18 +37,25 @@ func (m *Manager) setUpContent(pod *v1.Pod, volume *v1.Volume, dir string) error
 		return err
 	}
 	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-		for i, mount := range c.VolumeMounts {
-			if mount.Name != volume.Name {
-				continue
-			}
-			if own, needed := ownCopy(dir, &c, i); needed {
-				if err := files.publish(own, fsGroup(pod), nestedIn(&c, i)); err != nil {
-					return err
-				}
-			}
+		if err := files.publishCopies(dir, fsGroup(pod), &c, volume.Name); err != nil {
+			return err
 		}
 	}
 	return files.publish(dir, fsGroup(pod), nil) // last, so that a volume that has content has its copies too
+}
+
+// publishCopies serves those of a container's mounts of the volume in dir that need a copy of their own.
+func (c content) publishCopies(dir string, group int, container *v1.Container, volume string) error {
+	for i, mount := range container.VolumeMounts {
+		own, needed := ownCopy(dir, container, i)
+		if mount.Name != volume || !needed {
+			continue
+		}
+		if err := c.publish(own, group, nestedIn(container, i)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // mountContentTmpfs keeps Secrets out of swap where the kernel can, which is from Linux 6.4 on.
