@@ -208,6 +208,9 @@ func TestPullThatStallsFailsAndIsResumed(t *testing.T) {
 
 	rig.restart()
 	rig.wantError(rig.pull(ref, pullSecrets(registry.host, "wrong")), "401")
+	other := testhost.Registry(t, "", "")
+	rig.push(other, "tiny", "other")
+	rig.must(rig.pull(other.Host+"/tiny", nil))
 	rig.must(rig.pull(ref+":other", secrets))
 	if held := rig.ctr("leases", "list", "--quiet"); len(strings.Fields(held)) != 1 {
 		t.Errorf("want a lease for the pull that fetched something, and no other: %q", held)

@@ -230,15 +230,15 @@ func TestASubPathToAFolderKeepsItsFilesThroughAnUpdate(t *testing.T) {
 	wantFile(t, n.start(pod)[0].Source+"/deep/key", "2")
 }
 
-func TestContentStaysOutOfSwap(t *testing.T) {
+func TestContentStaysOutOfSwapWhereTheKernelAllows(t *testing.T) {
 	n, probe := newHostNode(t), t.TempDir()
-	if unix.Mount("tmpfs", probe, "tmpfs", 0, "noswap") != nil {
-		t.Skip("noswap needs Linux 6.4")
+	possible := unix.Mount("tmpfs", probe, "tmpfs", 0, "noswap") == nil // from Linux 6.4 on
+	if possible {
+		must(t, unix.Unmount(probe, 0))
 	}
-	must(t, unix.Unmount(probe, 0))
 	dir := n.start(podMounting(t, "web", "secret: {secretName: app, optional: true}"))[0].Source
 	mounts, err := mountinfo.GetMounts(mountinfo.SingleEntryFilter(filepath.Dir(dir)))
-	if err != nil || len(mounts) != 1 || !strings.Contains(mounts[0].VFSOptions, "noswap") {
-		t.Errorf("the volume's mount is %+v (%v)", mounts, err)
+	if err != nil || len(mounts) != 1 || mounts[0].FSType != "tmpfs" || strings.Contains(mounts[0].VFSOptions, "noswap") != possible {
+		t.Errorf("the volume's mount is %+v (%v), and the kernel has noswap: %t", mounts, err, possible)
 	}
 }
