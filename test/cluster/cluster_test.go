@@ -16,6 +16,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/util/cert"
 
+	"github.com/minilet/minilet/hugepages"
 	"github.com/minilet/minilet/test/testhost"
 )
 
@@ -88,6 +89,11 @@ func registersWithLease(c cluster, u user) {
 	if s := node.Status; node.Labels["disk"] != "ssd" || s.Capacity.Cpu().IsZero() || s.Allocatable.Pods().Value() != 110 || s.Addresses[0].Address != c.a.ip {
 		u.Errorf("the Node has labels %v and status %+v", node.Labels, s)
 	}
+	for name, pool := range hugepages.Capacity(must(hugepages.Pools())) {
+		if got, listed := node.Status.Capacity[name]; !listed || !got.Equal(pool) {
+			u.Errorf("the host has %v of %s, and the Node %v", &pool, name, node.Status.Capacity)
+		}
+	}
 	type lease struct{ Spec struct{ RenewTime string } }
 	const path = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/a"
 	first := await(u, path, func(*lease) bool { return true })
@@ -99,9 +105,7 @@ func takesBackWhatItsConfigurationDrops(c cluster, u user) {
 	u.kubectl("patch", "node", "b", "--subresource=status", "-p", `{"status": {"capacity": {"example.com/licence": "1"}}}`)
 	usual := c.b.agent
 	for _, more := range []string{" --node-labels=rack=7 --extended-resources=example.com/camera=2", ""} {
-		c.b.killAgent(u.T)
-		c.b.agent = usual + more
-		c.b.startAgent(u.T)
+		c.b.restartAgent(u.T, usual+more)
 		node := await(u, "/api/v1/nodes/b", func(node *v1.Node) bool {
 			_, labelled := node.Labels["rack"]
 			_, counted := node.Status.Capacity["example.com/camera"]
@@ -116,11 +120,6 @@ func takesBackWhatItsConfigurationDrops(c cluster, u user) {
 }
 
 func waitsForItsCNI(c cluster, u user) {
-	restart := func(agent string) {
-		c.b.killAgent(u.T)
-		c.b.agent = agent
-		c.b.startAgent(u.T)
-	}
 	notReadyFor := func(cause string) {
 		await(u, "/api/v1/nodes/b", func(node *v1.Node) bool {
 			return !nodeReady(node) && slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool {
@@ -130,7 +129,7 @@ func waitsForItsCNI(c cluster, u user) {
 	}
 	const config = `{"cniVersion": "1.0.0", "name": "own", "plugins": [{"type": "%s"}]}`
 	usual := c.b.agent
-	restart(usual + " --cni-conf-dir=/var/lib/own-cni")
+	c.b.restartAgent(u.T, usual+" --cni-conf-dir=/var/lib/own-cni")
 	notReadyFor("/var/lib/own-cni")
 	u.create(podYAML("installer", "nodeName: b, hostNetwork: true, "+idle))
 	c.b.awaitLocal(u.T, "exec -n owncni installer -- true", "")
@@ -141,7 +140,7 @@ func waitsForItsCNI(c cluster, u user) {
 	c.b.write(u.T, "/var/lib/own-cni/own.conflist", fmt.Sprintf(config, "bridge"))
 	await(u, "/api/v1/nodes/b", schedulable)
 
-	restart(usual)
+	c.b.restartAgent(u.T, usual)
 	c.b.awaitLocal(u.T, "exec -n owncni installer -- true", "")
 }
 

@@ -123,6 +123,13 @@ func (m *member) killAgent(t *testing.T) {
 	eventually(t, func() error { return m.command("! test -e /proc/$(cat /run/agent.pid)").Run() })
 }
 
+func (m *member) restartAgent(t *testing.T, commandLine string) {
+	t.Helper()
+	m.killAgent(t)
+	m.agent = commandLine
+	m.startAgent(t)
+}
+
 // cutOff drops the node's packets in silence, until mend is called.
 func (m *member) cutOff(t *testing.T) (mend func()) {
 	run(t, "ip", "link", "set", m.port(), "nomaster")
