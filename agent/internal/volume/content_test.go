@@ -205,6 +205,22 @@ func TestMountPointsUnderASubPathOfDotStayOutOfTheVolume(t *testing.T) {
 	wantGone(t, mounts[0].Source+"/e")
 }
 
+func TestAMountInsideASubPathMayCoverAKey(t *testing.T) {
+	n := newHostNode(t)
+	n.putConfigMap(map[string]string{"key": "1"})
+	mounts := n.start(parsePod(t, "web", `volumes: [{name: e, emptyDir: {}}, {name: conf, configMap: {name: app, items: [
+		{key: key, path: a/file}, {key: key, path: a/filed}, {key: key, path: a/above}, {key: key, path: a/folder/key}]}}],
+		containers: [{name: c, volumeMounts: [{name: conf, mountPath: /plain}, {name: conf, mountPath: /v, subPath: a},
+			{name: e, mountPath: /v/file}, {name: e, mountPath: /v/above/e}, {name: conf, mountPath: /v/folder, subPath: a/file}]}]`))
+	for path, folder := range map[string]bool{"file": true, "above/e": true, "folder": false} {
+		if info, err := os.Stat(filepath.Join(mounts[1].Source, path)); err != nil || info.IsDir() != folder {
+			t.Errorf("the mount point %s does not suit what goes on it (%v)", path, err)
+		}
+	}
+	wantFile(t, mounts[1].Source+"/filed", "1")
+	wantFile(t, mounts[0].Source+"/a/file", "1")
+}
+
 func TestASubPathToAMissingKeyDoesNotBlockTheKey(t *testing.T) {
 	n, pod := newHostNode(t), podMounting(t, "web", "configMap: {name: app, optional: true}")
 	pod.Spec.Containers[0].VolumeMounts[0].SubPath = "key"

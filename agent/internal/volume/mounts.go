@@ -68,7 +68,7 @@ func (m *Manager) source(pod *v1.Pod, volume *v1.Volume, c *v1.Container, mount 
 		return source, nil
 	case hasContent(volume):
 		snapshot := filepath.Join(filepath.Dir(source), reservedPrefix+"subpaths", slot(c, mount))
-		return snapshot, subPathError(spec, snapshotPath(source, path, snapshot))
+		return snapshot, subPathError(spec, snapshotPath(source, path, snapshot, nestedIn(c, mount)))
 	default:
 		pin := filepath.Join(m.subPathDir(pod.UID), slot(c, mount))
 		return pin, subPathError(spec, pinPath(source, path, pin))

@@ -45,8 +45,8 @@ func makeWay(path string) error {
 }
 
 // snapshotPath gives a path of the volume with content in dir a second set of links, which no update removes. Only
-// minilet writes to such a volume.
-func snapshotPath(dir, path, snapshot string) error {
+// minilet writes to such a volume. What the nested mounts cover is left out, since it may not suit them as a mount point.
+func snapshotPath(dir, path, snapshot string, nested []string) error {
 	if err := makeWay(snapshot); err != nil {
 		return err
 	}
@@ -60,11 +60,14 @@ func snapshotPath(dir, path, snapshot string) error {
 	}
 	if err == nil {
 		err = filepath.WalkDir(top, func(from string, entry fs.DirEntry, err error) error {
-			to := snapshot + strings.TrimPrefix(from, top)
-			if err != nil {
+			inside := strings.TrimPrefix(from, top)
+			to := snapshot + inside
+			switch {
+			case err != nil:
 				return err
-			}
-			if !entry.IsDir() {
+			case from != top && isCovered(inside[1:], entry, nested):
+				return nil
+			case !entry.IsDir():
 				return os.Link(from, to)
 			}
 			var stat unix.Stat_t
@@ -78,6 +81,13 @@ func snapshotPath(dir, path, snapshot string) error {
 		return withoutPath(err)
 	}
 	return nil
+}
+
+// isCovered says whether an entry lies on or below a nested mount's path, or is a file where that path needs a folder.
+func isCovered(path string, entry fs.DirEntry, nested []string) bool {
+	return slices.ContainsFunc(nested, func(point string) bool {
+		return strings.HasPrefix(path+"/", point+"/") || !entry.IsDir() && strings.HasPrefix(point, path+"/")
+	})
 }
 
 // pinPath binds a path of the volume in dir onto pin. Containers can change the volume at any moment, so the path is
