@@ -26,18 +26,6 @@ func onSmallDisk(t *testing.T, story func(n *node.Node, disk string), flags ...s
 	}, node.Stopped, node.PrivateContainerd, quickToClear, node.Flags(flags...))
 }
 
-// fillDisk leaves so many MiB free, with data that is no pod's.
-func fillDisk(t *testing.T, disk string, leave int64) (undo func()) {
-	t.Helper()
-	var stat unix.Statfs_t
-	must(t, unix.Statfs(disk, &stat))
-	file, err := os.Create(disk + "/other")
-	must(t, err)
-	defer file.Close()
-	must(t, unix.Fallocate(int(file.Fd()), 0, 0, int64(stat.Bavail)*stat.Bsize-leave<<20))
-	return func() { must(t, os.Remove(file.Name())) }
-}
-
 func TestOnlyThePodThatFillsTheDiskGoesAndItReturns(t *testing.T) {
 	for name, c := range map[string]struct{ script, signal string }{
 		"layer":    {"fallocate -l 190M /big", "imagefs.available<100Mi"},
@@ -79,7 +67,7 @@ func TestDiskFullOfOtherDataEvictsNobody(t *testing.T) {
 
 		// The disk fills page by page, and an agent that looked at 95 MiB would be right to evict the writer for its 10.
 		must(t, unix.Kill(n.AgentPID(), unix.SIGSTOP))
-		undo := fillDisk(t, disk, 40)
+		undo := n.FillDisk(disk, 40)
 		must(t, unix.Kill(n.AgentPID(), unix.SIGCONT))
 		awaitNodeCondition(n, v1.NodeDiskPressure, v1.ConditionTrue, "")
 		ended.AwaitEvent("LogsRemoved", "low on disk")
@@ -100,7 +88,7 @@ func TestPressureAtBootKeepsOutOnlyNewPods(t *testing.T) {
 		n.KillAgent()
 		must(t, unix.Kill(process, unix.SIGKILL))
 		must(t, os.Remove(n.RunDir+"/boot"))
-		fillDisk(t, disk, 40)
+		n.FillDisk(disk, 40)
 		late := n.ApplyPod("late", waiter)
 
 		n.StartAgent()
@@ -146,7 +134,7 @@ func TestOnlyImagesThatCanBeSparedAreDeleted(t *testing.T) {
 					puller.AwaitGone()
 				}
 
-				fillDisk(t, disk, 40)
+				n.FillDisk(disk, 40)
 				n.AwaitEvent(node.Name, "ImageRemoved", pulled("unused")) // the newest, so the others have had their turn
 				left := n.Ctr("images", "list", "--quiet")
 				for _, kept := range []string{pulled("waiting"), pulled("scheduled"), testhost.Image, "minilet.test/by-hand:1"} {
@@ -176,7 +164,7 @@ func TestImagesStayWhenAnotherDiskIsFull(t *testing.T) {
 		puller.Remove()
 		puller.AwaitGone()
 
-		fillDisk(t, disk, 40)
+		n.FillDisk(disk, 40)
 		n.AwaitEvent("ended", "LogsRemoved", "low on disk")
 		if left := n.Ctr("images", "list", "--quiet"); !strings.Contains(left, unused) {
 			t.Errorf("the unused image has gone, though it took no room on the full disk:\n%s", left)

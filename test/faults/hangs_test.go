@@ -21,7 +21,7 @@ import (
 	"github.com/minilet/minilet/test/testhost"
 )
 
-// callLimit is how long minilet waits for containerd or a registry. Only a long campaign sits it out.
+// callLimit is how long minilet waits for containerd or a registry.
 const callLimit = 2 * time.Minute
 
 func long() bool { return os.Getenv("FAULTS_LENGTH") == "long" }
@@ -72,6 +72,23 @@ func TestHungContainerd(t *testing.T) {
 		t.Log("checked: afterwards the start and the removal are completed, once, and no exec probe has failed its container")
 		clearAndExpectNoLeak(t, n)
 	})
+}
+
+func TestHungContainerdKeepsNoDeadLogsOnAFullDisk(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		disk := n.UseSmallDisk(300, 20_000)
+		n.StartAgent()
+		ended := n.ApplyPod("ended", `{restartPolicy: Never, containers: [{name: main, args: [log=50000]}]}`)
+		ended.Await(node.Succeeded)
+
+		must(t, syscall.Kill(n.Containerd.PID(), syscall.SIGSTOP))
+		defer func() { must(t, syscall.Kill(n.Containerd.PID(), syscall.SIGCONT)) }()
+		n.FillDisk(disk, 40)
+		awaitNode(n, v1.NodeDiskPressure, v1.ConditionTrue, "")
+		time.Sleep(callLimit) // containerd's garbage has its turn first
+		ended.AwaitEvent("LogsRemoved", "low on disk")
+		t.Log("checked: once containerd's call is given up, the logs of an ended pod are freed")
+	}, node.Stopped, node.Flags("--eviction-hard=nodefs.available<100Mi"))
 }
 
 // hangingPlugin ends a CNI chain. It hangs once when the pod "stuck" joins, and once when "clinging" leaves.

@@ -19,9 +19,10 @@ const (
 	imageRest = time.Minute
 )
 
-// reclaimDisk frees what no pod needs, what is cheapest to lose first, and only on a file system that is short.
+// reclaimDisk frees what no pod needs, what is cheapest to lose first. Images and logs go only from a file system that
+// is short.
 func (m *Manager) reclaimDisk(ctx context.Context, due func() []signal) error {
-	ctx, cancel := context.WithTimeout(ctx, workTimeout)
+	work, cancel := context.WithTimeout(ctx, workTimeout)
 	defer cancel()
 	roomFor := func(dir string) func() bool {
 		return func() bool {
@@ -30,9 +31,9 @@ func (m *Manager) reclaimDisk(ctx context.Context, due func() []signal) error {
 	}
 	imageDir, _ := m.disks.imageDir(ctx) // sample reports this
 	return errors.Join(
-		m.Runtime.CollectGarbage(ctx),
-		m.removeImages(ctx, time.Now(), roomFor(imageDir)),
-		m.removeDeadLogs(ctx, roomFor(m.LogDir)),
+		m.Runtime.CollectGarbage(work),
+		m.removeImages(work, time.Now(), roomFor(imageDir)),
+		m.removeDeadLogs(ctx, roomFor(m.LogDir)), // also after a hung containerd has used up its time
 	)
 }
 

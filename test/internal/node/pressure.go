@@ -30,6 +30,18 @@ func (n *Node) UseSmallDisk(mebibytes, inodes int) string {
 	return disk
 }
 
+// FillDisk leaves so many MiB of a small disk free, with data that is no pod's.
+func (n *Node) FillDisk(disk string, leave int64) (undo func()) {
+	n.t.Helper()
+	var stat unix.Statfs_t
+	n.must(unix.Statfs(disk, &stat))
+	file, err := os.Create(disk + "/other")
+	n.must(err)
+	defer file.Close()
+	n.must(unix.Fallocate(int(file.Fd()), 0, 0, int64(stat.Bavail)*stat.Bsize-leave<<20))
+	return func() { n.must(os.Remove(file.Name())) }
+}
+
 // PodPIDs limits all pods together to so many processes and threads, by reserving the rest of the machine's.
 func PodPIDs(count int) Option {
 	return func(n *Node) {
