@@ -33,16 +33,10 @@ const (
 	servicePage = "http://" + testhost.NodeIP + ":30080"
 )
 
-// smallDisk is a mount of its own, so that filling it harms nothing else.
+// smallDisk is the folder of a file system to fill to the brim.
 type smallDisk string
 
-func mountSmallDisk(t *testing.T) smallDisk {
-	t.Helper()
-	dir, err := os.MkdirTemp("/var/lib", "disk-")
-	must(t, err)
-	must(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "size=16m,nr_inodes=2000,mode=755"))
-	return smallDisk(dir)
-}
+func mountSmallDisk(n *node.Node) smallDisk { return smallDisk(n.MountSmallDisk(16, 2000)) }
 
 // fill takes all that is free of the disk's blocks or of its inodes.
 func (d smallDisk) fill(t *testing.T, what string) {
@@ -68,7 +62,7 @@ func TestFullStateDisk(t *testing.T) {
 	for _, what := range []string{"blocks", "inodes"} {
 		t.Run(what, func(t *testing.T) {
 			node.Run(t, func(n *node.Node) {
-				disk := mountSmallDisk(t)
+				disk := mountSmallDisk(n)
 				n.StateDir = string(disk) + "/state"
 				n.StartAgent()
 				bystander := newBystander(n)
@@ -109,7 +103,7 @@ func TestFullStateDisk(t *testing.T) {
 
 func TestFullLogDisk(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		disk := mountSmallDisk(t)
+		disk := mountSmallDisk(n)
 		n.LogDir = string(disk) + "/logs"
 		n.StartAgent()
 		bystander := newBystander(n)

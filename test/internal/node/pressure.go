@@ -19,13 +19,21 @@ func PodMemory(mebibytes int64) Option {
 	}
 }
 
-// UseSmallDisk moves the state and the logs of a Stopped node, and the images of a PrivateContainerd, to a file system
-// of their own, and returns its folder. It lasts as long as the test's throwaway host.
-func (n *Node) UseSmallDisk(mebibytes, inodes int) string {
+// MountSmallDisk returns the folder of a new file system, so that filling it harms nothing else. It lasts as long as the
+// test's throwaway host.
+func (n *Node) MountSmallDisk(mebibytes, inodes int) string {
 	n.t.Helper()
 	disk, err := os.MkdirTemp("/var/lib", "disk-")
 	n.must(err)
 	n.must(unix.Mount("tmpfs", disk, "tmpfs", 0, fmt.Sprintf("size=%dm,nr_inodes=%d,mode=755", mebibytes, inodes)))
+	return disk
+}
+
+// UseSmallDisk moves the state and the logs of a Stopped node, and the images of a PrivateContainerd, to a small disk,
+// and returns its folder.
+func (n *Node) UseSmallDisk(mebibytes, inodes int) string {
+	n.t.Helper()
+	disk := n.MountSmallDisk(mebibytes, inodes)
 	n.StateDir, n.LogDir = disk+"/state", disk+"/logs"
 	return disk
 }
