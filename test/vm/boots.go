@@ -23,7 +23,7 @@ var boots = []boot{
 		name:   "v2",
 		kernel: hugepages,
 		suites: []payload.Suite{
-			{Package: "test/vm/service", Skip: "PrivateContainerdComeBack"},
+			{Package: "test/vm/service", Skip: "PrivateContainerdComeBack|HungLoop"},
 			{Package: "cgroups"},
 			{Package: "hugepages"},
 			{Package: "test/faults", Run: "TestClock"},

@@ -14,9 +14,6 @@ import (
 	"github.com/minilet/minilet/test/internal/node"
 )
 
-// watchdogLimit replaces the unit's minute, and leaves room for a slow guest.
-const watchdogLimit = 20 * time.Second
-
 // witness is a pod that shows whether it has been disturbed.
 type witness struct {
 	*node.Pod
@@ -79,10 +76,7 @@ func (h host) rideOutRestarts(w witness, restartContainerd func()) {
 func TestServiceKeepsSystemdInformedAndItsRestartsDisturbNoPod(t *testing.T) {
 	h := attach(t, system)
 	h.configure()
-	h.sh(fmt.Sprintf(`mkdir /run/systemd/system/minilet.service.d
-		printf '[Service]\nWatchdogSec=%v\n' >/run/systemd/system/minilet.service.d/watchdog.conf
-		systemctl daemon-reload
-		systemctl start minilet`, watchdogLimit))
+	h.startWatched()
 	h.ApplyPod("task", `{restartPolicy: Never, containers: [{name: main}]}`)
 	h.ApplyPod("stuck", `containers: [{name: main, image: "minilet.test/absent:1", imagePullPolicy: Never}]`)
 	h.Apply("broken.yaml", "kind: [")
