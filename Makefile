@@ -4,8 +4,8 @@ export CGO_ENABLED := 0
 export PATH := $(PATH):/usr/sbin:/sbin
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
-# The binary must stay under 40 MiB. Go's padding of functions to 32 bytes and gRPC's trace pages would not fit.
-BUILDFLAGS = -tags grpcnotrace -ldflags '-s -funcalign=16 -X github.com/minilet/minilet/agent.version=$(VERSION)'
+# gRPC's trace pages would be set up at every start, and never served.
+BUILDFLAGS = -tags grpcnotrace -ldflags '-s -X github.com/minilet/minilet/agent.version=$(VERSION)'
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 # The privileged tests to run, and more flags for go test.

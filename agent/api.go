@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"net/http"
 	"net/netip"
 
 	v1 "k8s.io/api/core/v1"
@@ -17,14 +16,14 @@ type APIConfig struct {
 	Listen string // HOST:PORT for TLS; "" is none
 }
 
-func (p *parts) addAPI(source *directorySource) error {
-	p.routes.Handle("/", api.NewHandler(api.Config{Store: p.store, Node: backend{p.pods, source}, Version: Version(), Log: p.log}))
+func (p *parts) addAPI() error {
+	p.routes.Handle("/", api.NewHandler(api.Config{Store: p.store, Node: backend{p.pods, p}, Version: Version(), Log: p.log}))
 	p.tasks = append(p.tasks, func(ctx context.Context) error { return api.Serve(ctx, p.socket, p.routes) })
 	if p.config.API.Listen == "" {
 		p.routes.Handle(api.KubeconfigRoute, api.NoKubeconfig)
 		return nil
 	}
-	return p.addRemoteAPI(source.read)
+	return p.addRemoteAPI(p.pods.Started())
 }
 
 // addRemoteAPI serves all the socket's routes over TLS too.
@@ -34,16 +33,16 @@ func (p *parts) addRemoteAPI(recovered <-chan struct{}) error {
 		// Pods need no authority, and whether to replace one is for those who hold its kubeconfigs to decide.
 		message := "The API is served on the socket only, until minilet is restarted: " + err.Error()
 		p.store.Record(p.node.Reference(), v1.EventTypeWarning, "FailedAPIListen", message)
-		p.routes.HandleFunc(api.KubeconfigRoute, func(w http.ResponseWriter, _ *http.Request) {
-			http.Error(w, message, http.StatusServiceUnavailable)
-		})
+		p.routes.Handle(api.KubeconfigRoute, api.KubeconfigUnavailable(message))
 		return nil
 	}
 	listener, err := p.listen(p.config.API.Listen)
 	if err != nil {
 		return fmt.Errorf("api-listen: %w", err)
 	}
-	p.routes.Handle(api.KubeconfigRoute, authority.KubeconfigHandler(func() netip.AddrPort { return p.reachableAt(listener) }))
+	p.routes.Handle(api.KubeconfigRoute, authority.KubeconfigHandler(func() netip.AddrPort {
+		return api.ReachableAt(listener, netip.MustParseAddr(p.node.IPs()[0]))
+	}))
 	p.tasks = append(p.tasks, func(ctx context.Context) error {
 		// Sooner, an informer would take what has not been read yet for deleted.
 		select {
@@ -56,11 +55,16 @@ func (p *parts) addRemoteAPI(recovered <-chan struct{}) error {
 	return nil
 }
 
-// reachableAt is a listener's address or, if it has them all, the node's.
-func (p *parts) reachableAt(listener net.Listener) netip.AddrPort {
-	bound := netip.MustParseAddrPort(listener.Addr().String())
-	if !bound.Addr().IsUnspecified() {
-		return bound
+// listen opens a TCP listener that is closed with the parts.
+func (p *parts) listen(address string) (net.Listener, error) {
+	listener, err := api.ListenTCP(address)
+	if err == nil {
+		p.closeLater(listener)
 	}
-	return netip.AddrPortFrom(netip.MustParseAddr(p.node.IPs()[0]), bound.Port())
+	return listener, err
+}
+
+// closeLater is for a listener that may never be served. Serving closes it too.
+func (p *parts) closeLater(listener net.Listener) {
+	p.closers = append(p.closers, func() error { _ = listener.Close(); return nil })
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/minilet/minilet/agent/internal/api"
 	"github.com/minilet/minilet/agent/internal/cluster"
+	"github.com/minilet/minilet/agent/internal/metrics"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -30,6 +31,9 @@ type ClusterConfig struct {
 }
 
 func (c ClusterConfig) validate() error {
+	if faults := validation.IsDNS1123Subdomain(c.Domain); len(faults) > 0 && (c.Domain != "" || c.Kubeconfig != "") {
+		return fmt.Errorf("cluster-domain: %s", strings.Join(faults, "; "))
+	}
 	if c.Kubeconfig == "" {
 		if c.BootstrapKubeconfig+c.CertFile+c.KeyFile+c.ClientCAFile != "" || len(c.DNS) > 0 || c.CIDR.IsValid() {
 			return errors.New("kubeconfig: must be set for the other settings of a cluster to be used; to bootstrap, name the file to write")
@@ -41,9 +45,7 @@ func (c ClusterConfig) validate() error {
 			return fmt.Errorf("cluster-dns: %q is not an IP address", server)
 		}
 	}
-	switch faults := validation.IsDNS1123Subdomain(c.Domain); {
-	case len(faults) > 0:
-		return fmt.Errorf("cluster-domain: %s", strings.Join(faults, "; "))
+	switch {
 	case c.LeaseDuration < time.Second:
 		return errors.New("node-lease-duration: must be at least 1s")
 	case c.Listen.Port() == 0:
@@ -72,18 +74,17 @@ func (p *parts) addCluster(recovered <-chan struct{}) error {
 	config := cluster.Config{
 		Credentials: p.config.credentials(), NodeName: p.config.NodeName, UserAgent: "minilet/" + Version(), RunDir: p.config.RunDir,
 		Port: int32(c.Listen.Port()), LeaseDuration: c.LeaseDuration,
-		Policy: p.config.manifestOptions(), Store: p.store, Node: p.node, Pods: p.pods, Log: p.log,
+		Policy: p.config.policy(), Store: p.store, Node: p.node, Pods: p.pods, Log: p.log,
 	}
-	var ownRange netip.Prefix
 	if p.config.CNIConfDir == "" {
-		ownRange = p.config.PodCIDR
 		config.SetPodCIDR = func(own netip.Prefix) error { return p.runtime.JoinNetwork(own, c.CIDR) }
 	} else {
 		config.CheckCNI = p.runtime.CheckNetwork
 	}
 	if c.Kubeconfig == "" {
-		return cluster.Leave(config, ownRange)
+		return cluster.Leave(config)
 	}
+	p.runtime.ExpectOtherNodes()
 	member, err := cluster.Open(config)
 	if err != nil {
 		return err
@@ -95,7 +96,7 @@ func (p *parts) addCluster(recovered <-chan struct{}) error {
 
 func (p *parts) addKubeletAPI(member *cluster.Member) error {
 	c := p.config.Cluster
-	handler := member.KubeletAPI(p.withUsageAs(member.UsageInCluster))
+	handler := member.KubeletAPI(metrics.WithUsageAs(p.routes, p.usage, member.UsageInCluster, p.log))
 	security := member.ServingTLS(cluster.Serving{CertFile: c.CertFile, KeyFile: c.KeyFile, ClientCAFile: c.ClientCAFile})
 	listener, err := p.listen(c.Listen.String())
 	if err != nil {

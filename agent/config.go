@@ -16,8 +16,10 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/minilet/minilet/agent/internal/admit"
+	"github.com/minilet/minilet/agent/internal/api"
 	"github.com/minilet/minilet/agent/internal/dirs"
-	"github.com/minilet/minilet/agent/internal/manifest"
+	"github.com/minilet/minilet/agent/internal/source/directory"
 	"github.com/minilet/minilet/cgroups"
 )
 
@@ -43,10 +45,14 @@ type Config struct {
 	RegistryHostsDir string
 	DockerConfig     string
 
+	RuntimeRequestTimeout time.Duration
+	RegistryTimeout       time.Duration
+	CNITimeout            time.Duration
+
 	CNIConfDir  string
 	CNIBinDirs  []string
-	PodCIDR     netip.Prefix
-	ServiceCIDR netip.Prefix
+	PodCIDR     netip.Prefix // not valid: chosen
+	ServiceCIDR netip.Prefix // the same
 	ResolvConf  string
 
 	CgroupRoot   string
@@ -85,14 +91,26 @@ type Config struct {
 
 func (c Config) socket() string { return filepath.Join(c.RunDir, "minilet.sock") }
 
+func (c Config) layout() dirs.Layout {
+	return dirs.Layout{StateDir: c.StateDir, RunDir: c.RunDir, LogDir: c.LogDir}
+}
+
+// systemContainerd is the socket of the system's containerd, or "" with a private one.
+func (c Config) systemContainerd() string {
+	if c.Containerd == privateContainerd {
+		return ""
+	}
+	return c.Containerd
+}
+
 // ownDirs are those that the settings may put inside one another.
 func (c Config) ownDirs() []string { return []string{c.StateDir, c.RunDir, c.ImageDir, c.LogDir} }
 
 // Validate names, by its flag, each setting that cannot work.
 func (c Config) Validate() error {
 	faults := []error{
-		c.Node.validate(), c.Eviction.validate(), c.Report.validate(), c.Cluster.validate(), c.validateServiceCIDR(), c.validateLayout(),
-		validateListen("api-listen", c.API.Listen, 6443), validateListen("metrics-listen", c.MetricsListen, 10249),
+		c.Node.validate(), c.Eviction.validate(), c.Report.Validate(), c.Cluster.validate(), c.validateServiceCIDR(), c.validateLayout(),
+		api.ValidateListen("api-listen", c.API.Listen, 6443), api.ValidateListen("metrics-listen", c.MetricsListen, 10249),
 	}
 	if err := cgroups.ValidateRoot(c.CgroupRoot); err != nil {
 		faults = append(faults, fmt.Errorf("cgroup-root: %w", err))
@@ -107,9 +125,11 @@ func (c Config) Validate() error {
 	require(c.Containerd == privateContainerd || filepath.IsAbs(c.Containerd), "containerd", `must be the absolute path of a socket, or "private"`)
 	require(c.CgroupDriver == cgroups.Cgroupfs || c.CgroupDriver == cgroups.Systemd, "cgroup-driver", "must be cgroupfs or systemd")
 	require(slices.Contains([]string{"privileged", "baseline", "restricted"}, c.PodSecurity), "pod-security", "must be privileged, baseline or restricted")
-	require(c.PodCIDR.IsValid(), "pod-cidr", "must be a range such as 10.88.0.0/16")
 	require(c.MaxPods > 0, "max-pods", "must be at least 1")
 	require(c.PodMaxPids > 0 || c.PodMaxPids == -1, "pod-max-pids", "must be at least 1, or -1 for no limit")
+	require(c.RuntimeRequestTimeout >= time.Second, "runtime-request-timeout", "must be at least 1s")
+	require(c.RegistryTimeout >= time.Second, "registry-timeout", "must be at least 1s")
+	require(c.CNITimeout >= time.Second, "cni-timeout", "must be at least 1s")
 	require(c.RestartBackoff > 0, "restart-backoff", "must be positive")
 	require(c.RestartBackoffMax > 0, "restart-backoff-max", "must be positive")
 	require(c.ShutdownGracePeriod >= 0, "shutdown-grace-period", "must not be negative")
@@ -146,8 +166,10 @@ func (c Config) readForManifests(dir string) bool {
 	return dirs.Within(c.Manifests, dir) && !strings.Contains("/"+relative, "/.")
 }
 
-func (c Config) manifestOptions() manifest.Options {
-	return manifest.Options{
+func (c Config) manifestOptions() directory.Options { return directory.Options{Policy: c.policy()} }
+
+func (c Config) policy() admit.Policy {
+	return admit.Policy{
 		PodSecurity:          c.PodSecurity,
 		RuntimeClasses:       slices.Sorted(maps.Keys(c.RuntimeClasses)),
 		AllowedUnsafeSysctls: c.AllowedUnsafeSysctls,

@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -33,6 +34,10 @@ func TestSettingsThatWouldFailOnlyLaterAreRefusedAtOnce(t *testing.T) {
 		{Config{MetricsListen: ":10249"}, "metrics-listen", false},
 		{Config{MetricsListen: ":102490"}, "metrics-listen: must be such as", true},
 		{Config{API: APIConfig{Listen: "localhost"}}, "api-listen: must be such as", true},
+		{Config{}, "runtime-request-timeout: must be at least 1s", true},
+		{Config{RegistryTimeout: -time.Minute}, "registry-timeout: must be at least 1s", true},
+		{Config{CNITimeout: time.Millisecond}, "cni-timeout: must be at least 1s", true},
+		{Config{CNITimeout: time.Second}, "cni-timeout", false},
 		{Config{CgroupRoot: "system"}, "cgroup-root: ", true},
 		{Config{CgroupRoot: "edge/pods"}, "cgroup-root", false},
 		{Config{Manifests: "/srv/pods", StateDir: "/srv/pods/state"}, "manifests: must not hold", true},

@@ -34,15 +34,16 @@ func (p *parts) openNode(ctx context.Context) (err error) {
 	}
 	p.closers = append(p.closers, p.cgroups.Close)
 	p.node, err = node.New(ctx, node.Config{
-		Name: c.NodeName, Version: Version(), IP: c.NodeIP, Labels: c.Node.Labels, Taints: c.Node.Taints,
+		Name: c.NodeName, Version: Version(), IP: c.NodeIP, Host: p.network.host, Labels: c.Node.Labels, Taints: c.Node.Taints,
 		MaxPods: c.MaxPods, Extended: c.Node.ExtendedResources, Reserved: c.SystemReserved, Withheld: c.Eviction.policy().Withheld, StateDir: c.StateDir,
-		Store: p.store, Cgroups: p.cgroups, Log: p.log,
+		CheckAllowed: c.policy().CheckAllowed, Store: p.store, Cgroups: p.cgroups, Log: p.log,
 	})
 	return err
 }
 
 // followNode keeps the node's address, hugepages and readiness up to date.
 func (p *parts) followNode() {
-	p.always(func(ctx context.Context) { p.node.Run(ctx, p.pods.Refresh) })
+	p.followNetwork()
+	p.always(p.node.Run)
 	p.always(func(ctx context.Context) { p.runtime.WatchHealth(ctx, p.node.SetRuntime) })
 }

@@ -6,14 +6,18 @@ import (
 	"io"
 
 	"github.com/minilet/minilet/agent/internal/check"
+	"github.com/minilet/minilet/agent/internal/dirs"
 	"github.com/minilet/minilet/agent/internal/doctor"
 	"github.com/minilet/minilet/agent/internal/node"
+	"github.com/minilet/minilet/agent/internal/statecheck"
 )
 
 // Check validates manifest files and folders as an agent with this configuration would, writes what it finds to out,
 // and says whether all are valid. With explain it adds each pod's QoS class and cgroup values. It needs no privileges.
-func Check(out io.Writer, config Config, paths []string, explain bool) (valid bool, err error) {
-	return check.Run(out, check.Config{Rules: config.manifestOptions(), PodMaxPids: config.PodMaxPids, Explain: explain}, paths)
+func Check(out io.Writer, config Config, paths []string, namespace string, explain bool) (valid bool, err error) {
+	rules := config.manifestOptions()
+	rules.Namespace = namespace
+	return check.Run(out, check.Config{Rules: rules, PodMaxPids: config.PodMaxPids, Explain: explain}, paths)
 }
 
 // Doctor checks the host against this configuration, writes what it finds to out, with a fix for each problem, and says
@@ -22,12 +26,13 @@ func Doctor(ctx context.Context, out io.Writer, config Config) (fit bool, err er
 	c := doctor.Config{
 		File: config.File, Invalid: errors.Join(config.Validate(), node.CheckReserved(config.SystemReserved, config.StateDir)),
 		Manifests: config.Manifests, ImageDir: config.ImageDir, StateDir: config.StateDir, RunDir: config.RunDir, LogDir: config.LogDir,
-		OCIRuntime: config.OCIRuntime, RuntimeClasses: config.RuntimeClasses,
-		CNIConfDir: config.CNIConfDir, CNIBinDirs: config.CNIBinDirs, PodCIDR: config.PodCIDR,
-		CgroupDriver: config.CgroupDriver, ReserveHugepages: config.ReserveHugepages,
+		Snapshotter: config.Snapshotter, OCIRuntime: config.OCIRuntime, RuntimeClasses: config.RuntimeClasses,
+		CNIConfDir: config.CNIConfDir, CNIBinDirs: config.CNIBinDirs,
+		ContainerdSocket: config.systemContainerd(), CgroupDriver: config.CgroupDriver, ReserveHugepages: config.ReserveHugepages,
 	}
-	if config.Containerd != privateContainerd {
-		c.ContainerdSocket = config.Containerd
+	if err := statecheck.Verify(ctx, config.layout(), config.systemContainerd()); errors.Is(err, dirs.ErrStateMissing) {
+		c.MissingState = err
 	}
+	c.Ranges, c.RangesErr = config.rangesInUse()
 	return doctor.Run(ctx, out, c)
 }

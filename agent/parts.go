@@ -9,11 +9,13 @@ import (
 	"net/http"
 	"os"
 	"slices"
+	"syscall"
 
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/minilet/minilet/agent/internal/api"
 	"github.com/minilet/minilet/agent/internal/dirs"
+	"github.com/minilet/minilet/agent/internal/legacy"
 	"github.com/minilet/minilet/agent/internal/metrics"
 	"github.com/minilet/minilet/agent/internal/node"
 	"github.com/minilet/minilet/agent/internal/pod"
@@ -22,8 +24,10 @@ import (
 	"github.com/minilet/minilet/agent/internal/usage"
 	"github.com/minilet/minilet/agent/internal/volume"
 	"github.com/minilet/minilet/agent/internal/workload"
+	"github.com/minilet/minilet/agent/internal/writable"
 	"github.com/minilet/minilet/cgroups"
 	"github.com/minilet/minilet/runtime"
+	"github.com/minilet/minilet/runtime/private"
 )
 
 // parts is all that it takes to run pods, or to remove them.
@@ -32,10 +36,11 @@ type parts struct {
 	log    *slog.Logger
 
 	socket    net.Listener // whoever has it is the only agent
+	network   networkPlan  // as at the start
 	store     *store.Store
 	cgroups   *cgroups.Tree
 	node      *node.Node
-	private   *runtime.Private // nil with the system's containerd
+	private   *private.Containerd // nil with the system's containerd
 	runtime   *runtime.Runtime
 	volumes   *volume.Manager
 	pods      *pod.Manager
@@ -43,8 +48,8 @@ type parts struct {
 	services  *service.Manager
 	usage     *usage.Collector
 	metrics   *metrics.Metrics
+	storage   *writable.Watcher
 
-	declared    declaredPods
 	podsStopped bool // on the agent's way out
 
 	routes  *http.ServeMux                // served on the socket
@@ -53,18 +58,24 @@ type parts struct {
 	closers []func() error
 }
 
-// assemble opens the parts and recovers the pods' records. It starts and stops no pod.
-func assemble(ctx context.Context, config Config) (*parts, error) {
+// prepareProcess checks that this process can manage the node, and readies it to.
+func prepareProcess(config Config) error {
 	if err := config.Validate(); err != nil {
-		return nil, err
+		return err
 	}
 	if os.Geteuid() != 0 {
-		return nil, errors.New("running pods needs root; try again with sudo")
+		return errors.New("running pods needs root; try again with sudo")
 	}
+	// Every mode in the code is meant under this mask. The private containerd, its shims and CNI plugins inherit it.
+	syscall.Umask(0o022)
+	return nil
+}
+
+// assemble opens the parts and recovers the pods' records. It starts and stops no pod.
+func assemble(ctx context.Context, config Config) (*parts, error) {
 	p := &parts{config: config, log: slog.Default(), routes: http.NewServeMux()}
-	p.store = store.New(p.log, config.NodeName)
 	for _, open := range []func(context.Context) error{
-		p.openDirectories, p.reserveHugepages, p.openNode, p.openMetrics, p.openServices, p.openRuntime, p.openPods,
+		p.openDirectories, p.openStore, p.reserveHugepages, p.openNetwork, p.openNode, p.openMetrics, p.openServices, p.openRuntime, p.openPods,
 	} {
 		if err := open(ctx); err != nil {
 			return nil, errors.Join(err, p.close())
@@ -93,17 +104,25 @@ func (p *parts) openDirectories(context.Context) (err error) {
 	return nil
 }
 
+func (p *parts) openStore(context.Context) (err error) {
+	p.store, err = store.Open(store.Config{StateDir: p.config.StateDir, NodeName: p.config.NodeName, Legacy: legacy.Files{StateDir: p.config.StateDir}, Log: p.log})
+	if err == nil {
+		p.closers = append(p.closers, func() error { p.store.Close(); return nil })
+	}
+	return err
+}
+
 func (p *parts) openRuntime(ctx context.Context) (err error) {
 	c := p.config
 	address := c.Containerd
-	private := runtime.PrivateConfig{StateDir: c.StateDir, RunDir: c.RunDir, Log: p.log}
+	own := private.Config{StateDir: c.StateDir, RunDir: c.RunDir, Log: p.log}
 	if address == privateContainerd {
-		if p.private, err = runtime.StartPrivate(ctx, private); err != nil {
+		if p.private, err = private.Start(ctx, own); err != nil {
 			return err
 		}
 		p.closers = append(p.closers, p.closePrivate)
 		address = p.private.Address()
-	} else if private.Listening(ctx) {
+	} else if own.Listening(ctx) {
 		return errors.New("the last agent's private containerd still runs, and has its pods; give --containerd=private, to run with it or to reset")
 	}
 	p.runtime, err = runtime.Open(runtime.Config{
@@ -113,9 +132,10 @@ func (p *parts) openRuntime(ctx context.Context) (err error) {
 		LogTrouble: func(about v1.ObjectReference, cause error) {
 			p.store.Record(about, v1.EventTypeWarning, "FailedLog", "Lines may be lost from the log of "+cause.Error())
 		},
-		CNIConfDir: c.CNIConfDir, CNIBinDirs: c.CNIBinDirs, PodCIDR: c.PodCIDR, ResolvConf: c.ResolvConf, ClusterDomain: c.Cluster.Domain,
+		CNIConfDir: c.CNIConfDir, CNIBinDirs: c.CNIBinDirs, PodCIDR: p.network.ranges.Pods.CIDR, ResolvConf: c.ResolvConf, ClusterDomain: c.Cluster.Domain,
 		SharedShim: c.SharedShim, OCIRuntime: c.OCIRuntime, RuntimeClasses: c.RuntimeClasses,
 		RegistryHostsDir: c.RegistryHostsDir, DockerConfig: c.DockerConfig, SeccompDir: c.SeccompDir,
+		RequestTimeout: c.RuntimeRequestTimeout, CNITimeout: c.CNITimeout, RegistryTimeout: c.RegistryTimeout,
 		ClusterDNS: c.Cluster.nameServers, ExtraHosts: p.services.Hosts, Cgroups: p.cgroups, Log: p.log,
 	})
 	if err == nil {
@@ -139,11 +159,12 @@ func (p *parts) openPods(context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	p.always(p.volumes.Run)
 	p.pods, err = pod.Recover(pod.Config{
 		StateDir: c.StateDir, RunDir: c.RunDir, Backoff: pod.Backoff{Initial: c.RestartBackoff, Max: c.RestartBackoffMax},
-		ProbeCounter: p.metrics.ProbeCounter,
-		Services:     p.services,
-		Store:        p.store, Node: p.node, Cgroups: p.cgroups, Volumes: p.volumes, Runtime: p.runtime, Log: p.log,
+		ProbeCounter:   p.metrics.ProbeCounter,
+		RecheckStorage: func() { p.storage.Recheck() }, Services: p.services,
+		Store: p.store, Node: p.node, Cgroups: p.cgroups, Volumes: p.volumes, Runtime: p.runtime, Images: p.runtime.Images, Log: p.log,
 	})
 	return err
 }

@@ -14,9 +14,10 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/minilet/minilet/agent/internal/manifest"
+	"github.com/minilet/minilet/agent/internal/footprint"
 	"github.com/minilet/minilet/agent/internal/node"
-	"github.com/minilet/minilet/agent/internal/pulse"
+	"github.com/minilet/minilet/agent/internal/source/directory"
+	"github.com/minilet/minilet/agent/internal/statecheck"
 	"github.com/minilet/minilet/hugepages"
 	"github.com/minilet/minilet/systemd"
 )
@@ -28,49 +29,55 @@ func Run(ctx context.Context, config Config) (err error) {
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)
 
-	// Not in assemble: a reset has to work whatever the machine has.
-	if err := node.CheckReserved(config.SystemReserved, config.StateDir); err != nil {
+	// These checks are not in assemble: a reset has to work whatever the machine has.
+	if err := errors.Join(prepareProcess(config), node.CheckReserved(config.SystemReserved, config.StateDir)); err != nil {
+		return err
+	}
+	if err := statecheck.Verify(ctx, config.layout(), config.systemContainerd()); err != nil {
+		return statecheck.WithAdvice(err)
+	}
+	if err := config.checkRanges(); err != nil {
 		return err
 	}
 	p, err := assemble(ctx, config)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, p.close()) }()
+	defer func() { err = errors.Join(statecheck.WithAdvice(err), p.close()) }()
+	p.tasks = append(p.tasks, config.layout().Watch(p.log))
 	p.log.Info("Starting", "version", Version(), "node", config.NodeName, "manifests", config.Manifests, "cgroupDriver", config.CgroupDriver)
-	directory, err := manifest.NewDirectory(config.Manifests, config.StateDir, config.manifestOptions())
+	manifests, err := directory.New(config.Manifests, p.store, config.manifestOptions())
 	if err != nil {
 		return err
 	}
-	p.runtime.WatchArchives(config.ImageDir, p.reportImport)
-	if err := p.addWorkloads(ctx); err != nil {
+	p.runtime.Images.WatchArchives(config.ImageDir, p.reportImport)
+	if err := p.addWorkloads(ctx, manifests.Read()); err != nil {
 		return err
 	}
-	source := newDirectorySource(p, &directory.Pulse)
-	p.loops = append(p.loops, func() error { return directory.Pulse.Check("manifest", pulse.Patience) })
+	p.loops = append(p.loops, manifests.Responsive)
+	started := p.pods.Started()
 
 	p.followNode()
-	p.addProfiles()
-	p.always(p.returnMemory)
+	p.followStorage()
+	footprint.AddProfiles(p.routes)
+	p.always(func(ctx context.Context) { footprint.ReturnMemory(ctx, p.store.Pods) })
 	p.always(p.runtime.KeepNetwork)
-	p.after(source.read, p.reportStatus)
+	p.after(started, p.reportStatus)
 	p.always(func(ctx context.Context) { systemd.Watchdog(ctx, p.responsive) })
 	// A reload ends by saying that the agent is ready.
-	p.after(source.read, func(ctx context.Context) { p.reloadOn(ctx, hangups, directory) })
-	// Started sooner, a recovered pod would find its ConfigMaps and Secrets missing.
-	p.after(source.read, p.pods.Run)
-	if err := errors.Join(p.addMetrics(source.read), p.addReport(source.read), p.addCluster(source.read)); err != nil {
+	p.after(started, func(ctx context.Context) { p.reloadOn(ctx, hangups, manifests) })
+	if err := errors.Join(p.addMetrics(started), p.addReport(started), p.addCluster(started)); err != nil {
 		return err
 	}
-	p.addEviction(ctx, source)
-	if err := p.addAPI(source); err != nil {
+	p.addEviction(ctx)
+	if err := p.addAPI(); err != nil {
 		return err
 	}
-	return p.serve(ctx, directory, source)
+	return p.serve(ctx, manifests)
 }
 
 // serve runs the tasks. They outlast ctx, to see the pods through a shutdown.
-func (p *parts) serve(ctx context.Context, directory *manifest.Directory, source *directorySource) error {
+func (p *parts) serve(ctx context.Context, manifests *directory.Directory) error {
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
 	tasks, life := errgroup.WithContext(life)
@@ -81,7 +88,7 @@ func (p *parts) serve(ctx context.Context, directory *manifest.Directory, source
 		defer end()
 		watching, stopWatching := context.WithCancel(life)
 		defer context.AfterFunc(ctx, stopWatching)()
-		if err := directory.Watch(watching, p.declared.tracking(source.apply)); watching.Err() == nil {
+		if err := manifests.Run(watching); watching.Err() == nil {
 			return fmt.Errorf("watch %s: %w", p.config.Manifests, err)
 		}
 		return p.leave(life)
@@ -106,12 +113,16 @@ func (p *parts) leave(ctx context.Context) error {
 		return nil
 	}
 	p.log.Info("Stopping the pods", "budget", p.config.ShutdownGracePeriod)
+	select {
+	case <-p.pods.Started():
+	case <-ctx.Done():
+	}
 	err := p.pods.Suspend(ctx, p.config.ShutdownGracePeriod)
 	p.podsStopped = err == nil
 	return err
 }
 
-func (p *parts) reloadOn(ctx context.Context, hangups <-chan os.Signal, directory *manifest.Directory) {
+func (p *parts) reloadOn(ctx context.Context, hangups <-chan os.Signal, manifests *directory.Directory) {
 	for {
 		select {
 		case <-ctx.Done():
@@ -119,9 +130,9 @@ func (p *parts) reloadOn(ctx context.Context, hangups <-chan os.Signal, director
 		case <-hangups:
 			systemd.Reloading()
 			p.log.Info("Reading the manifests again, and retrying what has failed")
-			directory.Rescan()
+			manifests.Rescan()
 			p.pods.Refresh()
-			systemd.Ready(p.summary())
+			systemd.Ready(p.statusLine().Summary())
 		}
 	}
 }

@@ -3,28 +3,28 @@ package agent
 import (
 	"context"
 
-	v1 "k8s.io/api/core/v1"
-
 	"github.com/minilet/minilet/agent/internal/workload"
 )
 
-// addWorkloads runs the controller until running ends, and no longer: a shutdown is no time to start or replace pods.
-func (p *parts) addWorkloads(running context.Context) (err error) {
-	p.workloads, err = workload.Recover(workload.Config{
-		StateDir: p.config.StateDir, RetryAfter: p.pods.Backoff.After, MakeClaim: p.makeClaim, Store: p.store, Node: p.node, Pods: p.pods,
+// addWorkloads runs the controller once the sources have been read, and the pod manager once the controller has declared
+// its pods. The controller ends with running: a shutdown is no time to start or replace pods.
+func (p *parts) addWorkloads(running context.Context, sourcesRead <-chan struct{}) (err error) {
+	p.workloads, err = workload.New(workload.Config{
+		RetryAfter: p.pods.Backoff.After, LostPods: p.pods.LostPods(), LastSave: p.store.LastSave(),
+		Store: p.store, Node: p.node, Pods: p.pods,
 	})
+	if err != nil {
+		return err
+	}
+	p.pods.Complete, p.pods.AwaitReservations = p.workloads.Complete(), p.workloads.AwaitReservations
 	p.loops = append(p.loops, p.workloads.Responsive)
-	p.always(func(ctx context.Context) {
+	// Started sooner, a pod whose file has gone meanwhile would run again.
+	p.after(sourcesRead, func(ctx context.Context) {
 		ctx, stop := context.WithCancel(ctx)
 		defer stop()
 		defer context.AfterFunc(running, stop)()
 		p.workloads.Run(ctx)
 	})
-	return err
-}
-
-// makeClaim leaves the claim undeclared, so that it can be deleted once no pod uses it.
-func (p *parts) makeClaim(claim *v1.PersistentVolumeClaim) error {
-	defer p.volumes.UndeclareClaim(claim.Namespace, claim.Name)
-	return p.volumes.DeclareClaim(claim)
+	p.after(p.workloads.Started(), p.pods.Run)
+	return nil
 }

@@ -24,9 +24,7 @@ image-dir: $home/images
 cgroup-root: minilet_demo
 stop-pods-on-exit: true
 log-level: warn
-eviction-hard: memory.available<100Mi # The examples write next to nothing, so let them run on a full disk.
 CONFIG
-forwarding=$(cat /proc/sys/net/ipv4/ip_forward) # The bridge turns it on.
 
 clean_up() {
 	status=$?
@@ -35,7 +33,6 @@ clean_up() {
 	wait "$agent" || true
 	"$minilet" reset --claims --manifests "$examples" --log-level error # The agent has said what this host lacks.
 	rm -rf --one-file-system $home $MINILET_RUN_DIR
-	echo "$forwarding" >/proc/sys/net/ipv4/ip_forward
 	exit "$status"
 }
 

@@ -12,6 +12,10 @@ import (
 
 	"github.com/containerd/containerd/v2/core/mount"
 	"golang.org/x/sys/unix"
+
+	"github.com/minilet/minilet/runtime/internal/files"
+	"github.com/minilet/minilet/runtime/internal/retry"
+	"github.com/minilet/minilet/runtime/internal/rpc"
 )
 
 // A bundle is the folder that containerd keeps for a task. One that it was making or deleting when it was killed can outlast
@@ -24,7 +28,7 @@ var bundleExists = regexp.MustCompile(`mkdir (/.*/io\.containerd\.runtime\.v2\.t
 
 // bundleInTheWay returns the path of the container's bundle, if that is why a create has failed.
 func bundleInTheWay(id string, err error) (path string, found bool) {
-	if match := bundleExists.FindStringSubmatch(fmt.Sprint(err)); match != nil && match[2] == containerdNamespace+"/"+id {
+	if match := bundleExists.FindStringSubmatch(fmt.Sprint(err)); match != nil && match[2] == rpc.Namespace+"/"+id {
 		return match[1], true
 	}
 	return "", false
@@ -33,11 +37,11 @@ func bundleInTheWay(id string, err error) (path string, found bool) {
 // outwaitBundle gives containerd a moment more to remove a bundle, or removes it once that has had its time.
 func (r *Runtime) outwaitBundle(ctx context.Context, id, path string, since time.Time) error {
 	switch _, err := r.taskState(ctx, id); {
-	case !notFound(err):
+	case !rpc.NotFound(err):
 		return cmp.Or(err, errors.New("its task has appeared meanwhile"))
 	case time.Since(since) < bundlePatience:
-		return pause(ctx, waitRetryPause)
-	case !fileExists(path):
+		return retry.Pause(ctx, waitRetryPause)
+	case !files.Exists(path):
 		return fmt.Errorf("containerd has left %s, which minilet cannot see: remove it", path)
 	default:
 		// containerd deletes a bundle by way of this name, and so fails for as long as a crash has left it taken.
@@ -51,7 +55,7 @@ func removeBundle(path string) error {
 	if err := mount.UnmountRecursive(rootfs, unix.MNT_DETACH); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
-	if err := removeEmpty(rootfs); err != nil {
+	if err := files.RemoveIfPresent(rootfs); err != nil {
 		return err
 	}
 	return os.RemoveAll(path)

@@ -12,6 +12,9 @@ import (
 // addresses in own, and reach those in whole, if that is valid, without NAT. Routes to other nodes are the host's business.
 func (r *Runtime) JoinNetwork(own, whole netip.Prefix) error { return r.network.Join(own, whole) }
 
+// ExpectOtherNodes lets other hosts reach the pods by their addresses.
+func (r *Runtime) ExpectOtherNodes() { r.network.ExpectOtherNodes() }
+
 // CheckNetwork says what is wrong with the CNI configuration, or which of its plugins is missing.
 func (r *Runtime) CheckNetwork() error { return r.network.Check() }
 

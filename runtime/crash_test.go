@@ -15,6 +15,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/runtime/internal/files"
+	"github.com/minilet/minilet/runtime/internal/rpc"
+	"github.com/minilet/minilet/runtime/ocispec"
 )
 
 func (n *testNode) killShims() {
@@ -24,13 +28,13 @@ func (n *testNode) killShims() {
 }
 
 func (n *testNode) bundles() string {
-	return filepath.Join(filepath.Dir(n.daemon.Address), "state/io.containerd.runtime.v2.task", containerdNamespace)
+	return filepath.Join(filepath.Dir(n.daemon.Address), "state/io.containerd.runtime.v2.task", rpc.Namespace)
 }
 
 func TestWaitRidesOutContainerdsRestart(t *testing.T) {
 	n, dir := newTestNode(t), t.TempDir()
 	run := firstRun(n.pod(v1.PodSpec{}), 0)
-	n.start(run, n.script("until [ -e /in/end ]; do sleep 0.05; done; exit 5", Mount{Source: dir, Destination: "/in"}))
+	n.start(run, n.script("until [ -e /in/end ]; do sleep 0.05; done; exit 5", ocispec.Mount{Source: dir, Destination: "/in"}))
 	exits := make(chan Exit)
 	go func() {
 		exit, _ := n.Wait(n.ctx, run)
@@ -120,13 +124,13 @@ func TestMountPointThatACrashHasLeftIsRemoved(t *testing.T) {
 	n := newTestNode(t)
 	point := filepath.Join(n.imageMountRoot(), "containerd-mount1")
 	n.must(os.Mkdir(point, 0o700))
-	if n.must(n.prepareFolders()); fileExists(point) {
+	if n.must(n.prepareFolders()); files.Exists(point) {
 		t.Error("it is still there")
 	}
 }
 
 // life takes a run from Create to Release, as an agent does that remembers nothing.
-func (n *testNode) life(ctx context.Context, run Run, launch Launch) error {
+func (n *testNode) life(ctx context.Context, run Run, launch ocispec.Launch) error {
 	if err := n.Create(ctx, run, launch); err != nil {
 		return err
 	}
@@ -147,7 +151,7 @@ func TestCrashAtAnyMomentHealsAndRunsNothingTwice(t *testing.T) {
 			// To containerd, a killed agent is a connection that closes.
 			n.must(n.client.Close())
 			awaitCalls()
-			n.images.close()
+			n.Images.Close()
 			n.must(n.logs.Close())
 			n.reopen()
 		},
@@ -159,7 +163,7 @@ func TestCrashAtAnyMomentHealsAndRunsNothingTwice(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			n, dir := newTestNode(t), t.TempDir()
-			launch := n.script("echo $NAME >> /out/runs", Mount{Source: dir, Destination: "/out"})
+			launch := n.script("echo $NAME >> /out/runs", ocispec.Mount{Source: dir, Destination: "/out"})
 			began := time.Now()
 			n.must(n.life(n.ctx, firstRun(n.unconnectedPod(v1.PodSpec{}), 0), launch))
 			span := time.Since(began)

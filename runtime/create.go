@@ -21,13 +21,20 @@ import (
 	"google.golang.org/grpc/status"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+
+	"github.com/minilet/minilet/runtime/images"
+	"github.com/minilet/minilet/runtime/internal/failure"
+	"github.com/minilet/minilet/runtime/internal/retry"
+	"github.com/minilet/minilet/runtime/internal/rpc"
+	"github.com/minilet/minilet/runtime/ocispec"
 )
 
 // What recovery rests on:
 //
-//  1. A run's container record is made first and deleted last. Its snapshot, its task and the OCI
+//  1. A run's container record is made first and deleted last. Its snapshots, its task and the OCI
 //     runtime's state never exist without it, so it is all that a search needs to find. It also
-//     keeps the snapshot from the garbage collector, which saves the disk writes of a lease.
+//     keeps the snapshots from the garbage collector, which saves the disk writes of a lease.
 //  2. A run is marked in its runDir before its task is started. An unmarked run has executed none of
 //     its own code, and may be thrown away and made again. A marked run never is.
 //  3. A call that changes a task is not cancelled half-way, as containerd would kill the OCI runtime
@@ -53,7 +60,7 @@ const (
 
 // Create makes a run ready to start; none of its code runs yet. It replaces what an interrupted
 // call has left, and does nothing for a run that has been started.
-func (r *Runtime) Create(ctx context.Context, run Run, launch Launch) error {
+func (r *Runtime) Create(ctx context.Context, run Run, launch ocispec.Launch) error {
 	if r.runDir(run).started() {
 		return nil
 	}
@@ -78,15 +85,15 @@ func (r *Runtime) Create(ctx context.Context, run Run, launch Launch) error {
 	} else if err != nil {
 		return err
 	}
-	if err := r.createRunTask(ctx, run, launch.Image, spec); err != nil {
+	if err := r.createRunTask(ctx, run, record, launch.Image, spec); err != nil {
 		return redactEnv(err, launch.Env)
 	}
 	return r.cfg.Cgroups.Seal(run.Pod, run.Container, run.ID())
 }
 
 // describeRun works out a run's container record, and the OCI spec in it.
-func (r *Runtime) describeRun(ctx context.Context, run Run, launch Launch) (containers.Container, *specs.Spec, error) {
-	signal, err := stopSignal(run.Container, launch.Image.config.StopSignal)
+func (r *Runtime) describeRun(ctx context.Context, run Run, launch ocispec.Launch) (containers.Container, *specs.Spec, error) {
+	signal, err := stopSignal(run.Container, launch.Image.Config.StopSignal)
 	if err != nil {
 		return containers.Container{}, nil, err
 	}
@@ -94,14 +101,14 @@ func (r *Runtime) describeRun(ctx context.Context, run Run, launch Launch) (cont
 	if err != nil {
 		return containers.Container{}, nil, err
 	}
-	spec, err := plan.spec()
+	spec, err := plan.Spec()
 	if err != nil {
 		return containers.Container{}, nil, err
 	}
-	if err := plan.prepareHost(spec); err != nil {
+	if err := plan.PrepareHost(spec); err != nil {
 		return containers.Container{}, nil, err
 	}
-	record, err := r.newRecord(run.Pod, run.ID(), spec, plan.placement.Systemd)
+	record, err := r.newRecord(run.Pod, run.ID(), spec, plan.Placement.Systemd)
 	if err != nil {
 		return containers.Container{}, nil, err
 	}
@@ -110,26 +117,32 @@ func (r *Runtime) describeRun(ctx context.Context, run Run, launch Launch) (cont
 	record.Labels[labelContainerName] = run.Container.Name
 	record.Labels[labelStopSignal] = strconv.Itoa(int(signal))
 	record.Labels[labelOOMBaseline] = strconv.FormatUint(r.cfg.Cgroups.OOMKills(run.Pod), 10)
+	if volumes := volumeSnapshotOf(record); len(uncoveredVolumes(launch.Image, spec)) > 0 {
+		record.Labels[volumes.reference()] = volumes.key
+	}
 	return record, spec, nil
 }
 
 // planRun gathers what a run's spec depends on.
-func (r *Runtime) planRun(ctx context.Context, run Run, launch Launch) (*specPlan, error) {
-	plan := &specPlan{
-		pod: run.Pod, container: run.Container, launch: launch,
-		host: r.host, seccompDir: r.cfg.SeccompDir,
-		sandbox: r.sandbox(run.Pod.UID), runDir: r.runDir(run),
-		placement: r.cfg.Cgroups.Container(run.Pod, run.Container, run.ID()),
+func (r *Runtime) planRun(ctx context.Context, run Run, launch ocispec.Launch) (*ocispec.Plan, error) {
+	sandbox := r.sandbox(run.Pod.UID)
+	plan := &ocispec.Plan{
+		Pod: run.Pod, Container: run.Container, Launch: launch,
+		Sandbox: ocispec.Sandbox{
+			Dir: string(sandbox), Namespaces: sandbox.ociNamespaces(run.Pod), TerminationLog: r.runDir(run).terminationLog(),
+		},
+		Placement: r.cfg.Cgroups.Container(run.Pod, run.Container, run.ID()),
+		Host:      r.host, SeccompDir: r.cfg.SeccompDir,
 	}
 	var err error
-	if plan.hostname, err = r.podHostname(run.Pod); err != nil {
-		return nil, classified{ErrConfig, err}
+	if plan.Sandbox.Hostname, err = r.podHostname(run.Pod); err != nil {
+		return nil, failure.Classify(ErrConfig, err)
 	}
-	if plan.accounts, err = r.imageAccounts(ctx, launch.Image); err != nil {
+	if plan.Accounts, err = r.imageAccounts(ctx, launch.Image); err != nil {
 		return nil, err
 	}
-	if valueOf(run.Pod.Spec.ShareProcessNamespace) {
-		if plan.holderPID, err = r.ensureHolder(ctx, run.Pod); err != nil {
+	if ptr.Deref(run.Pod.Spec.ShareProcessNamespace, false) {
+		if plan.Sandbox.HolderPID, err = r.ensureHolder(ctx, run.Pod); err != nil {
 			return nil, fmt.Errorf("make the pod's shared process namespace: %w", err)
 		}
 	}
@@ -169,7 +182,7 @@ func (r *Runtime) ociRuntime(pod *v1.Pod) (string, error) {
 	}
 	binary, ok := r.cfg.RuntimeClasses[*class]
 	if !ok {
-		return "", configErrorf("this node has no runtime class %q: add it to runtime-classes", *class)
+		return "", failure.Configf("this node has no runtime class %q: add it to runtime-classes", *class)
 	}
 	return binary, nil
 }
@@ -194,17 +207,17 @@ func (r *Runtime) createRecord(ctx context.Context, record containers.Container)
 	return nil
 }
 
-func (r *Runtime) createRunTask(ctx context.Context, run Run, image *Image, spec *specs.Spec) error {
-	rootfs, err := r.client.SnapshotService(r.cfg.Snapshotter).Prepare(ctx, run.ID(), image.chainID)
+func (r *Runtime) createRunTask(ctx context.Context, run Run, record containers.Container, image *images.Image, spec *specs.Spec) error {
+	rootfs, err := r.client.SnapshotService(r.cfg.Snapshotter).Prepare(ctx, run.ID(), image.ChainID)
 	if err != nil {
 		return fmt.Errorf("make a writable layer on image %s: %w", image.Name, err)
 	}
-	if err := r.openImageVolumes(ctx, run.ID(), image, rootfs, spec); err != nil {
-		return fmt.Errorf("make the volumes of image %s writable: %w", image.Name, err)
+	if err := r.addImageVolumes(ctx, record, image, rootfs, spec); err != nil {
+		return fmt.Errorf("make the volumes of image %s: %w", image.Name, err)
 	}
 	request := &tasksapi.CreateTaskRequest{
 		ContainerID: run.ID(),
-		Rootfs:      mount.ToProto(labelRootfs(rootfs, spec.Linux.MountLabel)),
+		Rootfs:      mount.ToProto(ocispec.LabelRootfs(rootfs, spec.Linux.MountLabel)),
 		Terminal:    run.Container.TTY,
 	}
 	if request.Stdout, request.Stderr, err = r.logs.Prepare(run.logRun()); err != nil {
@@ -231,10 +244,10 @@ func (r *Runtime) createTask(ctx context.Context, pod types.UID, request *tasksa
 			return created.Pid, nil
 		case refusedByOCIRuntime(err):
 			return 0, refusal(err)
-		case status.Code(err) != codes.Unknown && !notFound(err), try == taskTries:
+		case status.Code(err) != codes.Unknown && !rpc.NotFound(err), try == taskTries:
 			return 0, fmt.Errorf("create the container's task: %w", err)
 		}
-		if err := pause(ctx, time.Duration(try)*taskRetryPause); err != nil {
+		if err := retry.Pause(ctx, time.Duration(try)*taskRetryPause); err != nil {
 			return 0, err
 		}
 	}
@@ -246,9 +259,9 @@ func (r *Runtime) Start(ctx context.Context, run Run) error {
 	dir := r.runDir(run)
 	state, err := r.taskState(ctx, run.ID())
 	switch {
-	case notFound(err) && dir.started():
+	case rpc.NotFound(err) && dir.started():
 		return nil // Wait tells that it has vanished
-	case notFound(err):
+	case rpc.NotFound(err):
 		return fmt.Errorf("start container %s: %w", run.Container.Name, ErrLost)
 	case err != nil:
 		return fmt.Errorf("start container %s: %w", run.Container.Name, err)

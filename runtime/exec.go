@@ -19,6 +19,10 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/minilet/minilet/runtime/internal/failure"
+	"github.com/minilet/minilet/runtime/internal/retry"
+	"github.com/minilet/minilet/runtime/internal/rpc"
 )
 
 // execCleanupWait is how long a cancelled Exec waits to see its process killed. A container can hang
@@ -44,7 +48,7 @@ type WindowSize struct{ Width, Height uint16 }
 // answer is not context.DeadlineExceeded: it says nothing about the command.
 func (r *Runtime) Exec(ctx context.Context, run Run, p Process) (exitCode int, err error) {
 	if len(p.Argv) == 0 {
-		return 0, classified{ErrStart, errors.New("no command was given")}
+		return 0, failure.Classify(ErrStart, errors.New("no command was given"))
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -82,8 +86,8 @@ func execError(run Run, err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case notFound(err), status.Code(err) == codes.FailedPrecondition, mentions(err, "in a stopped ", "is not running"):
-		return classified{ErrLost, fmt.Errorf("container %s is not running", run.Container.Name)}
+	case rpc.NotFound(err), status.Code(err) == codes.FailedPrecondition, mentions(err, "in a stopped ", "is not running"):
+		return failure.Classify(ErrLost, fmt.Errorf("container %s is not running", run.Container.Name))
 	case refusedByOCIRuntime(err):
 		return refusal(err)
 	default:
@@ -138,7 +142,7 @@ func (e *execution) run(ctx context.Context, cancel func(error), dir string, p P
 			}
 		}()
 	}()
-	streams.copyOutput(ctx, cancel)
+	streams.copyOutput(ctx, cancel, func() { e.awaitShim(ctx) })
 	if p.Stdin != nil {
 		go e.copyInput(ctx, streams, p)
 	}
@@ -201,8 +205,6 @@ func (e *execution) start(ctx context.Context, process *specs.Process, streams *
 	return started.GetPid(), err
 }
 
-// The three calls below fail only when the process or containerd is gone, which Exec learns from its wait.
-
 func (e *execution) copyInput(ctx context.Context, streams *execStreams, p Process) {
 	if p.TTY {
 		// Closing a terminal would cut off its output too. A user ends the input with Ctrl-D.
@@ -210,7 +212,20 @@ func (e *execution) copyInput(ctx context.Context, streams *execStreams, p Proce
 		return
 	}
 	streams.feed(ctx, p.Stdin)
-	_, _ = e.tasks.CloseIO(ctx, &tasksapi.CloseIORequest{ContainerID: e.container, ExecID: e.id, Stdin: true})
+	// The process would wait for the end of its input for ever, so this outlasts a restart of containerd.
+	for {
+		_, err := e.tasks.CloseIO(ctx, &tasksapi.CloseIORequest{ContainerID: e.container, ExecID: e.id, Stdin: true}, grpc.WaitForReady(true))
+		if rpc.IgnoreNotFound(err) == nil || retry.Pause(ctx, waitRetryPause) != nil {
+			return
+		}
+	}
+}
+
+// The three calls below fail only when the process or containerd is gone, which Exec learns from its wait.
+
+// awaitShim returns once the shim has had a turn on the CPU.
+func (e *execution) awaitShim(ctx context.Context) {
+	_, _ = e.tasks.Get(ctx, &tasksapi.GetRequest{ContainerID: e.container, ExecID: e.id})
 }
 
 func (e *execution) followResizes(ctx context.Context, sizes <-chan WindowSize) {
@@ -232,21 +247,21 @@ func (e *execution) followResizes(ctx context.Context, sizes <-chan WindowSize) 
 // delete frees the shim's memory of the process, which it gives up only once it has seen it end.
 func (e *execution) delete(ctx context.Context) error {
 	_, err := e.tasks.DeleteProcess(ctx, &tasksapi.DeleteProcessRequest{ContainerID: e.container, ExecID: e.id})
-	return ignoreNotFound(err)
+	return rpc.IgnoreNotFound(err)
 }
 
 // end kills and deletes a process of which only containerd knows how far it has come. It waits for containerd.
 func (e *execution) end(ctx context.Context) error {
 	state, err := e.tasks.Get(ctx, &tasksapi.GetRequest{ContainerID: e.container, ExecID: e.id}, grpc.WaitForReady(true))
 	if err != nil {
-		return ignoreNotFound(err)
+		return rpc.IgnoreNotFound(err)
 	}
 	if process := state.GetProcess(); process.GetStatus() == task.Status_RUNNING {
 		killFamily(int(process.GetPid()), e.container)
 		dying, cancel := context.WithTimeout(ctx, killTimeout)
 		defer cancel()
 		if _, err := e.runtime.awaitExit(dying, e.container, e.id); err != nil {
-			return ignoreNotFound(err)
+			return rpc.IgnoreNotFound(err)
 		}
 	}
 	return e.delete(ctx)

@@ -2,6 +2,7 @@ package runtime
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -19,7 +20,12 @@ import (
 const (
 	outputLinger = 500 * time.Millisecond
 	totalLinger  = 3 * time.Second
+	// lastLinger follows a silence, once the shim has shown that it is not just short of CPU.
+	lastLinger = 50 * time.Millisecond
 )
+
+// lastOutputBytes has room for all that a process can leave in its pipe and in the shim.
+const lastOutputBytes = 1 << 20
 
 // execPrefix begins the ID of an exec process, which also names the folder of its FIFOs.
 const execPrefix = "exec-"
@@ -74,7 +80,7 @@ func (s *execStreams) addOutput(name string, to io.Writer) (path string, err err
 
 // copyOutput must follow the start of the process: until the shim has opened a FIFO, it reads as ended.
 // Once ctx ends the output is read and dropped, so that the shim is not left blocked.
-func (s *execStreams) copyOutput(ctx context.Context, fail func(error)) {
+func (s *execStreams) copyOutput(ctx context.Context, fail func(error), awaitShim func()) {
 	var copies sync.WaitGroup
 	var writing sync.Mutex // Stdout and Stderr may be the same writer
 	for _, output := range s.outputs {
@@ -83,14 +89,19 @@ func (s *execStreams) copyOutput(ctx context.Context, fail func(error)) {
 			for lingered := time.Duration(0); lingered < totalLinger; {
 				ended, began := s.ended.Load(), time.Now()
 				if ended {
-					output.linger()
+					output.linger(outputLinger)
 				}
 				n, err := output.from.Read(buffer)
+				if ended {
+					lingered += min(time.Since(began), outputLinger)
+				}
+				if errors.Is(err, os.ErrDeadlineExceeded) {
+					awaitShim()
+					output.linger(lastLinger)
+					n, err = output.from.Read(buffer)
+				}
 				if err != nil {
 					return
-				}
-				if ended {
-					lingered += time.Since(began)
 				}
 				writing.Lock()
 				if output.to != nil && ctx.Err() == nil {
@@ -108,8 +119,16 @@ func (s *execStreams) copyOutput(ctx context.Context, fail func(error)) {
 	}()
 }
 
-func (o execOutput) linger() {
-	_ = o.from.SetReadDeadline(time.Now().Add(outputLinger)) // fails only once the FIFO is closed
+func (o execOutput) linger(d time.Duration) {
+	_ = o.from.SetReadDeadline(time.Now().Add(d)) // fails only once the FIFO is closed
+}
+
+// takeRest lets the shim pass on all that it has of an ended process. It would drop that if the container went before a
+// slow caller had caught up.
+func (o execOutput) takeRest() {
+	if file, err := o.from.SyscallConn(); err == nil {
+		_ = file.Control(func(fd uintptr) { _, _ = unix.FcntlInt(fd, unix.F_SETPIPE_SZ, lastOutputBytes) }) // or it keeps its size
+	}
 }
 
 // feed copies input to the process, until either of them or ctx ends.
@@ -128,7 +147,8 @@ func (s *execStreams) feed(ctx context.Context, input io.Reader) {
 func (s *execStreams) drain(ctx context.Context) {
 	s.ended.Store(true)
 	for _, output := range s.outputs {
-		output.linger()
+		output.takeRest()
+		output.linger(outputLinger)
 	}
 	select {
 	case <-s.copied:

@@ -5,6 +5,7 @@ package runtime
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"strings"
 	"testing"
@@ -98,6 +99,51 @@ func TestExecOutputIsCompleteForASlowReader(t *testing.T) {
 	}
 }
 
+func TestExecOutputOutlivesItsContainer(t *testing.T) {
+	n, run := sleepingRun(t)
+	const size = 120_000 // more than the FIFO holds, and little enough for the process to end unread
+	total := 0
+	code, err := n.Exec(n.ctx, run, Process{Argv: []string{"sh", "-c", fmt.Sprintf("head -c %d /dev/zero; exit 7 # 4343", size)}, Stdout: writerFunc(func(p []byte) (int, error) {
+		if total == 0 {
+			n.eventually("the process has ended", func() error { return noneOf(processesWith("4343")) })
+			n.shell(run, "true") // by then Exec has heard of it
+			n.must(n.Kill(n.ctx, run))
+			exit, err := n.Wait(n.ctx, run)
+			n.must(err)
+			_, err = n.Release(n.ctx, run, exit)
+			n.must(err)
+		}
+		total += len(p)
+		return len(p), nil
+	})})
+	if err != nil || code != 7 || total != size {
+		t.Errorf("%d bytes, code %d, error %v", total, code, err)
+	}
+}
+
+func TestExecInputEndsThoughContainerdIsDown(t *testing.T) {
+	n, run := sleepingRun(t)
+	input, feed := io.Pipe()
+	echoed, ended := make(chan struct{}, 1), make(chan error, 1)
+	go func() {
+		code, err := n.Exec(n.ctx, run, Process{Argv: []string{"sh", "-c", "cat; exit 7"}, Stdin: input, Stdout: writerFunc(func(p []byte) (int, error) {
+			echoed <- struct{}{}
+			return len(p), nil
+		})})
+		if err == nil && code != 7 {
+			err = fmt.Errorf("exit code %d", code)
+		}
+		ended <- err
+	}()
+	_, err := feed.Write([]byte{'x'})
+	n.must(err)
+	<-echoed
+	n.daemon.Kill(t)
+	n.must(feed.Close())
+	n.daemon.Start(t)
+	n.must(<-ended)
+}
+
 func TestExecTerminalFollowsItsWindow(t *testing.T) {
 	n, run := sleepingRun(t)
 	sizes := make(chan WindowSize, 8)
@@ -147,7 +193,7 @@ func TestExecThatHangsInTheOCIRuntimeBlocksNothing(t *testing.T) {
 	if _, err := n.Exec(ctx, run, Process{Argv: []string{"sleep", "600"}}); err == nil {
 		t.Error("the exec succeeded")
 	}
-	ctx, cancel = context.WithTimeout(n.ctx, callTimeout/2)
+	ctx, cancel = context.WithTimeout(n.ctx, time.Minute)
 	defer cancel()
 	_, err := n.Release(ctx, run, Exit{})
 	n.must(err)

@@ -16,7 +16,7 @@ const (
 // WatchHealth calls report with containerd's version, or with why it does not answer, now and whenever that may have
 // changed, until ctx ends.
 func (r *Runtime) WatchHealth(ctx context.Context, report func(version string, fault error)) {
-	connection, _ := r.client.Conn().(*grpc.ClientConn) // what connect makes
+	connection, _ := r.client.Conn().(*grpc.ClientConn) // what rpc.Connect makes
 	for {
 		state := connection.GetState()
 		asking, cancel := context.WithTimeout(ctx, healthTimeout)
@@ -25,7 +25,7 @@ func (r *Runtime) WatchHealth(ctx context.Context, report func(version string, f
 			return
 		}
 		report(version, err)
-		waiting, cancel := context.WithTimeout(ctx, healthEvery)
+		waiting, cancel := context.WithTimeout(ctx, min(healthEvery, r.cfg.RequestTimeout))
 		connection.WaitForStateChange(waiting, state)
 		cancel()
 	}

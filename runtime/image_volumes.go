@@ -3,104 +3,160 @@ package runtime
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 
 	"github.com/containerd/containerd/v2/core/containers"
 	"github.com/containerd/containerd/v2/core/mount"
+	"github.com/containerd/containerd/v2/core/snapshots"
+	continuity "github.com/containerd/continuity/fs"
 	"github.com/containerd/typeurl/v2"
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"github.com/opencontainers/runtime-spec/specs-go"
+	"github.com/opencontainers/selinux/go-selinux/label"
+
+	"github.com/minilet/minilet/runtime/images"
+	"github.com/minilet/minilet/runtime/internal/failure"
+	"github.com/minilet/minilet/runtime/internal/rpc"
+	"github.com/minilet/minilet/runtime/ocispec"
 )
 
-// openImageVolumes keeps an image's VOLUMEs writable in a read-only root, by adding mounts to a run's stored spec.
-//
-// Each is bound onto itself, and the OCI runtime makes only the root's own mount read-only. So nothing is copied, and
-// what the container writes is in its layer, and is measured and removed with that.
-func (r *Runtime) openImageVolumes(ctx context.Context, id string, image *Image, rootfs []mount.Mount, spec *specs.Spec) error {
-	if !spec.Root.Readonly {
-		return nil
+// An image's VOLUMEs are folders on a plain file system, since programs such as dockerd mount overlays in them, which
+// the kernel refuses inside another overlay. A run keeps them in a second snapshot that has no parent. So they lie beside
+// its writable layer, containerd measures them, and no crash leaks them: only the run's record refers to that snapshot.
+
+// labelVolumeSeed is the number of bytes that a run's VOLUMEs got from the image. It is set once they are filled.
+const labelVolumeSeed = "minilet.volume-seed-bytes"
+
+// A volumeSnapshot names the snapshot that holds a run's VOLUMEs.
+type volumeSnapshot struct{ snapshotter, key string }
+
+func volumeSnapshotOf(record containers.Container) volumeSnapshot {
+	if record.Snapshotter == "overlayfs" {
+		return volumeSnapshot{record.Snapshotter, record.ID + "-volumes"}
 	}
-	hidden := func(dir string) bool {
-		dir = path.Join("/", dir)
-		return dir == "/" || slices.ContainsFunc(spec.Mounts, func(m specs.Mount) bool { return strings.HasPrefix(dir+"/", m.Destination+"/") })
+	return volumeSnapshot{"native", record.ID + "-volumes"} // The others' snapshots may be devices, and not folders.
+}
+
+// reference is the label of a container record that keeps the snapshot from containerd's garbage collector.
+func (s volumeSnapshot) reference() string {
+	return "containerd.io/gc.ref.snapshot." + s.snapshotter + "/volumes"
+}
+
+// uncoveredVolumes lists those of an image's VOLUMEs that need a folder.
+func uncoveredVolumes(image *images.Image, spec *specs.Spec) (volumes []string) {
+	for volume := range image.Config.Volumes {
+		if !covered(volume, spec) {
+			volumes = append(volumes, volume)
+		}
 	}
-	volumes := slices.DeleteFunc(slices.Collect(maps.Keys(image.config.Volumes)), hidden)
+	return volumes
+}
+
+// covered says whether a folder is the root, or lies at or below a mount. A VOLUME inside a pod's volume would take
+// what the pod means to keep.
+func covered(dir string, spec *specs.Spec) bool {
+	dir = path.Join("/", dir)
+	return dir == "/" || slices.ContainsFunc(spec.Mounts, func(m specs.Mount) bool { return strings.HasPrefix(dir+"/", m.Destination+"/") })
+}
+
+// addImageVolumes makes and fills a run's VOLUMEs, and adds their mounts to its stored spec.
+func (r *Runtime) addImageVolumes(ctx context.Context, record containers.Container, image *images.Image, rootfs []mount.Mount, spec *specs.Spec) error {
+	volumes := uncoveredVolumes(image, spec)
 	if len(volumes) == 0 {
 		return nil
 	}
-	folders, err := volumeFolders(ctx, rootfs, volumes, hidden)
+	snapshot := volumeSnapshotOf(record)
+	prepared, err := r.client.SnapshotService(snapshot.snapshotter).Prepare(ctx, snapshot.key, "")
 	if err != nil {
 		return err
 	}
+	home := prepared[0].Source // one bind mount
 	var mounts []specs.Mount
-	for _, folder := range folders {
-		mounts = append(mounts, bindMount(spec.Root.Path+folder, folder, "rprivate", "rw"))
+	// Unmounting a writable overlay would sync the whole disk.
+	err = mount.WithReadonlyTempMount(ctx, rootfs, func(root string) (err error) {
+		mounts, err = seedVolumes(home, root, volumes, spec)
+		return err
+	})
+	if err != nil {
+		return err
 	}
-	// The OCI runtime follows a source's symlinks on the host. These have none, as long as no other mount comes before them.
-	spec.Mounts = append(mounts, spec.Mounts...)
-	encoded, err := typeurl.MarshalAny(spec)
-	if err == nil {
-		_, err = r.client.ContainerService().Update(ctx, containers.Container{ID: id, Spec: encoded}, "spec")
+	if err := label.Relabel(home, spec.Linux.MountLabel, false); err != nil {
+		return fmt.Errorf("label them for SELinux: %w", err)
 	}
+	seed, err := continuity.DiskUsage(ctx, home)
+	if err != nil {
+		return err
+	}
+	spec.Mounts = append(mounts, spec.Mounts...) // First, so that all others cover them, whatever symlinks lead there.
+	if record.Spec, err = typeurl.MarshalAny(spec); err != nil {
+		return err
+	}
+	record.Labels[labelVolumeSeed] = strconv.FormatInt(seed.Size, 10)
+	_, err = r.client.ContainerService().Update(ctx, record, "spec", "labels."+labelVolumeSeed)
 	return err
 }
 
-// volumeFolders finds where VOLUMEs are in a layer that nothing uses yet, parents first, and makes those that the image
-// lacks. Symlinks are followed only within the image. What is hidden, or is no folder, is left out.
-func volumeFolders(ctx context.Context, rootfs []mount.Mount, volumes []string, hidden func(string) bool) ([]string, error) {
-	var folders, missing []string
-	// Unmounting a writable overlay syncs the whole disk, so that is done only if need be.
-	err := mount.WithReadonlyTempMount(ctx, rootfs, func(root string) error {
-		for _, volume := range volumes {
-			resolved, err := securejoin.SecureJoin(root, volume)
-			if err != nil {
-				return configErrorf("VOLUME %q: %w", volume, err)
-			}
-			folder := strings.TrimPrefix(resolved, root)
-			switch info, err := os.Lstat(resolved); {
-			case hidden(folder), errors.Is(err, syscall.ENOTDIR):
-			case errors.Is(err, fs.ErrNotExist):
-				folders, missing = append(folders, folder), append(missing, folder)
-			case err != nil:
-				return err
-			case info.IsDir():
-				folders = append(folders, folder)
-			}
+// seedVolumes copies each VOLUME of the image at root to a folder in home, and returns their mounts, parents first.
+// Symlinks are followed only within the image. What is covered, or is no folder, is left out.
+func seedVolumes(home, root string, volumes []string, spec *specs.Spec) ([]specs.Mount, error) {
+	var folders []string
+	for _, volume := range volumes {
+		resolved, err := securejoin.SecureJoin(root, volume)
+		if err != nil {
+			return nil, failure.Configf("VOLUME %q: %w", volume, err)
 		}
-		return nil
-	})
-	if err == nil && len(missing) > 0 {
-		err = mount.WithTempMount(ctx, rootfs, func(root string) error { return makeOpenFolders(root, missing) })
+		folders = append(folders, strings.TrimPrefix(resolved, root))
 	}
 	slices.Sort(folders)
-	return slices.Compact(folders), err
+	var mounts []specs.Mount
+	for i, folder := range slices.Compact(folders) {
+		source := filepath.Join(home, strconv.Itoa(i))
+		info, err := os.Lstat(root + folder)
+		switch {
+		case covered(folder, spec), errors.Is(err, syscall.ENOTDIR), err == nil && !info.IsDir():
+			continue
+		case errors.Is(err, fs.ErrNotExist):
+			err = os.Mkdir(source, 0o755)
+		case err == nil:
+			err = continuity.CopyDir(source, root+folder, continuity.WithXAttrExclude("security.selinux"))
+		}
+		if err != nil {
+			return nil, fmt.Errorf("VOLUME %s: %w", folder, err)
+		}
+		mounts = append(mounts, ocispec.BindMount(source, folder, "rprivate", "rw"))
+	}
+	return mounts, nil
 }
 
-// makeOpenFolders makes what is missing of some paths below dir, with mode 0755 whatever the umask.
-func makeOpenFolders(dir string, paths []string) error {
-	root, err := os.OpenRoot(dir)
+// imageVolumeUsage measures a run's VOLUMEs. As in its layer, the bytes that came with the image do not count.
+func (r *Runtime) imageVolumeUsage(ctx context.Context, record containers.Container) (snapshots.Usage, error) {
+	text, filled := record.Labels[labelVolumeSeed]
+	if !filled {
+		return snapshots.Usage{}, nil
+	}
+	seed, err := strconv.ParseInt(text, 10, 64)
 	if err != nil {
-		return err
+		return snapshots.Usage{}, err
 	}
-	defer root.Close()
-	for _, folder := range paths {
-		made := "."
-		for name := range strings.SplitSeq(strings.TrimPrefix(folder, "/"), "/") {
-			made = path.Join(made, name)
-			err := root.Mkdir(made, 0o755)
-			if err == nil {
-				err = root.Chmod(made, 0o755)
-			}
-			if err != nil && !errors.Is(err, fs.ErrExist) {
-				return err
-			}
-		}
+	snapshot := volumeSnapshotOf(record)
+	usage, err := r.client.SnapshotService(snapshot.snapshotter).Usage(ctx, snapshot.key)
+	usage.Size = max(0, usage.Size-seed)
+	return usage, rpc.IgnoreNotFound(err)
+}
+
+// removeImageVolumes removes a run's VOLUMEs, if it has any.
+func (r *Runtime) removeImageVolumes(ctx context.Context, record containers.Container) error {
+	snapshot := volumeSnapshotOf(record)
+	if record.Labels[snapshot.reference()] == "" {
+		return nil
 	}
-	return nil
+	return rpc.IgnoreNotFound(r.client.SnapshotService(snapshot.snapshotter).Remove(ctx, snapshot.key))
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"path/filepath"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -14,7 +16,18 @@ import (
 // Logs writes a run's output to w as `kubectl logs` shows it. Of opts it uses Follow, SinceSeconds,
 // SinceTime, Timestamps, TailLines and LimitBytes. Following ends when the run is released.
 func (r *Runtime) Logs(ctx context.Context, run Run, opts v1.PodLogOptions, w io.Writer) error {
-	return r.logs.Read(ctx, run.logRun(), opts, w)
+	return r.logs.Read(ctx, run.logRun(), readOptions(opts, time.Now()), w)
+}
+
+func readOptions(opts v1.PodLogOptions, now time.Time) logs.ReadOptions {
+	read := logs.ReadOptions{Follow: opts.Follow, Timestamps: opts.Timestamps, TailLines: opts.TailLines, LimitBytes: opts.LimitBytes}
+	if opts.SinceTime != nil {
+		read.Since = opts.SinceTime.Time
+	}
+	if opts.SinceSeconds != nil {
+		read.Since = time.Unix(now.Unix()-*opts.SinceSeconds, int64(now.Nanosecond())) // A Duration could overflow.
+	}
+	return read
 }
 
 // LogFolder returns the folder of a container's logs, which need not exist.
@@ -39,6 +52,13 @@ func (run Run) logRun() logs.Run {
 		UID:       run.Pod.UID,
 		Container: run.Container.Name,
 		Attempt:   run.Attempt,
+	}
+}
+
+func (cfg Config) logsConfig() logs.Config {
+	return logs.Config{
+		SpoolDir: filepath.Join(cfg.StateDir, "spool"), LogDir: cfg.LogDir,
+		MaxSize: cfg.LogMaxSize, MaxFiles: cfg.LogMaxFiles, Trouble: cfg.logTrouble(), Log: cfg.Log,
 	}
 }
 

@@ -12,6 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/runtime/ocispec"
 )
 
 // flood prints the numbers 1 to 200,000, far more than a pipe holds, once the test says "go".
@@ -20,7 +22,7 @@ const flood = `echo ready >&2; until [ -e /cues/go ]; do sleep 0.01; done; seq 2
 // floodWhileAway starts flood and has it run between leave and the agent's return.
 func (n *testNode) floodWhileAway(leave func(), awaitEnd func(done string) error) Run {
 	run, cues := firstRun(n.pod(v1.PodSpec{}), 0), n.t.TempDir()
-	n.start(run, n.script(flood, Mount{Source: cues, Destination: "/cues"}))
+	n.start(run, n.script(flood, ocispec.Mount{Source: cues, Destination: "/cues"}))
 	n.awaitLog(run, "ready")
 	n.must(n.Close())
 	leave()
@@ -65,7 +67,7 @@ func TestLogsThatRanOutOfRoomEndTheHungRun(t *testing.T) {
 		t.Cleanup(func() { _ = unix.Unmount(spools, unix.MNT_DETACH) })
 		cfg.StateDir = spools
 	})
-	run := n.floodWhileAway(func() {}, func(string) error {
+	run := n.floodWhileAway(func() { n.must(endOtherKeepers(n.ctx, spools+"/spool", 0)) }, func(string) error {
 		holders, _ := filepath.Glob(procFile(n.shims()[0], "fd/*"))
 		for _, fd := range holders {
 			if target, _ := os.Readlink(fd); strings.HasSuffix(target, ".stdout") {

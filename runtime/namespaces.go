@@ -150,3 +150,11 @@ func (r *Runtime) Dial(ctx context.Context, pod *v1.Pod, port int32) (net.Conn, 
 	}
 	return conn, nil
 }
+
+func (s sandbox) ociNamespaces(pod *v1.Pod) []specs.LinuxNamespace {
+	var pinned []specs.LinuxNamespace
+	for _, ns := range ownNamespaces(pod) {
+		pinned = append(pinned, specs.LinuxNamespace{Type: ns.oci, Path: s.path(ns.file)})
+	}
+	return pinned
+}

@@ -19,6 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/minilet/minilet/cgroups"
+	"github.com/minilet/minilet/runtime/images"
+	"github.com/minilet/minilet/runtime/ocispec"
 	"github.com/minilet/minilet/test/testhost"
 )
 
@@ -29,7 +31,7 @@ type testNode struct {
 	t      *testing.T
 	ctx    context.Context
 	daemon *testhost.Daemon
-	image  *Image
+	image  *images.Image
 	pods   []*v1.Pod
 }
 
@@ -64,7 +66,7 @@ func newTestNode(t *testing.T, adjust ...func(*Config)) *testNode {
 		n.must(tree.Purge(ctx))
 		n.must(tree.Close())
 	})
-	n.image, err = n.Image(ctx, testhost.Image)
+	n.image, err = n.Images.Get(ctx, testhost.Image)
 	n.must(err)
 	return n
 }
@@ -152,11 +154,11 @@ func firstRun(pod *v1.Pod, container int) Run {
 	return Run{Pod: pod, Container: &pod.Spec.Containers[container]}
 }
 
-func (n *testNode) script(script string, mounts ...Mount) Launch {
-	return Launch{Image: n.image, Command: []string{"sh", "-c", script}, Mounts: mounts}
+func (n *testNode) script(script string, mounts ...ocispec.Mount) ocispec.Launch {
+	return ocispec.Launch{Image: n.image, Command: []string{"sh", "-c", script}, Mounts: mounts}
 }
 
-func (n *testNode) start(run Run, launch Launch) {
+func (n *testNode) start(run Run, launch ocispec.Launch) {
 	n.t.Helper()
 	n.must(n.Create(n.ctx, run, launch))
 	n.must(n.Start(n.ctx, run))
@@ -190,7 +192,7 @@ func (n *testNode) awaitLog(run Run, want string) {
 }
 
 // output takes a run through its whole life and returns what it printed.
-func (n *testNode) output(run Run, launch Launch) string {
+func (n *testNode) output(run Run, launch ocispec.Launch) string {
 	n.t.Helper()
 	n.start(run, launch)
 	n.finish(run)

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"google.golang.org/grpc/status"
+
+	"github.com/minilet/minilet/runtime/internal/failure"
 )
 
 // The shim passes on the OCI runtime's complaints as text alone, so text is what tells them apart.
@@ -24,9 +26,9 @@ func refusedByOCIRuntime(err error) bool { return mentions(err, "OCI runtime ") 
 func refusal(err error) error {
 	message := strings.TrimSuffix(status.Convert(err).Message(), ": unknown")
 	if _, cause, ok := strings.Cut(message, "log.json: no such file or directory): "); ok && mentions(err, "exec: \"", "fork/exec ") {
-		return configErrorf("containerd cannot run the OCI runtime; install it: %s", cause)
+		return failure.Configf("containerd cannot run the OCI runtime; install it: %s", cause)
 	}
-	return classified{ErrStart, errors.New(message[max(0, strings.Index(message, "OCI runtime ")):])}
+	return failure.Classify(ErrStart, errors.New(message[max(0, strings.Index(message, "OCI runtime ")):]))
 }
 
 func mentions(err error, phrases ...string) bool {
@@ -46,5 +48,5 @@ func redactEnv(err error, env []string) error {
 			message = strings.NewReplacer(value, "$("+name+")", quoted[1:len(quoted)-1], "$("+name+")").Replace(message)
 		}
 	}
-	return classified{ErrStart, errors.New(message)}
+	return failure.Classify(ErrStart, errors.New(message))
 }

@@ -9,6 +9,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/minilet/minilet/runtime/internal/failure"
 )
 
 // Run is one run of one container. A restart is another Run, with the next Attempt.
@@ -27,22 +29,6 @@ func containerID(pod types.UID, container string, attempt int32) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// Launch is what the caller has resolved for a run.
-type Launch struct {
-	Image         *Image
-	Command, Args []string // expanded
-	Env           []string // NAME=value
-	Mounts        []Mount
-}
-
-// Mount binds a path of the host into a container.
-type Mount struct {
-	Source, Destination string
-	ReadOnly            bool
-	RecursiveReadOnly   v1.RecursiveReadOnlyMode // needs ReadOnly
-	Propagation         v1.MountPropagationMode
-}
-
 // Exit is how a run ended.
 type Exit struct {
 	Code    int32
@@ -54,20 +40,9 @@ type Exit struct {
 // The errors that callers tell apart with errors.Is. Any other error may pass, and the call is worth repeating.
 var (
 	// ErrConfig means that the spec cannot be honoured with this image or on this host.
-	ErrConfig = errors.New("the container's configuration cannot be honoured")
+	ErrConfig = failure.ErrConfig
 	// ErrStart means that the OCI runtime refused the run, as it does a missing executable.
 	ErrStart = errors.New("the container could not be started")
 	// ErrLost means that containerd has no task for the run.
 	ErrLost = errors.New("containerd does not know the container")
 )
-
-// classified is an error of one of the kinds above, whose text is the cause alone: it is shown
-// beside a reason that already names the kind.
-type classified struct{ kind, cause error }
-
-func (e classified) Error() string   { return e.cause.Error() }
-func (e classified) Unwrap() []error { return []error{e.kind, e.cause} }
-
-func configErrorf(format string, args ...any) error {
-	return classified{ErrConfig, fmt.Errorf(format, args...)}
-}

@@ -16,6 +16,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/minilet/minilet/runtime/internal/files"
+	"github.com/minilet/minilet/runtime/ocispec"
 )
 
 func TestRunExecutesNothingBeforeStartAndReportsItsEnd(t *testing.T) {
@@ -24,11 +27,11 @@ func TestRunExecutesNothingBeforeStartAndReportsItsEnd(t *testing.T) {
 	if err := n.Start(n.ctx, run); !errors.Is(err, ErrLost) {
 		t.Errorf("Start before Create: %v", err)
 	}
-	launch := n.script("echo ran >> /out/runs; echo $HOSTNAME $HOME $COLOUR; exit 3", Mount{Source: dir, Destination: "/out"})
+	launch := n.script("echo ran >> /out/runs; echo $HOSTNAME $HOME $COLOUR; exit 3", ocispec.Mount{Source: dir, Destination: "/out"})
 	launch.Env = []string{"COLOUR=red"}
 	n.must(n.Create(n.ctx, run, launch))
 	n.must(n.Create(n.ctx, run, launch))
-	if fileExists(dir + "/runs") {
+	if files.Exists(dir + "/runs") {
 		t.Error("the container ran before Start")
 	}
 	for range 2 { // the second time round, each call finds its work done
@@ -78,7 +81,7 @@ func TestRunHasTheNamesOfVersion1(t *testing.T) {
 		t.Errorf("the labels are %v, want %v", record.Labels, want.Labels)
 	}
 	for _, file := range want.Files {
-		if !fileExists(filepath.Join(n.cfg.RunDir, file)) {
+		if !files.Exists(filepath.Join(n.cfg.RunDir, file)) {
 			t.Errorf("%s is missing", file)
 		}
 	}
@@ -87,7 +90,7 @@ func TestRunHasTheNamesOfVersion1(t *testing.T) {
 func TestMissingProgramIsAStartErrorThatQuotesNoVariable(t *testing.T) {
 	n := newTestNode(t)
 	run := firstRun(n.pod(v1.PodSpec{}), 0)
-	err := n.Create(n.ctx, run, Launch{Image: n.image, Command: []string{"/bin/hunter2"}, Env: []string{"TOKEN=hunter2"}})
+	err := n.Create(n.ctx, run, ocispec.Launch{Image: n.image, Command: []string{"/bin/hunter2"}, Env: []string{"TOKEN=hunter2"}})
 	if !errors.Is(err, ErrStart) || !strings.Contains(err.Error(), "/bin/$(TOKEN)") || strings.Contains(err.Error(), "hunter2") {
 		t.Errorf("got %v", err)
 	}
@@ -102,7 +105,7 @@ func TestRuntimeClassChoosesTheOCIRuntime(t *testing.T) {
 	})
 	n.must(os.WriteFile(dir+"/traced", []byte("#!/bin/sh\ntouch "+dir+"/called\nexec runc \"$@\"\n"), 0o700))
 	wantText(t, "output", n.output(firstRun(n.pod(v1.PodSpec{RuntimeClassName: new("traced")}), 0), n.script("echo hi")), "hi")
-	if !fileExists(dir + "/called") {
+	if !files.Exists(dir + "/called") {
 		t.Error("the class's runtime was not used")
 	}
 	for _, class := range []string{"absent", "unmapped"} {
@@ -117,7 +120,7 @@ func TestTerminateSendsTheImagesStopSignal(t *testing.T) {
 	run := firstRun(n.pod(v1.PodSpec{}), 0)
 	launch := n.script("trap 'exit 7' USR1; echo up; sleep 600 & wait")
 	launch.Image = new(*n.image)
-	launch.Image.config.StopSignal = "SIGUSR1"
+	launch.Image.Config.StopSignal = "SIGUSR1"
 	n.start(run, launch)
 	n.awaitLog(run, "up")
 	n.must(n.Terminate(n.ctx, run))

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -12,6 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/runtime/internal/files"
 )
 
 // The kubelet's caps on termination messages.
@@ -40,7 +41,7 @@ func (d runDir) path(name string) string { return filepath.Join(string(d), name)
 
 func (d runDir) terminationLog() string { return d.path("termination-log") }
 
-func (d runDir) started() bool { return fileExists(d.path("started")) }
+func (d runDir) started() bool { return files.Exists(d.path("started")) }
 
 func (d runDir) markStarted() error { return os.WriteFile(d.path("started"), nil, 0o600) }
 
@@ -65,7 +66,7 @@ func (r *Runtime) prepareRunDir(run Run) error {
 // terminationMessage is what the run wrote to its termination log or, if it asked for that and
 // failed without a word, the end of its output.
 func (r *Runtime) terminationMessage(ctx context.Context, run Run, exit Exit) (string, error) {
-	message, err := readTail(r.runDir(run).terminationLog(), maxMessageBytes)
+	message, err := files.ReadTail(r.runDir(run).terminationLog(), maxMessageBytes)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return "", err
 	}
@@ -79,20 +80,6 @@ func (r *Runtime) terminationMessage(ctx context.Context, run Run, exit Exit) (s
 	spec := &run.Pod.Spec
 	share := maxPodMessageBytes / max(1, len(spec.InitContainers)+len(spec.Containers)+len(spec.EphemeralContainers))
 	return string(bytes.ToValidUTF8(message[:min(len(message), share)], nil)), nil
-}
-
-// readTail returns the last bytes of a file. It does not wait for a lease that a process holds on it.
-func readTail(path string, limit int64) ([]byte, error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOFOLLOW, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return nil, err
-	}
-	return io.ReadAll(io.NewSectionReader(file, max(0, info.Size()-limit), limit))
 }
 
 // tailBuffer keeps the last bytes written to it.

@@ -1,5 +1,5 @@
-// Package runtime runs the containers of pods on containerd 1.6 and later: it owns images, sandboxes,
-// OCI specs, tasks, exec and logs.
+// Package runtime runs the containers of pods on containerd 1.6 and later: it owns sandboxes, containers, tasks
+// and exec, and ties each to its network and its logs. Images are in package images, and specs in ocispec.
 //
 // It decides nothing: the caller says what to create, start and stop. containerd and the kernel are the
 // only record of what exists, so the agent or containerd may be killed during any call, and repeating
@@ -7,6 +7,7 @@
 package runtime
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"time"
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/mount"
@@ -24,12 +26,12 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/minilet/minilet/cgroups"
-	"github.com/minilet/minilet/runtime/internal/logs"
+	"github.com/minilet/minilet/runtime/images"
+	"github.com/minilet/minilet/runtime/internal/files"
 	"github.com/minilet/minilet/runtime/internal/network"
+	"github.com/minilet/minilet/runtime/internal/rpc"
+	"github.com/minilet/minilet/runtime/ocispec"
 )
-
-// containerdNamespace holds minilet's images and containers, and nothing else.
-const containerdNamespace = "minilet"
 
 // Config says where containerd is and where the runtime keeps its files.
 type Config struct {
@@ -62,24 +64,33 @@ type Config struct {
 	DockerConfig     string // Docker's config.json
 	SeccompDir       string // holds the Localhost seccomp profiles
 
+	// A zero timeout is the default.
+	RequestTimeout  time.Duration // for one call to containerd
+	CNITimeout      time.Duration // for one run of the CNI plugins
+	RegistryTimeout time.Duration // for a registry's silence
+
 	Cgroups *cgroups.Tree
 	Log     *slog.Logger
 }
 
 // Runtime is a connection to containerd. Its methods are safe for concurrent use.
 type Runtime struct {
+	// Images shares the connection, and is closed and purged with the Runtime.
+	Images *images.Store
+
 	cfg     Config
 	client  *containerd.Client
-	images  *imageCache
-	logs    *logs.Manager
+	logs    *keptLogs
 	network *network.Network
 
-	host       hostFeatures
+	host       ocispec.Host
 	accounts   accountCache
 	turns      turns
 	sharedShim *gate      // orders the calls to the one shim, with SharedShim
 	podLocks   sync.Map   // types.UID to *podLocks
 	hostsLock  sync.Mutex // so that the last write of an /etc/hosts has the latest lines
+
+	resolvConfs resolvConfs
 }
 
 // Open resumes the copying of logs and returns without waiting for containerd. While containerd is
@@ -91,7 +102,8 @@ func Open(cfg Config) (*Runtime, error) {
 	if cfg.Log == nil {
 		cfg.Log = slog.Default()
 	}
-	host, err := detectHost()
+	cfg.RequestTimeout = cmp.Or(cfg.RequestTimeout, rpc.DefaultTimeout)
+	host, err := ocispec.DetectHost()
 	if err != nil {
 		return nil, err
 	}
@@ -100,22 +112,21 @@ func Open(cfg Config) (*Runtime, error) {
 		return nil, fmt.Errorf("prepare %s: %w", cfg.RunDir, err)
 	}
 	r.network, err = network.Open(network.Config{
-		StateDir: cfg.StateDir, ConfDir: cfg.CNIConfDir, BinDirs: cfg.CNIBinDirs, PodCIDR: cfg.PodCIDR, Log: cfg.Log,
+		StateDir: cfg.StateDir, ConfDir: cfg.CNIConfDir, BinDirs: cfg.CNIBinDirs, PodCIDR: cfg.PodCIDR, Timeout: cfg.CNITimeout, Log: cfg.Log,
 	})
 	if err != nil {
 		return nil, err
 	}
-	if r.client, err = connect(cfg.Address); err != nil {
+	if r.client, err = rpc.Connect(cfg.Address, cfg.RequestTimeout); err != nil {
 		return nil, err
 	}
-	r.logs, err = logs.Open(logs.Config{
-		SpoolDir: filepath.Join(cfg.StateDir, "spool"), LogDir: cfg.LogDir,
-		MaxSize: cfg.LogMaxSize, MaxFiles: cfg.LogMaxFiles, Trouble: cfg.logTrouble(), Log: cfg.Log,
-	})
-	if err != nil {
+	if r.logs, err = openLogs(cfg.logsConfig()); err != nil {
 		return nil, errors.Join(err, r.client.Close())
 	}
-	r.images = newImageCache()
+	r.Images = images.New(r.client, images.Config{
+		Snapshotter: cfg.Snapshotter, StateDir: cfg.StateDir,
+		HostsDir: cfg.RegistryHostsDir, DockerConfig: cfg.DockerConfig, RegistryTimeout: cfg.RegistryTimeout, Log: cfg.Log,
+	})
 	r.endOrphanedExecs()
 	return r, nil
 }
@@ -131,7 +142,7 @@ func (r *Runtime) prepareFolders() error {
 	failures, err := mount.CleanupTempMounts(unix.MNT_DETACH)
 	points, _ := os.ReadDir(r.imageMountRoot()) // it has just been made
 	for _, point := range points {
-		failures = append(failures, removeEmpty(filepath.Join(r.imageMountRoot(), point.Name())))
+		failures = append(failures, files.RemoveIfPresent(filepath.Join(r.imageMountRoot(), point.Name())))
 	}
 	return errors.Join(append(failures, err)...)
 }
@@ -159,23 +170,24 @@ func (r *Runtime) Purge(ctx context.Context) error {
 		return err
 	}
 	return errors.Join(
-		r.purgeImages(ctx), r.dropNamespace(ctx), r.network.Purge(ctx), r.logs.Purge(),
-		os.RemoveAll(r.ociRoot()), removeEmpty(r.sandboxRoot()), removeEmpty(r.imageMountRoot()),
+		r.Images.Purge(ctx), r.dropNamespace(ctx), r.network.Purge(ctx), r.logs.Purge(),
+		os.RemoveAll(r.ociRoot()), files.RemoveIfPresent(r.sandboxRoot()), files.RemoveIfPresent(r.imageMountRoot()),
 	)
 }
 
 // dropNamespace leaves one in which somebody else keeps things.
 func (r *Runtime) dropNamespace(ctx context.Context) error {
-	err := r.client.NamespaceService().Delete(ctx, containerdNamespace)
-	if ignoreNotFound(err) != nil && !errdefs.IsFailedPrecondition(err) {
-		return fmt.Errorf("delete containerd's namespace %s: %w", containerdNamespace, err)
+	err := r.client.NamespaceService().Delete(ctx, rpc.Namespace)
+	if rpc.IgnoreNotFound(err) != nil && !errdefs.IsFailedPrecondition(err) {
+		return fmt.Errorf("delete containerd's namespace %s: %w", rpc.Namespace, err)
 	}
 	return nil
 }
 
 // Close lets go of containerd and of the logs. Pods run on.
 func (r *Runtime) Close() error {
-	r.images.close()
+	r.network.Close()
+	r.Images.Close()
 	return errors.Join(r.logs.Close(), r.client.Close())
 }
 

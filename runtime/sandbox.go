@@ -16,6 +16,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/minilet/minilet/runtime/internal/failure"
+	"github.com/minilet/minilet/runtime/internal/files"
 	"github.com/minilet/minilet/runtime/internal/network"
 )
 
@@ -25,7 +27,7 @@ import (
 //	shm                           /dev/shm
 //	hostname, hosts, resolv.conf  for /etc
 //	hosts.own                     see ownHostsFile
-//	ready                         exists once all of the above do
+//	ready                         exists once all of the above do; for its time, see writeResolvConf
 //	runs/CONTAINER/ATTEMPT        see runDir
 //
 // It is a small tmpfs of its own. Containers can write to some of these files, and so cannot fill
@@ -43,7 +45,7 @@ func (r *Runtime) sandbox(uid types.UID) sandbox {
 
 func (s sandbox) path(name string) string { return filepath.Join(string(s), name) }
 
-func (s sandbox) ready() bool { return fileExists(s.path("ready")) }
+func (s sandbox) ready() bool { return files.Exists(s.path("ready")) }
 
 // CreateSandbox makes the pod's namespaces, /dev/shm and files for /etc, unless they exist.
 // ctx bounds only the wait for its turn.
@@ -60,13 +62,13 @@ func (r *Runtime) CreateSandbox(ctx context.Context, pod *v1.Pod) error {
 
 	hostname, err := r.podHostname(pod)
 	if err != nil {
-		return classified{ErrConfig, err}
+		return failure.Classify(ErrConfig, err)
 	}
 	hosts, err := network.Hosts(pod, r.cfg.ClusterDomain, nil)
 	if err != nil {
 		return err
 	}
-	resolvConf, err := network.ResolvConf(pod, r.cfg.ResolvConf, r.clusterDNS(pod))
+	resolvConf, err := network.ResolvConf(pod, nil, r.cfg.ResolvConf, r.clusterDNS(pod))
 	if err != nil {
 		return err
 	}
@@ -105,7 +107,7 @@ func (s sandbox) remove() error {
 	if err := mount.UnmountAll(string(s), unix.MNT_DETACH); err != nil {
 		return err
 	}
-	return removeEmpty(string(s))
+	return files.RemoveIfPresent(string(s))
 }
 
 // ConnectSandbox gives the pod its addresses and its sysctls. It may run while the first
@@ -121,6 +123,9 @@ func (r *Runtime) ConnectSandbox(ctx context.Context, pod *v1.Pod) ([]netip.Addr
 		}
 	}
 	if err := s.applySysctls(pod); err != nil {
+		return nil, err
+	}
+	if err := r.connectResolvConf(connectedPod{pod, ips}); err != nil {
 		return nil, err
 	}
 	hosts, err := network.Hosts(pod, r.cfg.ClusterDomain, ips)
@@ -172,6 +177,7 @@ func (r *Runtime) RemoveSandbox(ctx context.Context, uid types.UID) error {
 	if err := r.network.Detach(ctx, uid, s.path(netNamespace.file)); err != nil {
 		return err
 	}
+	r.resolvConfs.forget(uid)
 	if err := s.remove(); err != nil {
 		return fmt.Errorf("remove the sandbox %s: %w", s, err)
 	}
@@ -226,16 +232,4 @@ func writeInPlace(path string, content []byte, mode fs.FileMode) error {
 	}
 	_, err = file.Write(content)
 	return errors.Join(err, file.Truncate(int64(len(content))), file.Chmod(mode), file.Close())
-}
-
-func removeEmpty(dir string) error {
-	if err := os.Remove(dir); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
-}
-
-func fileExists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }

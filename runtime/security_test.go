@@ -9,6 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/runtime/internal/files"
+	"github.com/minilet/minilet/runtime/ocispec"
 )
 
 func TestKernelEnforcesTheSecurityContext(t *testing.T) {
@@ -56,10 +59,10 @@ func TestMountsAreReadOnlyAndPropagateAsAsked(t *testing.T) {
 	n.must(mountTmpfs(dir+"/early", "size=1m"))
 	run := firstRun(n.unconnectedPod(v1.PodSpec{Containers: []v1.Container{{Name: "app", SecurityContext: &v1.SecurityContext{Privileged: new(true)}}}}), 0)
 	launch := n.script("sleep 600",
-		Mount{Source: dir, Destination: "/top", ReadOnly: true},
-		Mount{Source: dir, Destination: "/deep", ReadOnly: true, RecursiveReadOnly: v1.RecursiveReadOnlyEnabled},
-		Mount{Source: dir, Destination: "/follows", Propagation: v1.MountPropagationHostToContainer},
-		Mount{Source: dir, Destination: "/both", Propagation: v1.MountPropagationBidirectional})
+		ocispec.Mount{Source: dir, Destination: "/top", ReadOnly: true},
+		ocispec.Mount{Source: dir, Destination: "/deep", ReadOnly: true, RecursiveReadOnly: v1.RecursiveReadOnlyEnabled},
+		ocispec.Mount{Source: dir, Destination: "/follows", Propagation: v1.MountPropagationHostToContainer},
+		ocispec.Mount{Source: dir, Destination: "/both", Propagation: v1.MountPropagationBidirectional})
 
 	n.must(unix.Mount("", dir, "", unix.MS_PRIVATE, ""))
 	if err := n.Create(n.ctx, run, launch); !errors.Is(err, ErrConfig) {
@@ -71,7 +74,7 @@ func TestMountsAreReadOnlyAndPropagateAsAsked(t *testing.T) {
 	n.must(mountTmpfs(dir+"/late", "size=1m"))
 	wantText(t, "the host's new mount", n.shell(run, "grep -o '/[a-z]*/late' /proc/mounts | grep -E 'top|deep|follows|both' | sort"), "/both/late\n/follows/late")
 	n.shell(run, "mkdir /both/own && mount -t tmpfs x /both/own && touch /both/own/seen")
-	if !fileExists(dir + "/own/seen") {
+	if !files.Exists(dir + "/own/seen") {
 		t.Error("the container's mount has not reached the host")
 	}
 }

@@ -21,6 +21,10 @@ import (
 	"google.golang.org/grpc/status"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/minilet/minilet/runtime/internal/failure"
+	"github.com/minilet/minilet/runtime/internal/files"
+	"github.com/minilet/minilet/runtime/internal/rpc"
 )
 
 // killTimeout is how long a killed process may take to die. Only a hung kernel call takes longer.
@@ -34,7 +38,7 @@ func stopSignal(c *v1.Container, imageSignal string) (syscall.Signal, error) {
 	}
 	parsed, err := signal.ParseSignal(name)
 	if err != nil {
-		return 0, configErrorf("the stop signal %q is unknown: set lifecycle.stopSignal to one such as SIGTERM", name)
+		return 0, failure.Configf("the stop signal %q is unknown: set lifecycle.stopSignal to one such as SIGTERM", name)
 	}
 	return parsed, nil
 }
@@ -68,7 +72,7 @@ func (r *Runtime) killTask(ctx context.Context, id string) error {
 }
 
 func alreadyEnded(err error) bool {
-	return notFound(err) || mentions(err, "not running", "No such process")
+	return rpc.NotFound(err) || mentions(err, "not running", "No such process")
 }
 
 // Release removes all that is left of a run, completes its log, and returns its termination message.
@@ -91,17 +95,20 @@ func (r *Runtime) Release(ctx context.Context, run Run, exit Exit) (message stri
 // discard removes a container in any state: running, ended, half made or half removed.
 func (r *Runtime) discard(ctx context.Context, id string) error {
 	record, err := r.client.ContainerService().Get(ctx, id)
-	if notFound(err) {
+	if rpc.NotFound(err) {
 		return nil
 	}
 	if err == nil {
 		err = r.removeTask(ctx, record)
 	}
+	if err == nil {
+		err = r.removeImageVolumes(ctx, record)
+	}
 	if err == nil && record.SnapshotKey != "" {
-		err = ignoreNotFound(r.client.SnapshotService(record.Snapshotter).Remove(ctx, record.SnapshotKey))
+		err = rpc.IgnoreNotFound(r.client.SnapshotService(record.Snapshotter).Remove(ctx, record.SnapshotKey))
 	}
 	if err == nil {
-		err = ignoreNotFound(r.client.ContainerService().Delete(ctx, id))
+		err = rpc.IgnoreNotFound(r.client.ContainerService().Delete(ctx, id))
 	}
 	if err != nil {
 		return fmt.Errorf("remove container %.12s: %w", id, err)
@@ -114,7 +121,7 @@ func (r *Runtime) removeTask(ctx context.Context, record containers.Container) e
 	if err == nil && state.Status != task.Status_STOPPED {
 		err = r.killAndWait(ctx, record.ID)
 	}
-	if err != nil && !notFound(err) {
+	if err != nil && !rpc.NotFound(err) {
 		return err
 	}
 	leave, err := r.shimGate(types.UID(record.Labels[labelPodUID])).enterAlone(ctx)
@@ -124,7 +131,7 @@ func (r *Runtime) removeTask(ctx context.Context, record containers.Container) e
 	defer leave()
 	ctx = context.WithoutCancel(ctx)
 	_, err = r.client.TaskService().Delete(ctx, &tasksapi.DeleteTaskRequest{ContainerID: record.ID})
-	if !notFound(err) {
+	if !rpc.NotFound(err) {
 		return err
 	}
 	if err := r.killOrphanedShim(ctx, record); err != nil {
@@ -151,7 +158,7 @@ func (r *Runtime) killAndWait(ctx context.Context, id string) error {
 // killOrphanedShim kills the shim that was started for a container, if no task has come to live in it.
 // When containerd 2 dies at that moment, the shim keeps the group's socket and never answers on it.
 func (r *Runtime) killOrphanedShim(ctx context.Context, record containers.Container) error {
-	shims := processesWith("\x00-namespace\x00" + containerdNamespace + "\x00-id\x00" + record.ID + "\x00-address\x00")
+	shims := processesWith("\x00-namespace\x00" + rpc.Namespace + "\x00-id\x00" + record.ID + "\x00-address\x00")
 	if len(shims) == 0 {
 		return nil
 	}
@@ -160,7 +167,7 @@ func (r *Runtime) killOrphanedShim(ctx context.Context, record containers.Contai
 		return err
 	}
 	for _, member := range group {
-		if _, err := r.taskState(ctx, member.ID); !notFound(err) {
+		if _, err := r.taskState(ctx, member.ID); !rpc.NotFound(err) {
 			return err
 		}
 	}
@@ -201,9 +208,9 @@ func (r *Runtime) dismissShim(ctx context.Context, id string) error {
 
 // removeOCIState has the OCI runtime forget a container that no shim knows, and kill what it has of it.
 func (r *Runtime) removeOCIState(ctx context.Context, record containers.Container) error {
-	root := filepath.Join(r.ociRoot(), containerdNamespace)
+	root := filepath.Join(r.ociRoot(), rpc.Namespace)
 	state := filepath.Join(root, record.ID)
-	if !fileExists(state) {
+	if !files.Exists(state) {
 		return nil
 	}
 	var shimOptions options.Options
@@ -213,7 +220,7 @@ func (r *Runtime) removeOCIState(ctx context.Context, record containers.Containe
 	ctx, cancel := context.WithTimeout(ctx, killTimeout)
 	defer cancel()
 	output, err := exec.CommandContext(ctx, shimOptions.BinaryName, "--root", root, "delete", "--force", record.ID).CombinedOutput()
-	if err != nil && fileExists(state) {
+	if err != nil && files.Exists(state) {
 		return fmt.Errorf("%s delete: %w: %s", shimOptions.BinaryName, err, output)
 	}
 	return nil

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/runtime/internal/failure"
 )
 
 // sysctlNamespaces says which namespace holds the sysctls that begin with each path.
@@ -33,7 +35,7 @@ func (s sandbox) applySysctls(pod *v1.Pod) error {
 				return err
 			}
 			if err := writeSysctl(file, sysctl.Value); err != nil {
-				return configErrorf("the kernel refuses sysctl %s=%q: %w", sysctl.Name, sysctl.Value, err)
+				return failure.Configf("the kernel refuses sysctl %s=%q: %w", sysctl.Name, sysctl.Value, err)
 			}
 		}
 		return nil
@@ -53,7 +55,7 @@ func sysctlFile(name string, own []namespace) (string, error) {
 			return file, nil
 		}
 	}
-	return "", configErrorf("sysctl %s is in none of the pod's own namespaces, and would change the host", name)
+	return "", failure.Configf("sysctl %s is in none of the pod's own namespaces, and would change the host", name)
 }
 
 func writeSysctl(file, value string) error {

@@ -10,6 +10,9 @@ import (
 	tasksapi "github.com/containerd/containerd/api/services/tasks/v1"
 	"github.com/containerd/containerd/api/types/task"
 	"google.golang.org/grpc"
+
+	"github.com/minilet/minilet/runtime/internal/retry"
+	"github.com/minilet/minilet/runtime/internal/rpc"
 )
 
 const (
@@ -28,7 +31,7 @@ func (r *Runtime) Wait(ctx context.Context, run Run) (Exit, error) {
 	go r.killOnLogFault(watch, run, logFault)
 
 	ended, err := r.awaitExit(ctx, run.ID(), "")
-	if notFound(err) {
+	if rpc.NotFound(err) {
 		return Exit{
 			Code: killedCode, At: time.Now(), Reason: "ContainerStatusUnknown",
 			Message: "The container has ended, and containerd no longer knows how",
@@ -54,10 +57,10 @@ func (r *Runtime) Wait(ctx context.Context, run Run) (Exit, error) {
 func (r *Runtime) awaitExit(ctx context.Context, id, execID string) (*tasksapi.WaitResponse, error) {
 	for {
 		ended, err := r.client.TaskService().Wait(ctx, &tasksapi.WaitRequest{ContainerID: id, ExecID: execID}, grpc.WaitForReady(true))
-		if err == nil || notFound(err) {
+		if err == nil || rpc.NotFound(err) {
 			return ended, err
 		}
-		if err := pause(ctx, waitRetryPause); err != nil {
+		if err := retry.Pause(ctx, waitRetryPause); err != nil {
 			return nil, err
 		}
 	}
@@ -71,7 +74,7 @@ func (r *Runtime) killOnLogFault(ctx context.Context, run Run, cause chan<- erro
 		cause <- fmt.Errorf("the container was killed because its output could not be stored: %w", fault)
 	}
 	for r.Kill(ctx, run) != nil {
-		if pause(ctx, waitRetryPause) != nil {
+		if retry.Pause(ctx, waitRetryPause) != nil {
 			return
 		}
 	}

@@ -53,7 +53,7 @@ func systemState(ctx context.Context) (string, error) {
 // MoveToScope moves a process out of the agent's service into the delegated scope name, such as
 // "minilet-containerd.scope". There it and its children outlive the agent, and at shutdown they are
 // stopped after it. A scope that still holds the children of an earlier process is joined.
-func MoveToScope(ctx context.Context, name string, pid int) error {
+func MoveToScope(ctx context.Context, name, description string, pid int) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	conn, err := dialManager(ctx)
@@ -68,7 +68,7 @@ func MoveToScope(ctx context.Context, name string, pid int) error {
 	}
 	result := make(chan string, 1)
 	_, err = conn.StartTransientUnitContext(ctx, name, "replace", []dbus.Property{
-		dbus.PropDescription("minilet's private containerd and its shims"),
+		dbus.PropDescription(description),
 		dbus.PropPids(pids...),
 		dbus.PropBefore(serviceName),
 		{Name: "Delegate", Value: godbus.MakeVariant(true)},

@@ -1,5 +1,5 @@
 # Settings of minilet, shown with their defaults. Every flag of `minilet run` is a key here.
-# After a change: minilet doctor, then systemctl restart minilet. That disturbs no pod.
+# After a change: minilet doctor, then systemctl restart minilet. Only a new pod-cidr disturbs pods.
 
 ## directory of the manifests to run
 # manifests: /etc/minilet/manifests
@@ -19,6 +19,9 @@
 ## containerd's socket, or "private" for a containerd of minilet's own
 # containerd: /run/containerd/containerd.sock
 
+## time that containerd gets for one call, except to unpack a layer
+# runtime-request-timeout: 2m0s
+
 ## name of containerd's snapshotter
 # snapshotter: overlayfs
 
@@ -34,6 +37,9 @@
 ## directory of hosts.toml files, for mirrors and CAs
 # registry-hosts-dir: /etc/containerd/certs.d
 
+## time that a registry may be silent before the pull fails
+# registry-timeout: 2m0s
+
 ## Docker's config.json, a file of registry credentials, if present
 # docker-config: /root/.docker/config.json
 
@@ -43,11 +49,11 @@
 ## log files kept for one run of a container
 # container-log-max-files: 5
 
-## address range of the built-in bridge network
-# pod-cidr: 10.87.0.0/16
+## address range of the built-in bridge network (default 10.87.0.0/16, or another if the host's networks use that)
+# pod-cidr: ""
 
-## address range of the Services in the manifest directory
-# service-cidr: 10.86.0.0/16
+## address range of the Services in the manifest directory (default 10.86.0.0/16, or another if the host's networks use that)
+# service-cidr: ""
 
 ## directory of a CNI configuration to use instead of the built-in bridge
 # cni-conf-dir: ""
@@ -55,13 +61,16 @@
 ## directories searched for CNI plugins
 # cni-bin-dirs: /opt/cni/bin,/usr/lib/cni,/usr/libexec/cni
 
-## file that pods' DNS settings come from (default the host's, or systemd-resolved's upstream servers)
+## time that the CNI plugins together get to connect or disconnect a pod
+# cni-timeout: 1m0s
+
+## file that pods' DNS settings come from (default the host's, or its local resolver's upstream servers)
 # resolv-conf: ""
 
 ## name of this node (default the host's name)
 # node-name: ""
 
-## address of this node (default the one on the default route)
+## address of this node (default the one on the default route, or else on the LAN)
 # node-ip: ""
 
 ## most pods that may run at once
@@ -113,7 +122,7 @@
 # seccomp-dir: /etc/minilet/seccomp
 
 ## thresholds at which pods are killed at once; any value replaces all the defaults, and an empty one turns them off
-# eviction-hard: memory.available<100Mi,nodefs.available<10%,nodefs.inodesFree<5%,imagefs.available<15%,imagefs.inodesFree<5%
+# eviction-hard: memory.available<100Mi,nodefs.available<10% up to 2Gi,nodefs.inodesFree<5% up to 100k,imagefs.available<15% up to 2Gi,imagefs.inodesFree<5% up to 100k
 
 ## thresholds at which pods are evicted after a grace period, such as memory.available<300Mi,memory.stall>20%
 # eviction-soft: ""
@@ -130,11 +139,11 @@
 ## how long a pressure condition outlasts its cause
 # eviction-pressure-transition-period: 5m0s
 
-## percent of the image disk in use above which unused images are deleted; 100 for never
-# image-gc-high-threshold: 85
+## percent of the image disk in use above which unused images are deleted; 100 for never; auto is ahead of eviction by 5% up to 2Gi
+# image-gc-high-threshold: auto
 
-## percent of the image disk in use at which deleting them stops
-# image-gc-low-threshold: 80
+## percent of the image disk in use at which deleting them stops; auto is below image-gc-high-threshold by 5% up to 2Gi
+# image-gc-low-threshold: auto
 
 ## how long after its pull an unused image is safe from image-gc-high-threshold
 # minimum-image-ttl-duration: 2m0s

@@ -1,5 +1,5 @@
 #!/bin/sh
-# packages.sh run|test|vm installs the Debian packages that `make run`, `make test` or `make test-vm` lacks.
+# packages.sh run|test|race|vm installs the Debian packages that `make run`, `make test`, RACE=1 or `make test-vm` lacks.
 # On other systems it names them.
 set -eu
 
@@ -21,8 +21,12 @@ need busybox-static has_static_busybox
 if [ "$1" = test ]; then
 	need nftables command -v nft
 	need catatonit command -v catatonit
+	need git command -v git
 	need crun command -v crun
 	need docker-registry command -v docker-registry
+elif [ "$1" = race ]; then
+	need gcc command -v cc
+	need libc6-dev sh -c 'echo "#include <stdlib.h>" | cc -E -'
 elif [ "$1" = vm ]; then
 	need qemu-system-x86 command -v qemu-system-x86_64
 	need qemu-utils command -v qemu-img

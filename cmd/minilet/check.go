@@ -8,7 +8,10 @@ import (
 )
 
 func newCheckCommand() *cobra.Command {
-	var explain bool
+	var (
+		explain   bool
+		namespace string
+	)
 	cmd := &cobra.Command{
 		Use:   "check PATH...",
 		Short: "Validate manifests, without the agent and without root",
@@ -17,14 +20,14 @@ func newCheckCommand() *cobra.Command {
 Each problem is listed with its file, line, field and cause. The exit code is 1 if there is an error.`,
 		Example: `  minilet check /etc/minilet/manifests
   minilet check --explain web.yaml
-  helm template ./chart | minilet check /dev/stdin`,
+  helm template -n shop ./chart | minilet check -n shop /dev/stdin`,
 		Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			config, err := loadConfig(cmd)
 			if err != nil {
 				return err
 			}
-			valid, err := agent.Check(cmd.OutOrStdout(), config, paths, explain)
+			valid, err := agent.Check(cmd.OutOrStdout(), config, paths, namespace, explain)
 			if err == nil && !valid {
 				return exitCode(1)
 			}
@@ -32,6 +35,7 @@ Each problem is listed with its file, line, field and cause. The exit code is 1 
 		},
 	}
 	cmd.Flags().BoolVar(&explain, "explain", false, "show each pod's QoS class and cgroup values")
+	cmd.Flags().StringVarP(&namespace, "namespace", "n", "", "namespace of the objects that name none, as in a folder called namespace=NAME")
 	settings(new(agent.Config)).VisitAll(func(flag *pflag.Flag) {
 		switch flag.Name {
 		case "pod-security", "runtime-classes", "allowed-unsafe-sysctls", "pod-max-pids":

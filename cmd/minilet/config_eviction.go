@@ -10,7 +10,9 @@ import (
 	"github.com/minilet/minilet/agent"
 )
 
-const defaultHardThresholds = "memory.available<100Mi,nodefs.available<10%,nodefs.inodesFree<5%,imagefs.available<15%,imagefs.inodesFree<5%"
+// The kubelet's shares, capped so that a large disk is not taken for full with tens of GiB free.
+const defaultHardThresholds = "memory.available<100Mi," +
+	"nodefs.available<10% up to 2Gi,nodefs.inodesFree<5% up to 100k,imagefs.available<15% up to 2Gi,imagefs.inodesFree<5% up to 100k"
 
 func evictionSettings(flags *pflag.FlagSet, c *agent.EvictionConfig) {
 	flags.Var(thresholds(&c.Hard, defaultHardThresholds), "eviction-hard", "thresholds at which pods are killed at once; any value replaces all the defaults, and an empty one turns them off")
@@ -19,8 +21,8 @@ func evictionSettings(flags *pflag.FlagSet, c *agent.EvictionConfig) {
 	flags.IntVar(&c.MaxPodGrace, "eviction-max-pod-grace-period", 0, "most `seconds` that a pod gets to stop for a soft threshold; negative for the pod's own grace period")
 	flags.Var(pairs(&c.MinimumReclaim, verbatim, verbatim), "eviction-minimum-reclaim", "how much to free beyond a threshold that is met, such as nodefs.available=500Mi")
 	flags.DurationVar(&c.TransitionPeriod, "eviction-pressure-transition-period", 5*time.Minute, "how long a pressure condition outlasts its cause")
-	flags.IntVar(&c.ImageGCHigh, "image-gc-high-threshold", 85, "`percent` of the image disk in use above which unused images are deleted; 100 for never")
-	flags.IntVar(&c.ImageGCLow, "image-gc-low-threshold", 80, "`percent` of the image disk in use at which deleting them stops")
+	flags.StringVar(&c.ImageGCHigh, "image-gc-high-threshold", "auto", "`percent` of the image disk in use above which unused images are deleted; 100 for never; auto is ahead of eviction by 5% up to 2Gi")
+	flags.StringVar(&c.ImageGCLow, "image-gc-low-threshold", "auto", "`percent` of the image disk in use at which deleting them stops; auto is below image-gc-high-threshold by 5% up to 2Gi")
 	flags.DurationVar(&c.ImageMinimumAge, "minimum-image-ttl-duration", 2*time.Minute, "how long after its pull an unused image is safe from image-gc-high-threshold")
 }
 

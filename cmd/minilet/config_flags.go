@@ -55,11 +55,13 @@ func directorySettings(flags *pflag.FlagSet, c *agent.Config) {
 
 func runtimeSettings(flags *pflag.FlagSet, c *agent.Config) {
 	flags.StringVar(&c.Containerd, "containerd", "/run/containerd/containerd.sock", "containerd's `socket`, or \"private\" for a containerd of minilet's own")
+	flags.DurationVar(&c.RuntimeRequestTimeout, "runtime-request-timeout", 2*time.Minute, "time that containerd gets for one call, except to unpack a layer")
 	flags.StringVar(&c.Snapshotter, "snapshotter", "overlayfs", "`name` of containerd's snapshotter")
 	flags.BoolVar(&c.SharedShim, "shared-shim", false, "one shim for all pods: far less memory, but its death kills every container")
 	flags.StringVar(&c.OCIRuntime, "oci-runtime", "runc", "OCI runtime `program` for pods that name no runtime class")
 	flags.Var(pairs(&c.RuntimeClasses, verbatim, verbatim), "runtime-classes", "OCI runtime for each runtimeClassName, such as fast=crun")
 	flags.StringVar(&c.RegistryHostsDir, "registry-hosts-dir", "/etc/containerd/certs.d", "`directory` of hosts.toml files, for mirrors and CAs")
+	flags.DurationVar(&c.RegistryTimeout, "registry-timeout", 2*time.Minute, "time that a registry may be silent before the pull fails")
 	flags.StringVar(&c.DockerConfig, "docker-config", "/root/.docker/config.json", "Docker's config.json, a `file` of registry credentials, if present")
 	c.ContainerLogMaxSize = resource.MustParse("10Mi")
 	flags.Var(quantityValue{&c.ContainerLogMaxSize}, "container-log-max-size", "size at which a container's log is rotated")
@@ -67,16 +69,17 @@ func runtimeSettings(flags *pflag.FlagSet, c *agent.Config) {
 }
 
 func networkSettings(flags *pflag.FlagSet, c *agent.Config) {
-	flags.TextVar(&c.PodCIDR, "pod-cidr", netip.MustParsePrefix("10.87.0.0/16"), "address `range` of the built-in bridge network")
-	flags.TextVar(&c.ServiceCIDR, "service-cidr", netip.MustParsePrefix("10.86.0.0/16"), "address `range` of the Services in the manifest directory")
+	flags.TextVar(&c.PodCIDR, "pod-cidr", netip.Prefix{}, "address `range` of the built-in bridge network (default 10.87.0.0/16, or another if the host's networks use that)")
+	flags.TextVar(&c.ServiceCIDR, "service-cidr", netip.Prefix{}, "address `range` of the Services in the manifest directory (default 10.86.0.0/16, or another if the host's networks use that)")
 	flags.StringVar(&c.CNIConfDir, "cni-conf-dir", "", "`directory` of a CNI configuration to use instead of the built-in bridge")
 	flags.StringSliceVar(&c.CNIBinDirs, "cni-bin-dirs", []string{"/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"}, "`directories` searched for CNI plugins")
-	flags.StringVar(&c.ResolvConf, "resolv-conf", "", "`file` that pods' DNS settings come from (default the host's, or systemd-resolved's upstream servers)")
+	flags.DurationVar(&c.CNITimeout, "cni-timeout", time.Minute, "time that the CNI plugins together get to connect or disconnect a pod")
+	flags.StringVar(&c.ResolvConf, "resolv-conf", "", "`file` that pods' DNS settings come from (default the host's, or its local resolver's upstream servers)")
 }
 
 func nodeSettings(flags *pflag.FlagSet, c *agent.Config) {
 	flags.StringVar(&c.NodeName, "node-name", "", "`name` of this node (default the host's name)")
-	flags.TextVar(&c.NodeIP, "node-ip", netip.Addr{}, "`address` of this node (default the one on the default route)")
+	flags.TextVar(&c.NodeIP, "node-ip", netip.Addr{}, "`address` of this node (default the one on the default route, or else on the LAN)")
 	flags.Int64Var(&c.MaxPods, "max-pods", 110, "most pods that may run at once")
 	flags.Var(resourceList(&c.SystemReserved), "system-reserved", "what pods may not use, such as cpu=200m,memory=256Mi,ephemeral-storage=1Gi,pid=1000")
 	flags.Var(pairs(&c.ReserveHugepages, parsePageSize, parseCount), "reserve-hugepages", "pages of each size to reserve at start, such as 2Mi=512,1Gi=2")

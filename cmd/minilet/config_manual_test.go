@@ -34,14 +34,15 @@ system-reserved: {cpu: 200m, memory: 256Mi}
 Relative paths count from the working directory. ´state-dir´ and ´run-dir´ must be minilet's alone, since ´minilet reset´
 empties them: it marks each with a file ´.minilet´, and refuses an unmarked one that holds other folders.
 
-Changes take effect when the agent restarts, which disturbs no pod. ´minilet doctor´ checks them beforehand.
+Changes take effect when the agent restarts, which disturbs no pod, except that a new ´pod-cidr´
+[replaces them](addresses.md#the-ranges-of-pods-and-services). ´minilet doctor´ checks them beforehand.
 
 | Setting | Default | Meaning |
 |---|---|---|
 `
 
 const templateHead = `# Settings of minilet, shown with their defaults. Every flag of ´minilet run´ is a key here.
-# After a change: minilet doctor, then systemctl restart minilet. That disturbs no pod.
+# After a change: minilet doctor, then systemctl restart minilet. Only a new pod-cidr disturbs pods.
 `
 
 func TestManualAndPackagedFileListEverySetting(t *testing.T) {

@@ -23,11 +23,12 @@ type deleteCommand struct {
 func newDeleteCommand() *cobra.Command {
 	var del deleteCommand
 	cmd := &cobra.Command{
-		Use:   "delete (pod | pvc) (NAME... | -l SELECTOR | --all)",
-		Short: "Make a pod anew from its manifest, or delete a claim and its data",
-		Long: `Stop a pod, which is then made anew from its manifest, or delete a claim and its data.
-To remove a pod for good, remove it from the manifest directory.`,
+		Use:   "delete (pod | job | pvc) (NAME... | -l SELECTOR | --all)",
+		Short: "Make a pod anew, run a Job again, or delete a claim and its data",
+		Long: `Stop a pod or a Job, which is then made anew from its manifest, or delete a claim and its data.
+A CronJob's Job is only removed. To remove another Job or a pod for good, remove it from the manifest directory.`,
 		Example: `  minilet delete pod web --grace-period 5
+  minilet delete job migrate
   minilet delete pvc old-data`,
 		RunE: del.run,
 	}

@@ -43,7 +43,7 @@ func (p process) mebibytes(t testing.TB, kind string) float64 {
 }
 
 // stackMiB is the PSS of all that is there to run the pods, without their own containers.
-// No other subject runs meanwhile, so every shim on the host is this one's.
+// No other subject runs meanwhile, so every shim and log keeper on the host is this one's.
 func (s *subject) stackMiB() (sum float64) {
 	for _, daemon := range []process{s.agent, s.containerd} {
 		if daemon != 0 {
@@ -54,7 +54,7 @@ func (s *subject) stackMiB() (sum float64) {
 	must(s.t, err)
 	for _, dir := range all {
 		name, _ := os.ReadFile(dir + "/comm") // What has ended since takes no memory.
-		if slices.Contains([]string{"containerd-shim", "conmon", "catatonit"}, strings.TrimSpace(string(name))) {
+		if slices.Contains([]string{"minilet-logs", "containerd-shim", "conmon", "catatonit"}, strings.TrimSpace(string(name))) {
 			kibibytes, _ := field(dir+"/smaps_rollup", "Pss")
 			sum += kibibytes / 1024
 		}

@@ -43,7 +43,7 @@ func TestCluster(t *testing.T) {
 			{"Placement", placesPods}, {"ExtendedResource", landsOnItsResource}, {"Service", servesThroughKubeProxy},
 			{"Supplies", suppliesPods}, {"Deletion", deletesGracefully}, {"Refusal", refusesForGood}, {"InPlace", changesInPlace},
 			{"Mirror", mirrorsDirectoryPods}, {"SharedName", keepsSourcesApart}, {"Streams", streamsThroughAPIServer}, {"Guard", guardsKubeletAPI},
-			{"Certificates", usesGivenCertificates},
+			{"Certificates", usesGivenCertificates}, {"SlowStreams", streamsSlowlyThroughAPIServer},
 		} {
 			t.Run(s.name, func(t *testing.T) {
 				t.Parallel()

@@ -90,6 +90,12 @@ func TestKubectlDescribesEveryOtherKind(t *testing.T) {
 		u.both("describe job once", `1 Succeeded / 0 Failed`)
 		u.both("describe cj yearly", `^Schedule: +@yearly`)
 		u.both("logs job/once", "^line 1$")
+		const jobUID = "get job once -o jsonpath={.metadata.uid}"
+		first := u.Minilet(strings.Fields(jobUID)...)
+		u.kubectl("delete job once", `"once" deleted`)
+		if u.minilet("wait job/once --for=condition=Complete --timeout=90s"); u.Minilet(strings.Fields(jobUID)...) == first {
+			t.Error("the deleted Job has not run again")
+		}
 		u.minilet("drain", "node/node-1 drained")
 		u.both("get pods", `^watch-\S+ +1/1 +Running`)
 	})

@@ -78,7 +78,7 @@ func TestReadWriteOncePodClaimServesOnePodAtATime(t *testing.T) {
 		first := n.ApplyPod("first", claimUser)
 		first.AwaitMarks("main start")
 		second := n.ApplyPod("second", claimUser)
-		second.AwaitEvent("FailedMount", "in use by pod first")
+		second.AwaitEvent("VolumeRestrictions", "in use by pod default/first")
 		first.Remove()
 		if left, came := first.AwaitMarks("main exit")[0].At, second.AwaitMarks("main start")[0].At; came.Before(left) {
 			t.Error("two pods have had the claim at once")

@@ -28,9 +28,11 @@ func onSmallDisk(t *testing.T, story func(n *node.Node, disk string), flags ...s
 
 func TestOnlyThePodThatFillsTheDiskGoesAndItReturns(t *testing.T) {
 	for name, c := range map[string]struct{ script, signal string }{
-		"layer":    {"fallocate -l 190M /big", "imagefs.available<100Mi"},
-		"emptyDir": {"fallocate -l 190M /scratch/big", "nodefs.available<33%"},
-		"inodes":   {"cd /scratch; seq 12000 | xargs touch", "nodefs.inodesFree<50%"},
+		"layer":                     {"fallocate -l 190M /big", "imagefs.available<100Mi"},
+		"emptyDir":                  {"fallocate -l 190M /scratch/big", "nodefs.available<33%"},
+		"deleted from the layer":    {"exec 3>/big; rm /big; fallocate -l 190M /proc/self/fd/3", "imagefs.available<100Mi"},
+		"deleted from the emptyDir": {"exec 3>/scratch/big; rm /scratch/big; fallocate -l 190M /proc/self/fd/3", "nodefs.available<100Mi"},
+		"inodes":                    {"cd /scratch; seq 12000 | xargs touch", "nodefs.inodesFree<50%"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onSmallDisk(t, func(n *node.Node, _ string) {
@@ -65,10 +67,7 @@ func TestDiskFullOfOtherDataEvictsNobody(t *testing.T) {
 		writer.AwaitLog("main", "written")
 		ended.Await(node.Succeeded)
 
-		// The disk fills page by page, and an agent that looked at 95 MiB would be right to evict the writer for its 10.
-		must(t, unix.Kill(n.AgentPID(), unix.SIGSTOP))
 		undo := n.FillDisk(disk, 40)
-		must(t, unix.Kill(n.AgentPID(), unix.SIGCONT))
 		awaitNodeCondition(n, v1.NodeDiskPressure, v1.ConditionTrue, "")
 		ended.AwaitEvent("LogsRemoved", "low on disk")
 		late := n.ApplyPod("late", waiter)
@@ -164,8 +163,14 @@ func TestImagesStayWhenAnotherDiskIsFull(t *testing.T) {
 		puller.Remove()
 		puller.AwaitGone()
 
+		const brokenOff = "minilet-work-broken-off" // as a pull leaves it, to go on from
+		n.Ctr("leases", "create", "--id", brokenOff)
+
 		n.FillDisk(disk, 40)
 		n.AwaitEvent("ended", "LogsRemoved", "low on disk")
+		if left := n.Ctr("leases", "list", "--quiet"); !strings.Contains(left, brokenOff) {
+			t.Errorf("a broken-off pull has gone, though it took no room on the full disk:\n%s", left)
+		}
 		if left := n.Ctr("images", "list", "--quiet"); !strings.Contains(left, unused) {
 			t.Errorf("the unused image has gone, though it took no room on the full disk:\n%s", left)
 		}

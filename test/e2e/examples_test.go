@@ -7,10 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/minilet/minilet/test/internal/image"
 	"github.com/minilet/minilet/test/internal/node"
@@ -52,18 +55,59 @@ func TestExamplesDoWhatTheySay(t *testing.T) {
 	})
 }
 
+// startDemo runs the body of `make run` until it has said what to try.
+func startDemo(t *testing.T, n *node.Node) (demo *testhost.Process, log string) {
+	t.Helper()
+	log = n.WriteFile("make-run.log", "")
+	demo = testhost.StartProcess(t, log, "../../examples/run.sh", testhost.Minilet(t), exampleImage(t))
+	t.Cleanup(func() { demo.Stop(t, syscall.SIGTERM) })
+	demo.Await(t, func(context.Context) error {
+		if !strings.Contains(n.ReadFile(log), "Ctrl-C") {
+			return errors.New("it has not said what to try")
+		}
+		return nil
+	})
+	return demo, log
+}
+
+// mountNearlyFullDisk returns the folder of an ext4 disk of 100 GiB with 3 GiB free. The rest is allocated but never
+// written, in a sparse image, and so takes next to no room.
+func mountNearlyFullDisk(t *testing.T, n *node.Node) string {
+	t.Helper()
+	const script = `mke2fs -q -t ext4 -m 0 -T largefile -J size=16 "$1" 100G; mkdir "$2"; mount -o loop,noinit_itable "$1" "$2"`
+	disk := n.Dir + "-disk"
+	if output, err := exec.Command("sh", "-ec", script, "sh", n.WriteFile("disk.img", ""), disk).CombinedOutput(); err != nil {
+		t.Fatalf("make a disk: %v\n%s", err, output)
+	}
+	t.Cleanup(func() { must(t, syscall.Unmount(disk, syscall.MNT_DETACH)) })
+	n.FillDisk(disk, 3<<10)
+	return disk
+}
+
+func TestExamplesRunOnANearlyFullDiskWithTheDefaultThresholds(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		home := mountNearlyFullDisk(t, n) + "/demo"
+		must(t, errors.Join(os.Mkdir(home, 0o755), os.Symlink(home, "/var/lib/minilet-demo")))
+		demo, _ := startDemo(t, n)
+		defer demo.Stop(t, syscall.SIGINT)
+		minilet := func(args ...string) string { return n.Minilet(append(args, "--run-dir=/run/minilet-demo")...) }
+		minilet("wait", "pod/hello", "pod/clock", "--for=condition=Ready", "--timeout=90s")
+		minilet("wait", "pod/sum", "--for=jsonpath={.status.phase}=Succeeded", "--timeout=90s")
+		minilet("wait", "deployment/web", "--for=jsonpath={.status.readyReplicas}=3", "--timeout=90s")
+
+		storage := func(field string) *resource.Quantity {
+			return new(resource.MustParse(minilet("get", "nodes", "-o", "jsonpath={.items[0].status."+field+".ephemeral-storage}")))
+		}
+		if capacity, allocatable := storage("capacity"), storage("allocatable"); capacity.Value()-allocatable.Value() != 2<<30 {
+			t.Errorf("of %v, %v are allocatable; the default threshold withholds 2Gi", capacity, allocatable)
+		}
+	}, node.Stopped)
+}
+
 func TestMakeRunLeavesNothingAfterCtrlC(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		forwarding := n.ReadFile("/proc/sys/net/ipv4/ip_forward")
-		log := n.WriteFile("make-run.log", "")
-		demo := testhost.StartProcess(t, log, "../../examples/run.sh", testhost.Minilet(t), exampleImage(t))
-		t.Cleanup(func() { demo.Stop(t, syscall.SIGTERM) })
-		demo.Await(t, func(context.Context) error {
-			if !strings.Contains(n.ReadFile(log), "Ctrl-C") {
-				return errors.New("it has not said what to try")
-			}
-			return nil
-		})
+		demo, log := startDemo(t, n)
 		n.Minilet("--run-dir=/run/minilet-demo", "wait", "pod/hello", "--for=condition=Ready", "--timeout=90s")
 		page := n.Minilet("--run-dir=/run/minilet-demo", "exec", "hello", "--", "wget", "-qO-", "http://web")
 		if !strings.Contains(page, "Hello from minilet") {

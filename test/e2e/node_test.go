@@ -186,9 +186,11 @@ func TestNodeTaintEvictsAfterTolerationSecondsDespiteARestart(t *testing.T) {
 func TestNodeStartsFromItsFlagsWhenItsRecordIsDamaged(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.StopAgent()
-		must(t, os.WriteFile(filepath.Join(n.StateDir, "node.json"), []byte(`{"version":1,"lab`), 0o600))
+		for _, name := range []string{"objects.db", "objects.copy.db"} {
+			must(t, os.WriteFile(filepath.Join(n.StateDir, "store", name), []byte("damaged"), 0o600))
+		}
 		n.StartAgent()
-		n.AwaitEvent(node.Name, "DamagedRecord", "node.json")
+		n.AwaitEvent(node.Name, "DamagedRecord", "cordon, labels and taints")
 		if labels := nodeObject(n).Labels; labels["site"] != "mill" {
 			t.Errorf("the labels are %v", labels)
 		}

@@ -150,7 +150,7 @@ func TestPodSecurityStandardsRefuseWhatBreaksThem(t *testing.T) {
 		}
 		apply("privileged", "privileged: true")
 		n.AwaitEvent("privileged.yaml", "InvalidManifest", "baseline")
-		apply("plain", "").Await(node.Ready)
+		plain := apply("plain", "").Await(node.Ready)
 
 		n.StopAgent()
 		n.Flags = append(n.Flags, "--pod-security=restricted")
@@ -158,8 +158,8 @@ func TestPodSecurityStandardsRefuseWhatBreaksThem(t *testing.T) {
 		apply("another", "")
 		n.AwaitEvent("another.yaml", "InvalidManifest", "runAsNonRoot")
 		apply("tight", `runAsNonRoot: true, runAsUser: 1000, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}, seccompProfile: {type: RuntimeDefault}`).Await(node.Ready)
-		n.Pod("plain").AwaitGone()
-		if pods := n.Minilet("get", "pods", "-o", "name"); pods != "pod/tight\n" {
+		n.AwaitEvent("plain.yaml", "InvalidManifest", "runAsNonRoot")
+		if pods := n.Minilet("get", "pods", "-o", "name"); pods != "pod/plain\npod/tight\n" || n.Pod("plain").Get().UID != plain.UID {
 			t.Errorf("the node has:\n%s", pods)
 		}
 	}, node.Flags("--pod-security=baseline"))

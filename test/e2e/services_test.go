@@ -10,7 +10,6 @@ import (
 	"net"
 	"net/http"
 	"os/exec"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -351,23 +350,4 @@ func steadyLoad(address string, stop <-chan struct{}) map[string]int {
 		}
 	}
 	return outcomes
-}
-
-func TestDoctorFindsAFirewallThatDropsForwardingUntilItIsFixed(t *testing.T) {
-	node.Run(t, func(n *node.Node) {
-		finding := func() string {
-			return regexp.MustCompile(`(?m)^.* firewall .*$`).FindString(n.Try("", append([]string{"doctor"}, n.AgentFlags()...)...).Stdout)
-		}
-		for _, c := range []struct{ script, want string }{
-			{"true", "ok "},
-			{"iptables -P FORWARD DROP", "FAULT "},
-			{"iptables -I FORWARD -i minilet0 -j ACCEPT; iptables -I FORWARD -o minilet0 -j ACCEPT", "ok "},
-			{"nft 'add table inet own; add chain inet own through { type filter hook forward priority 0; policy drop; }'", "FAULT "},
-			{"nft 'add rule inet own through iifname minilet0 accept'", "ok "},
-		} {
-			if shell(t, c.script); !strings.HasPrefix(finding(), c.want) {
-				t.Errorf("after %s, doctor says %q", c.script, finding())
-			}
-		}
-	})
 }

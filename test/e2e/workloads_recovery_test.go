@@ -70,13 +70,13 @@ func TestWorkloadDamagedRecordsCostNoPodAndRepeatNoJob(t *testing.T) {
 		before := awaitBegunPod(n, "web").Get()
 
 		n.StopAgent()
-		records, _ := filepath.Glob(filepath.Join(n.StateDir, "workloads", "*.json"))
+		records, _ := filepath.Glob(filepath.Join(n.StateDir, "store", "*.db"))
 		for _, path := range records {
 			must(t, os.Truncate(path, 0))
 		}
 		n.StartAgent()
 
-		n.AwaitEvent(node.Name, "DamagedRecord", "workloads")
+		n.AwaitEvent(node.Name, "DamagedRecord", "objects.db")
 		awaitDeploymentReason(n, "web", 1, "NewReplicaSetAvailable")
 		awaitJobCondition(n, "done", batchv1.JobComplete)
 		if awaitAppPods(n, "web", 1, node.Ready)[0].UID != before.UID {

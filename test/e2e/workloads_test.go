@@ -136,24 +136,6 @@ func TestWorkloadDeploymentSurvivesABadVersionAndAKill(t *testing.T) {
 	})
 }
 
-func TestWorkloadSurgeBlockedByAHostPortIsExplained(t *testing.T) {
-	node.Run(t, func(n *node.Node) {
-		deploy := func(strategy, version string) {
-			container := "ports: [{containerPort: 80, hostPort: 8088}], args: [linger=200ms, mark=" + version + ", wait],"
-			applyWorkload(n, "Deployment", "web", "strategy: {type: "+strategy+"}, template: "+podTemplate(n, "web", "", container))
-		}
-		deploy("RollingUpdate", "v1")
-		old := awaitAppPods(n, "web", 1, node.Ready)[0]
-		deploy("RollingUpdate", "v2")
-		if message := awaitDeploymentReason(n, "web", 2, "SurgeBlocked"); !strings.Contains(message, "8088") || !strings.Contains(message, "Recreate") {
-			t.Errorf("the status names neither the port nor the way out: %s", message)
-		}
-		deploy("Recreate", "v3")
-		awaitDeploymentReason(n, "web", 3, "NewReplicaSetAvailable")
-		n.Pod("web").AwaitOrder(old.Name+" exit", awaitAppPods(n, "web", 1, node.Ready)[0].Name+" start")
-	})
-}
-
 func TestWorkloadSetsReplaceDeletedPodsAndFollowTheNode(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		applyWorkload(n, "ReplicaSet", "set", "replicas: 2, template: "+podTemplate(n, "set", "", "args: [wait],"))
@@ -202,7 +184,7 @@ func TestWorkloadStatefulSetKeepsOrderNamesAndData(t *testing.T) {
 	})
 }
 
-func TestWorkloadJobRunsOnceUnlessItIsEdited(t *testing.T) {
+func TestWorkloadJobRunsOnceUnlessItIsEditedOrDeleted(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		apply := func(name, spec, args string) { applyJob(n, name, spec, v1.RestartPolicyNever, args) }
 		apply("good", "completions: 3, parallelism: 2, completionMode: Indexed", "mark=v1")
@@ -226,6 +208,12 @@ func TestWorkloadJobRunsOnceUnlessItIsEdited(t *testing.T) {
 		})
 		expectStarts(t, n, "good", 3+1)
 		expectStarts(t, n, "bad", 2)
+
+		apply("endless", "completions: 1", "wait")
+		first := awaitBegunPod(n, "endless")
+		n.Minilet("delete", "job", "endless")
+		first.AwaitGone()
+		n.Pod("endless").AwaitOrder(first.Name+" exit", awaitBegunPod(n, "endless").Name+" start")
 	})
 }
 

@@ -3,6 +3,7 @@
 package faults
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -21,10 +22,8 @@ import (
 	"github.com/minilet/minilet/test/testhost"
 )
 
-// callLimit is how long minilet waits for containerd or a registry.
-const callLimit = 2 * time.Minute
-
-func long() bool { return os.Getenv("FAULTS_LENGTH") == "long" }
+// shortTimeout is quick to sit out, and still enough for a sound call on a busy machine.
+const shortTimeout = "10s"
 
 func TestHungContainerd(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
@@ -45,18 +44,15 @@ func TestHungContainerd(t *testing.T) {
 		defer resume()
 		leaving.Remove()
 		leaving.Await(node.Terminating)
-		awaitNode(n, v1.NodeReady, v1.ConditionFalse, "containerd")
+		awaitNode(n, v1.NodeReady, v1.ConditionFalse, "containerd") // So the calls from before the hang have timed out too.
 		bystander.expectSupervised()
 		bystander.expectWholeLog(t)
 		n.Minilet("top", "pods")
 		probed.AwaitEvent("ProbeWarning", "containerd")
-		if long() {
-			time.Sleep(callLimit)
-			n.KillAgent()
-			n.StartAgent()
-			bystander.expectSupervised()
-		}
-		t.Log("checked: the node is not Ready and names containerd; probes, logs and the API go on")
+		n.KillAgent()
+		n.StartAgent()
+		bystander.expectSupervised()
+		t.Log("checked: the node is not Ready and names containerd; probes, logs and the API go on, and the agent can restart")
 
 		resume()
 		awaitNode(n, v1.NodeReady, v1.ConditionTrue, "")
@@ -71,12 +67,16 @@ func TestHungContainerd(t *testing.T) {
 		}
 		t.Log("checked: afterwards the start and the removal are completed, once, and no exec probe has failed its container")
 		clearAndExpectNoLeak(t, n)
-	})
+	}, node.Flags("--runtime-request-timeout="+shortTimeout))
 }
 
 func TestHungContainerdKeepsNoDeadLogsOnAFullDisk(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		disk := n.UseSmallDisk(300, 20_000)
+		n.Containerd.Kill(t) // It is asked for room only if it shares the full disk.
+		root := filepath.Dir(n.Containerd.Address) + "/root"
+		must(t, errors.Join(os.Mkdir(disk+"/containerd", 0o700), os.RemoveAll(root), os.Symlink(disk+"/containerd", root)))
+		n.Containerd.Start(t)
 		n.StartAgent()
 		ended := n.ApplyPod("ended", `{restartPolicy: Never, containers: [{name: main, args: [log=50000]}]}`)
 		ended.Await(node.Succeeded)
@@ -85,10 +85,9 @@ func TestHungContainerdKeepsNoDeadLogsOnAFullDisk(t *testing.T) {
 		defer func() { must(t, syscall.Kill(n.Containerd.PID(), syscall.SIGCONT)) }()
 		n.FillDisk(disk, 40)
 		awaitNode(n, v1.NodeDiskPressure, v1.ConditionTrue, "")
-		time.Sleep(callLimit) // containerd's garbage has its turn first
 		ended.AwaitEvent("LogsRemoved", "low on disk")
 		t.Log("checked: once containerd's call is given up, the logs of an ended pod are freed")
-	}, node.Stopped, node.Flags("--eviction-hard=nodefs.available<100Mi"))
+	}, node.Stopped, node.Flags("--eviction-hard=nodefs.available<100Mi", "--runtime-request-timeout="+shortTimeout))
 }
 
 // hangingPlugin ends a CNI chain. It hangs once when the pod "stuck" joins, and once when "clinging" leaves.
@@ -116,7 +115,11 @@ func TestHungCNIPlugin(t *testing.T) {
 		stuck.Await(node.Pending, node.Has(v1.PodReadyToStartContainers, v1.ConditionFalse))
 		t.Log("checked: while a plugin hangs for two pods, another joins the network and is supervised")
 
-		stuck.AwaitEvent("FailedCreatePodSandBox", "a plugin gave no answer")
+		n.StopAgent() // Only now the short timeout: what is checked above must not owe anything to it.
+		must(t, errors.Join(os.Remove(plugin+".add"), os.RemoveAll(plugin+".del")))
+		n.Flags = append(n.Flags, "--cni-timeout="+shortTimeout)
+		n.StartAgent()
+		stuck.AwaitEvent("FailedCreatePodSandBox", "a plugin gave no answer in "+shortTimeout)
 		stuck.Await(node.Ready)
 		clinging.AwaitGone()
 		bystander.expectUntouched(t)
@@ -172,12 +175,12 @@ func TestHungRegistry(t *testing.T) {
 		n.ApplyPod("other", from(registry.Host)).Await(node.Ready)
 		t.Log("checked: the status names the pull; a pod that waits for it can be removed; other pulls go on")
 
+		n.StopAgent()
+		n.Flags = append(n.Flags, "--registry-timeout="+shortTimeout)
+		n.StartAgent()
+		stuck.AwaitEvent("Failed", "nothing came for "+shortTimeout)
+		t.Log("checked: a pull that never gets an answer is given up")
 		server.hanging.Store(false)
-		if long() {
-			time.Sleep(callLimit / 2)
-			stuck.AwaitEvent("Failed", hung)
-			t.Log("checked: a pull that never gets an answer is given up")
-		}
 		close(server.released)
 		stuck.Await(node.Ready)
 		clearAndExpectNoLeak(t, n)

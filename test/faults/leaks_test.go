@@ -38,10 +38,10 @@ func clearAndExpectNoLeak(t *testing.T, n *node.Node) {
 				return nil
 			})
 		}
-		rules, err := exec.Command("iptables-save").Output()
+		rules, err := exec.Command("nft", "list", "ruleset").Output()
 		must(t, err)
 		for rule := range strings.Lines(string(rules)) {
-			if strings.Contains(rule, "CNI-DN-") {
+			if strings.Contains(rule, "dnat to") {
 				left = append(left, "rule "+strings.TrimSpace(rule))
 			}
 		}

@@ -30,6 +30,7 @@ export MINILET_OCI_RUNTIME := $(OCI_RUNTIME)
 endif
 
 build/race/minilet: FORCE
+	@test/packages.sh race
 	CGO_ENABLED=1 go build -race -o $@ ./cmd/minilet
 
 # The daemon is pinned in a module of its own, which keeps its dependencies out of minilet's.

@@ -7,7 +7,7 @@ trap 'rm -rf --one-file-system "$root" "$out/apt.conf"' EXIT
 
 packages="systemd systemd-sysv dbus udev kmod procps util-linux mount ca-certificates
 	containerd runc crun containernetworking-plugins iptables nftables iproute2
-	busybox-static catatonit docker-registry curl make sudo"
+	busybox-static catatonit docker-registry curl make sudo e2fsprogs"
 
 # The host's own Debian mirror and its settings; without one, mmdebstrap picks its default.
 mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | head -n 1)

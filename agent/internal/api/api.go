@@ -2,18 +2,21 @@
 // both minilet's CLI and kubectl.
 //
 // It only reads: the manifest directory is the one source of specs, and a write is refused with the file to edit.
-// The exceptions go to the Node: deleting a pod or a claim, evicting a pod, and editing the node. Secrets are not
-// served at all. No client, however slow, holds up the agent.
+// The exceptions go to the Node: deleting a pod, a Job or a claim, evicting a pod, and editing the node. Secrets are
+// not served at all. No client, however slow, holds up the agent.
 package api
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"log/slog"
 	"net"
 	"net/http"
+	"slices"
 
+	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	statsv1alpha1 "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
@@ -37,9 +40,13 @@ type Node interface {
 	Edit(change func(*v1.Node) error) error
 	// Usage measures the node and its pods.
 	Usage(context.Context) (*statsv1alpha1.Summary, error)
+	// DeleteJob removes a Job and starts to stop its pods. One that a file declares is made anew with another UID.
+	DeleteJob(*batchv1.Job) error
 	DeleteClaim(namespace, name string) error
 	// Ready says why the agent is not ready, if it is not.
 	Ready() error
+	// StorageFault names the folders that a start needs and that cannot be written, if there are any.
+	StorageFault() error
 }
 
 // Config is what the API serves.
@@ -53,15 +60,27 @@ type Config struct {
 // NewHandler returns the whole API. It does not authenticate: whoever reaches it is root.
 func NewHandler(cfg Config) http.Handler {
 	mux := http.NewServeMux()
-	served := kinds(cfg)
+	served := servedKinds(cfg)
 	for _, k := range served {
-		k.route(mux, served)
+		k.route(mux)
 	}
 	routeDiscovery(mux, served, cfg.Version)
 	mux.HandleFunc("GET /healthz", health(func() error { return nil }))
-	mux.HandleFunc("GET /readyz", health(cfg.Node.Ready))
+	mux.HandleFunc("GET /readyz", readiness(cfg.Node))
 	mux.Handle("/", handler(func(http.ResponseWriter, *http.Request) error { return errNoRoute }))
 	return http.MaxBytesHandler(mux, maxBodyBytes)
+}
+
+// readiness takes exclude=storage, in the API server's manner, from a client that waits only for the agent's recovery.
+func readiness(node Node) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		health(func() error {
+			if slices.Contains(r.URL.Query()["exclude"], "storage") {
+				return node.Ready()
+			}
+			return cmp.Or(node.Ready(), node.StorageFault())
+		})(w, r)
+	}
 }
 
 func health(check func() error) http.HandlerFunc {

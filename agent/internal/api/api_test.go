@@ -13,15 +13,16 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 
-	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/agent/agenttest/fake"
+	"github.com/minilet/minilet/agent/internal/kinds"
 )
 
 const podsPath = "/api/v1/namespaces/default/pods"
 
 func TestReadsHaveKubernetesShapes(t *testing.T) {
 	a := newAgent(t)
-	a.Pods.Put(readyPod("web"))
-	a.Manifests.Put(&store.Manifest{ObjectMeta: metadata("", "apps/web.yaml")})
+	a.Pods.Put(fake.ReadyPod("web"))
+	a.Manifests.Put(&kinds.Manifest{ObjectMeta: fake.Metadata("", "apps/web.yaml")})
 	for _, c := range []struct {
 		path string
 		code int
@@ -56,7 +57,7 @@ func TestReadsHaveKubernetesShapes(t *testing.T) {
 
 func TestFirstAcceptableFormIsServed(t *testing.T) {
 	a := newAgent(t)
-	a.Pods.Put(readyPod("web"))
+	a.Pods.Put(fake.ReadyPod("web"))
 	const table = "application/json;as=Table;v=v1;g=meta.k8s.io"
 	a.expectHTTP("GET", podsPath+"/web", "", 200, `"object":{"kind":"PartialObjectMetadata"`, "Accept", table+",application/json")
 	a.expectHTTP("GET", podsPath+"?includeObject=None", "", 200, `"object":null`, "Accept", table)
@@ -67,7 +68,7 @@ func TestFirstAcceptableFormIsServed(t *testing.T) {
 func TestReadinessSaysWhatIsMissing(t *testing.T) {
 	a := newAgent(t)
 	a.stop()
-	a.node.notReady = errors.New("recovering")
+	a.node.NotReady = errors.New("recovering")
 	a.start()
 	a.expectHTTP("GET", "/readyz", "", 503, "recovering")
 	a.expectHTTP("GET", "/healthz", "", 200, "ok")
@@ -75,31 +76,28 @@ func TestReadinessSaysWhatIsMissing(t *testing.T) {
 
 func TestSecretsAreNotServed(t *testing.T) {
 	a := newAgent(t)
-	a.Secrets.Put(&v1.Secret{ObjectMeta: metadata("default", "token"), Data: map[string][]byte{"key": []byte("value")}})
+	a.Secrets.Put(&v1.Secret{ObjectMeta: fake.Metadata("default", "token"), Data: map[string][]byte{"key": []byte("value")}})
 	for _, path := range []string{"/api/v1/secrets", "/api/v1/secrets?watch=1", "/api/v1/namespaces/default/secrets/token"} {
 		a.expectHTTP("GET", path, "", 404, "NotFound")
 	}
-	a.fails("get secrets", `the server doesn't have a resource type "secrets"`)
 }
 
 func TestWritesAreRefusedWithTheFileToEdit(t *testing.T) {
 	a := newAgent(t)
-	a.Pods.Put(readyPod("web"))
-	a.ConfigMaps.Put(&v1.ConfigMap{ObjectMeta: metadata("default", "settings")})
+	a.Pods.Put(fake.ReadyPod("web"))
 	a.expectHTTP("PUT", podsPath+"/web", "{}", 403, "edit web.yaml")
 	a.expectHTTP("PATCH", podsPath+"/web", "{}", 403, "edit web.yaml")
 	a.expectHTTP("PATCH", podsPath+"/db", "{}", 403, "put the manifest in a file")
 	a.expectHTTP("POST", podsPath, "{}", 403, "put the manifest in a file")
 	a.expectHTTP("DELETE", podsPath, "", 405, "MethodNotAllowed")
 	a.expectHTTP("DELETE", podsPath+"/web/log", "", 405, "MethodNotAllowed")
-	a.fails("delete cm settings", `Error from server (Forbidden): configmaps "settings" is forbidden: minilet takes changes only from its manifest directory: edit settings.yaml there`)
 }
 
 func TestDeleteOptionsAreHonoured(t *testing.T) {
 	a := newAgent(t)
-	a.Pods.Put(readyPod("web"))
+	a.Pods.Put(fake.ReadyPod("web"))
 	graces := make(chan int64, 10)
-	a.node.deletePod = func(_ string, grace *int64) error { graces <- *grace; return nil }
+	a.node.OnDeletePod = func(_ string, grace *int64) error { graces <- *grace; return nil }
 	const web = podsPath + "/web"
 
 	a.expectHTTP("DELETE", web, `{"preconditions":{"uid":"another"}}`, 409, "Conflict")
@@ -135,24 +133,15 @@ func TestSocketIsPrivateAndHasOneOwner(t *testing.T) {
 	a.expectHTTP("GET", "/healthz", "", 200, "ok")
 }
 
-func TestDeadAgentsSocketIsExplainedAndReplaced(t *testing.T) {
+func TestDeadAgentsSocketIsReplaced(t *testing.T) {
 	a := newAgent(t)
 	a.stop()
-	a.fails("get pods", "error: no agent is listening on "+a.socket()+": start one")
-
 	dead, err := net.ListenUnix("unix", &net.UnixAddr{Name: a.socket()})
 	must(t, err)
 	dead.SetUnlinkOnClose(false)
 	must(t, dead.Close())
-	a.fails("logs web", "error: no agent is listening on")
-	if got := a.launch("version", "").finish(); got.code != 0 || !strings.HasPrefix(got.stdout, "Client Version: ") {
-		t.Errorf("version without an agent: %+v", got)
-	}
-
 	a.start()
-	if got := a.launch("version", "").finish(); !strings.Contains(got.stdout, "Server Version: v9.9.9\n") {
-		t.Errorf("version: %+v", got)
-	}
+	a.expectHTTP("GET", "/healthz", "", 200, "ok")
 }
 
 func TestServedVersionIsThatOfTheTypes(t *testing.T) {

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/minilet/minilet/agent/internal/durable"
+	"github.com/minilet/minilet/runtime/versioned"
 )
 
 const (
@@ -89,9 +90,9 @@ func foundAuthority(nodeName string) ([]byte, error) {
 }
 
 func (a *Authority) parse(encoded []byte) error {
-	var stored storedAuthority
-	if json.Unmarshal(encoded, &stored) != nil || stored.Version != authorityVersion { // the error could quote the key
-		return fmt.Errorf("it is damaged, or not of version %d", authorityVersion)
+	stored, err := versioned.Decode[storedAuthority](encoded, authorityVersion)
+	if err != nil {
+		return err
 	}
 	pair, err := tls.X509KeyPair(encodePEM("CERTIFICATE", stored.Certificate), encodePEM("PRIVATE KEY", stored.Key))
 	a.certificate = pair.Leaf

@@ -2,15 +2,17 @@ package api
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
-	"time"
+	"strconv"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/cri-streaming/pkg/streaming/remotecommand"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/remotecommand"
 	"k8s.io/streaming/pkg/httpstream/wsstream"
-	utilexec "k8s.io/utils/exec"
 
 	"github.com/minilet/minilet/runtime"
 )
@@ -22,64 +24,78 @@ func (s podStreams) serveExec(w http.ResponseWriter, r *http.Request, pod *v1.Po
 		return err
 	}
 	tty := isSet(query, "tty")
-	streams := &remotecommand.Options{
+	asked := v1.PodExecOptions{
 		Stdin: isSet(query, "stdin"), Stdout: isSet(query, "stdout"), Stderr: isSet(query, "stderr") && !tty, TTY: tty,
+		Command: query["command"],
 	}
 	switch {
-	case len(query["command"]) == 0:
+	case len(asked.Command) == 0:
 		return badRequest("you must specify at least one command for the container")
-	case !streams.Stdin && !streams.Stdout && !streams.Stderr:
+	case !asked.Stdin && !asked.Stdout && !asked.Stderr:
 		return badRequest("you must specify at least 1 of stdin, stdout, stderr")
 	case wsstream.IsWebSocketRequestWithStreamCloseProtocol(r) && !offersSeveralProtocols(r):
 		return errUseSPDY
 	}
 	return upgrade(w, r, func(w http.ResponseWriter, r *http.Request) {
-		remotecommand.ServeExec(w, r, executor{s.node, pod.Namespace, *streams}, pod.Name, string(pod.UID), container, query["command"],
-			streams, streamIdleTimeout, remotecommand.DefaultStreamCreationTimeout, remotecommand.SupportedStreamingProtocols)
+		client, err := acceptExec(w, r, asked)
+		if err != nil { // The client has been told, or has gone.
+			s.log.Debug("opening the streams of an exec", "namespace", pod.Namespace, "pod", pod.Name, "error", err)
+			return
+		}
+		defer client.conn.Close()
+		running, ended := context.WithCancel(r.Context())
+		code, err := s.node.Exec(running, pod.Namespace, pod.Name, container, client.process(running, asked))
+		ended()
+		client.sendStatus(exitStatus(code, err))
 	})
 }
 
-// executor runs the command of one request.
-type executor struct {
-	node      Node
-	namespace string
-	asked     remotecommand.Options
+// process connects a command to the client's streams, until ctx ends.
+func (c *execClient) process(ctx context.Context, asked v1.PodExecOptions) runtime.Process {
+	process := runtime.Process{Argv: asked.Command, TTY: asked.TTY, Stdout: io.Discard, Stderr: io.Discard}
+	if c.stdin != nil {
+		process.Stdin = probeWhileUnread(ctx, c.stdin, c.firstOutput())
+	}
+	if c.stdout != nil {
+		process.Stdout = c.stdout
+	}
+	if c.stderr != nil {
+		process.Stderr = c.stderr
+	}
+	if c.resize != nil {
+		process.Resize = windowSizes(ctx, c.resize)
+	}
+	return process
 }
 
-func (e executor) ExecInContainer(ctx context.Context, pod, _, container string, argv []string,
-	stdin io.Reader, stdout, stderr io.WriteCloser, tty bool, sizes <-chan remotecommand.TerminalSize, _ time.Duration,
-) error {
-	// A WebSocket has every stream, asked for or not.
-	process := runtime.Process{Argv: argv, TTY: tty, Stdout: io.Discard, Stderr: io.Discard}
-	if e.asked.Stdin {
-		process.Stdin = stdin
-	}
-	if e.asked.Stdout {
-		process.Stdout = stdout
-	}
-	if e.asked.Stderr {
-		process.Stderr = stderr
-	}
-	if tty && sizes != nil {
-		process.Resize = windowSizes(ctx, sizes)
-	}
-	code, err := e.node.Exec(ctx, e.namespace, pod, container, process)
-	if err == nil && code != 0 {
-		return utilexec.CodeExitError{Err: fmt.Errorf("exit code %d", code), Code: code}
-	}
-	return err
-}
-
-func windowSizes(ctx context.Context, sizes <-chan remotecommand.TerminalSize) <-chan runtime.WindowSize {
-	converted := make(chan runtime.WindowSize)
+func windowSizes(ctx context.Context, stream io.Reader) <-chan runtime.WindowSize {
+	sizes := make(chan runtime.WindowSize)
 	go func() {
-		for size := range sizes {
+		for decoder := json.NewDecoder(stream); ; {
+			var size runtime.WindowSize
+			if decoder.Decode(&size) != nil {
+				return
+			}
 			select {
-			case converted <- runtime.WindowSize(size):
+			case sizes <- size:
 			case <-ctx.Done():
 				return
 			}
 		}
 	}()
-	return converted
+	return sizes
+}
+
+func exitStatus(code int, err error) metav1.Status {
+	switch {
+	case err != nil:
+		return apierrors.NewInternalError(fmt.Errorf("error executing command in container: %w", err)).Status()
+	case code == 0:
+		return metav1.Status{Status: metav1.StatusSuccess}
+	}
+	return metav1.Status{
+		Status: metav1.StatusFailure, Reason: remotecommand.NonZeroExitCodeReason,
+		Message: fmt.Sprintf("command terminated with non-zero exit code: exit code %d", code),
+		Details: &metav1.StatusDetails{Causes: []metav1.StatusCause{{Type: remotecommand.ExitCodeCauseType, Message: strconv.Itoa(code)}}},
+	}
 }

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 	"strings"
@@ -9,60 +10,59 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
-// kind says how the objects of one table are served.
-type kind[T store.Object] struct {
-	table       *store.Table[T]
-	plural      string
-	shortNames  []string
-	categories  []string
-	namespaced  bool
-	namedByPath bool // names may hold slashes
-
-	columns      []column[T]
-	notes        func(T) []metav1.TableRowCondition                // optional: what the CLI prints under an object's row
-	fields       map[string]func(T) string                         // what a field selector may ask for, beside name and namespace
-	delete       func(object T, graceSeconds *int64) error         // optional
-	update       func(http.ResponseWriter, *http.Request, T) error // optional: PUT and PATCH
-	subresources []subresource[T]
-	scalable     bool // `kubectl scale` knows it
-
-	others catalog
+// kind serves the objects of one table.
+type kind struct {
+	*kinds.Kind
+	actions
+	store *store.Store
+	table *store.Table[store.Object]
 }
 
+func newKind(s *store.Store, registered *kinds.Kind, a actions) *kind {
+	return &kind{registered, a, s, s.Table(registered)}
+}
+
+// actions is what a client can do with a kind's objects, beside reading them. Every field is optional.
+type actions struct {
+	delete       func(store.Object, *metav1.DeleteOptions) error
+	checkDelete  func(*metav1.DeleteOptions) error // in a dry run too
+	update       objectHandler                     // PUT and PATCH
+	subresources []subresource
+}
+
+// objectHandler serves a request about an object that exists.
+type objectHandler func(http.ResponseWriter, *http.Request, store.Object) error
+
 // subresource is a path below an object's, such as a pod's log.
-type subresource[T store.Object] struct {
+type subresource struct {
 	name    string
 	kind    schema.GroupVersionKind // with only a Kind if it is in the object's group
 	methods []string
-	serve   func(http.ResponseWriter, *http.Request, T) error
+	serve   objectHandler
 }
 
-// servedKind is a kind, whatever its Go type.
+// servedKind is a kind from the store, or the metrics.
 type servedKind interface {
 	groupVersion() schema.GroupVersion
 	resources() []metav1.APIResource
-	route(*http.ServeMux, catalog)
-	// find returns the object that an owner reference names, if it is of this kind.
-	find(namespace string, owner *metav1.OwnerReference) (store.Object, bool)
+	route(*http.ServeMux)
 }
-
-// catalog is all the kinds that are served.
-type catalog []servedKind
 
 var verbOf = map[string]string{
 	http.MethodGet: "get", http.MethodPost: "create", http.MethodPut: "update", http.MethodPatch: "patch",
 }
 
-func (k *kind[T]) groupVersion() schema.GroupVersion { return k.table.Kind().GroupVersion() }
+func (k *kind) groupVersion() schema.GroupVersion { return k.GroupVersion() }
 
-func (k *kind[T]) groupResource() schema.GroupResource {
-	return schema.GroupResource{Group: k.table.Kind().Group, Resource: k.plural}
+func (k *kind) groupResource() schema.GroupResource {
+	return schema.GroupResource{Group: k.Group, Resource: k.Plural}
 }
 
-func (k *kind[T]) resources() []metav1.APIResource {
+func (k *kind) resources() []metav1.APIResource {
 	verbs := metav1.Verbs{"get", "list", "watch"}
 	if k.delete != nil {
 		verbs = slices.Insert(verbs, 0, "delete")
@@ -71,50 +71,44 @@ func (k *kind[T]) resources() []metav1.APIResource {
 		verbs = append(verbs, "patch", "update")
 	}
 	resources := []metav1.APIResource{{
-		Name: k.plural, SingularName: strings.ToLower(k.table.Kind().Kind), Kind: k.table.Kind().Kind,
-		Namespaced: k.namespaced, Verbs: verbs, ShortNames: k.shortNames, Categories: k.categories,
+		Name: k.Plural, SingularName: strings.ToLower(k.table.Kind().Kind), Kind: k.table.Kind().Kind,
+		Namespaced: k.Namespaced, Verbs: verbs, ShortNames: k.ShortNames, Categories: k.Categories,
 	}}
 	for _, sub := range k.subresources {
-		resource := metav1.APIResource{Name: k.plural + "/" + sub.name, Group: sub.kind.Group, Version: sub.kind.Version, Kind: sub.kind.Kind, Namespaced: k.namespaced}
+		resource := metav1.APIResource{Name: k.Plural + "/" + sub.name, Group: sub.kind.Group, Version: sub.kind.Version, Kind: sub.kind.Kind, Namespaced: k.Namespaced}
 		for _, method := range sub.methods {
 			resource.Verbs = append(resource.Verbs, verbOf[method])
 		}
 		resources = append(resources, resource)
 	}
-	if k.scalable {
+	if k.Scalable {
 		// Listed only so that `kubectl scale` gets as far as hearing which file to edit.
 		resources = append(resources, metav1.APIResource{
-			Name: k.plural + "/scale", Group: "autoscaling", Version: "v1", Kind: "Scale", Namespaced: true, Verbs: metav1.Verbs{},
+			Name: k.Plural + "/scale", Group: "autoscaling", Version: "v1", Kind: "Scale", Namespaced: true, Verbs: metav1.Verbs{},
 		})
 	}
 	return resources
 }
 
-func (k *kind[T]) find(namespace string, owner *metav1.OwnerReference) (store.Object, bool) {
-	object, ok := k.table.Get(namespace, owner.Name)
-	return object, ok && owner.Kind == k.table.Kind().Kind
-}
-
-func (k *kind[T]) route(mux *http.ServeMux, others catalog) {
-	k.others = others
+func (k *kind) route(mux *http.ServeMux) {
 	root := pathOf(k.groupVersion())
-	collection := root + "/" + k.plural
-	if k.namespaced {
+	collection := root + "/" + k.Plural
+	if k.Namespaced {
 		mux.Handle(collection, handler(k.serveCollection))
-		collection = root + "/namespaces/{namespace}/" + k.plural
+		collection = root + "/namespaces/{namespace}/" + k.Plural
 	}
 	mux.Handle(collection, handler(k.serveCollection))
 
 	object := collection + "/{name}"
-	if k.namedByPath {
+	if k.NamedByPath {
 		object = collection + "/{name...}"
 	}
 	mux.Handle(object, k.withObject(k.serveObject))
-	if k.scalable {
-		mux.Handle(object+"/scale", k.withObject(func(_ http.ResponseWriter, _ *http.Request, object T) error { return k.refuseChange(object) }))
+	if k.Scalable {
+		mux.Handle(object+"/scale", k.withObject(func(_ http.ResponseWriter, _ *http.Request, object store.Object) error { return k.refuseChange(object) }))
 	}
 	for _, sub := range k.subresources {
-		mux.Handle(object+"/"+sub.name, k.withObject(func(w http.ResponseWriter, r *http.Request, object T) error {
+		mux.Handle(object+"/"+sub.name, k.withObject(func(w http.ResponseWriter, r *http.Request, object store.Object) error {
 			if !slices.Contains(sub.methods, r.Method) {
 				return apierrors.NewMethodNotSupported(k.groupResource(), r.Method+" "+sub.name)
 			}
@@ -123,7 +117,7 @@ func (k *kind[T]) route(mux *http.ServeMux, others catalog) {
 	}
 }
 
-func (k *kind[T]) withObject(serve func(http.ResponseWriter, *http.Request, T) error) handler {
+func (k *kind) withObject(serve objectHandler) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		object, ok := k.table.Get(r.PathValue("namespace"), r.PathValue("name"))
 		switch {
@@ -137,7 +131,7 @@ func (k *kind[T]) withObject(serve func(http.ResponseWriter, *http.Request, T) e
 	}
 }
 
-func (k *kind[T]) serveObject(w http.ResponseWriter, r *http.Request, object T) error {
+func (k *kind) serveObject(w http.ResponseWriter, r *http.Request, object store.Object) error {
 	switch {
 	case r.Method == http.MethodDelete && k.delete != nil:
 		return k.serveDeletion(w, r, object)
@@ -147,7 +141,7 @@ func (k *kind[T]) serveObject(w http.ResponseWriter, r *http.Request, object T) 
 		return k.refuseChange(object)
 	}
 	view, err := viewOf(r)
-	if err != nil {
+	if err := cmp.Or(err, refuseRolloutStatus(r, object)); err != nil {
 		return err
 	}
 	respond(w, http.StatusOK, k.present(view, object))
@@ -161,7 +155,7 @@ type list[T store.Object] struct {
 	Items           []T `json:"items"`
 }
 
-func (k *kind[T]) serveCollection(w http.ResponseWriter, r *http.Request) error {
+func (k *kind) serveCollection(w http.ResponseWriter, r *http.Request) error {
 	switch r.Method {
 	case http.MethodGet:
 	case http.MethodPost:
@@ -187,7 +181,7 @@ func (k *kind[T]) serveCollection(w http.ResponseWriter, r *http.Request) error 
 		respond(w, http.StatusOK, k.tabulate(q.view, version.String(), objects...))
 		return nil
 	}
-	respond(w, http.StatusOK, list[T]{
+	respond(w, http.StatusOK, list[store.Object]{
 		TypeMeta: metav1.TypeMeta{APIVersion: k.groupVersion().String(), Kind: k.table.Kind().Kind + "List"},
 		ListMeta: metav1.ListMeta{ResourceVersion: version.String()},
 		Items:    objects,

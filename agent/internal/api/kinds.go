@@ -1,226 +1,68 @@
 package api
 
 import (
-	"cmp"
-	"maps"
-	"slices"
-	"strconv"
-	"strings"
+	"net/http"
 
+	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/ptr"
 
+	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
-// inAll is the category of what `get all` lists.
-var inAll = []string{"all"}
-
-// kinds is all that the API serves. Routes, discovery, selectors, watches and tables follow from an entry here, and
-// the CLI learns of it by discovery.
-func kinds(cfg Config) catalog {
-	s := cfg.Store
-	return catalog{
-		podKind(s.Pods, cfg.Node, cfg.Log),
-		eventKind(s.Events),
-		namespaceKind(s.Namespaces),
-		nodeKind(s.Nodes, cfg.Node),
-		configMapKind(s.ConfigMaps),
-		claimKind(s.Claims, cfg.Node),
-		replicationControllerKind(s.ReplicationControllers),
-		serviceKind(s.Services),
-		limitRangeKind(s.LimitRanges),
-		resourceQuotaKind(s.ResourceQuotas),
-		daemonSetKind(s.DaemonSets),
-		deploymentKind(s.Deployments),
-		replicaSetKind(s.ReplicaSets),
-		statefulSetKind(s.StatefulSets),
-		cronJobKind(s.CronJobs),
-		jobKind(s.Jobs),
-		endpointSliceKind(s.EndpointSlices),
-		priorityClassKind(s.PriorityClasses),
-		manifestKind(s.Manifests),
-		resourceMetrics{s, cfg.Node},
-	}
-}
-
-func eventKind(table *store.Table[*v1.Event]) servedKind {
-	type event = *v1.Event
-	return &kind[event]{
-		table: table, plural: "events", shortNames: []string{"ev"}, namespaced: true,
-		fields: map[string]func(event) string{
-			"involvedObject.apiVersion":      func(e event) string { return e.InvolvedObject.APIVersion },
-			"involvedObject.kind":            func(e event) string { return e.InvolvedObject.Kind },
-			"involvedObject.namespace":       func(e event) string { return e.InvolvedObject.Namespace },
-			"involvedObject.name":            func(e event) string { return e.InvolvedObject.Name },
-			"involvedObject.uid":             func(e event) string { return string(e.InvolvedObject.UID) },
-			"involvedObject.resourceVersion": func(e event) string { return e.InvolvedObject.ResourceVersion },
-			"involvedObject.fieldPath":       func(e event) string { return e.InvolvedObject.FieldPath },
-			"reason":                         func(e event) string { return e.Reason },
-			"reportingComponent":             func(e event) string { return e.ReportingController },
-			"source":                         func(e event) string { return e.Source.Component },
-			"type":                           func(e event) string { return e.Type },
-		},
-		columns: []column[event]{
-			{"Last Seen", always, func(e event) string { return age(e.LastTimestamp) }},
-			{"Type", always, func(e event) string { return e.Type }},
-			{"Reason", always, func(e event) string { return e.Reason }},
-			{"Object", always, func(e event) string { return strings.ToLower(e.InvolvedObject.Kind) + "/" + e.InvolvedObject.Name }},
-			{"Subobject", wide, func(e event) string { return e.InvolvedObject.FieldPath }},
-			{"Source", wide, func(e event) string { return e.Source.Component + ", " + e.Source.Host }},
-			{"Message", always, func(e event) string { return strings.TrimSpace(e.Message) }},
-			{"First Seen", wide, func(e event) string { return age(e.FirstTimestamp) }},
-			{"Count", wide, func(e event) string { return strconv.Itoa(int(e.Count)) }},
-			{"Name", wide, event.GetName},
-		},
-	}
-}
-
-func namespaceKind(table *store.Table[*v1.Namespace]) servedKind {
-	type namespace = *v1.Namespace
-	phase := func(n namespace) string { return string(cmp.Or(n.Status.Phase, v1.NamespaceActive)) }
-	return &kind[namespace]{
-		table: table, plural: "namespaces", shortNames: []string{"ns"},
-		fields:  map[string]func(namespace) string{"status.phase": phase},
-		columns: []column[namespace]{nameColumn[namespace](), {"Status", always, phase}, ageColumn[namespace]()},
-	}
-}
-
-func nodeKind(table *store.Table[*v1.Node], editor Node) servedKind {
-	type node = *v1.Node
-	return &kind[node]{
-		table: table, plural: "nodes", shortNames: []string{"no"},
-		update: nodeEditor{table, editor}.serve,
-		fields: map[string]func(node) string{
-			"spec.unschedulable": func(n node) string { return strconv.FormatBool(n.Spec.Unschedulable) },
-		},
-		columns: []column[node]{
-			nameColumn[node](),
-			{"Status", always, nodeStatus},
-			{"Roles", always, nodeRoles},
-			ageColumn[node](),
-			{"Version", always, func(n node) string { return n.Status.NodeInfo.KubeletVersion }},
-			{"Internal-IP", wide, nodeAddress(v1.NodeInternalIP)},
-			{"External-IP", wide, nodeAddress(v1.NodeExternalIP)},
-			{"OS-Image", wide, func(n node) string { return cmp.Or(n.Status.NodeInfo.OSImage, unknown) }},
-			{"Kernel-Version", wide, func(n node) string { return cmp.Or(n.Status.NodeInfo.KernelVersion, unknown) }},
-			{"Container-Runtime", wide, func(n node) string { return cmp.Or(n.Status.NodeInfo.ContainerRuntimeVersion, unknown) }},
-		},
-	}
-}
-
-func nodeStatus(n *v1.Node) string {
-	status := "Unknown"
-	for _, c := range n.Status.Conditions {
-		switch {
-		case c.Type == v1.NodeReady && c.Status == v1.ConditionTrue:
-			status = "Ready"
-		case c.Type == v1.NodeReady:
-			status = "NotReady"
+// servedKinds is all that the API serves: every kind that is registered, and the metrics. Routes, discovery, selectors,
+// watches and tables follow from a registration, and the CLI learns of it by discovery.
+func servedKinds(cfg Config) []servedKind {
+	var served []servedKind
+	actions := actionsByKind(cfg)
+	for _, registered := range kinds.All() {
+		if !registered.Unserved {
+			served = append(served, newKind(cfg.Store, registered, actions[registered]))
 		}
 	}
-	if n.Spec.Unschedulable {
-		status += ",SchedulingDisabled"
-	}
-	return status
+	return append(served, resourceMetrics{cfg.Store, cfg.Node})
 }
 
-func nodeRoles(n *v1.Node) string {
-	var roles []string
-	for _, label := range slices.Sorted(maps.Keys(n.Labels)) {
-		if role, ok := strings.CutPrefix(label, "node-role.kubernetes.io/"); ok {
-			roles = append(roles, role)
-		}
-	}
-	return cmp.Or(strings.Join(roles, ","), none)
-}
-
-func nodeAddress(addressType v1.NodeAddressType) func(*v1.Node) string {
-	return func(n *v1.Node) string {
-		for _, a := range n.Status.Addresses {
-			if a.Type == addressType {
-				return a.Address
-			}
-		}
-		return none
-	}
-}
-
-func configMapKind(table *store.Table[*v1.ConfigMap]) servedKind {
-	type configMap = *v1.ConfigMap
-	return &kind[configMap]{
-		table: table, plural: "configmaps", shortNames: []string{"cm"}, namespaced: true,
-		columns: []column[configMap]{
-			nameColumn[configMap](),
-			{"Data", always, func(c configMap) string { return strconv.Itoa(len(c.Data) + len(c.BinaryData)) }},
-			ageColumn[configMap](),
+// actionsByKind has what clients can do with some kinds, beside reading them.
+func actionsByKind(cfg Config) map[*kinds.Kind]actions {
+	node, streams := cfg.Node, podStreams{cfg.Node, cfg.Log}
+	upgrade := []string{http.MethodPost, http.MethodGet} // SPDY posts, and a WebSocket gets
+	return map[*kinds.Kind]actions{
+		kinds.For[*v1.Pod](): {
+			delete: func(pod store.Object, options *metav1.DeleteOptions) error {
+				return node.DeletePod(pod.GetNamespace(), pod.GetName(), graceSeconds(options))
+			},
+			subresources: []subresource{
+				{"log", schema.GroupVersionKind{Kind: "Pod"}, []string{http.MethodGet}, typed(streams.serveLog)},
+				{"exec", schema.GroupVersionKind{Kind: "PodExecOptions"}, upgrade, typed(streams.serveExec)},
+				{"portforward", schema.GroupVersionKind{Kind: "PodPortForwardOptions"}, upgrade, typed(streams.servePortForward)},
+				{"eviction", evictionKind, []string{http.MethodPost}, typed(evictor{cfg.Store.Pods, node}.serve)},
+			},
+		},
+		kinds.For[*v1.Node](): {update: typed(nodeEditor{cfg.Store.Nodes, node}.serve)},
+		kinds.For[*v1.PersistentVolumeClaim](): {
+			delete: func(claim store.Object, _ *metav1.DeleteOptions) error {
+				return node.DeleteClaim(claim.GetNamespace(), claim.GetName())
+			},
+		},
+		kinds.For[*batchv1.Job](): {
+			delete: func(job store.Object, _ *metav1.DeleteOptions) error { return node.DeleteJob(job.(*batchv1.Job)) },
+			checkDelete: func(options *metav1.DeleteOptions) error {
+				if ptr.Deref(options.PropagationPolicy, "") == metav1.DeletePropagationOrphan {
+					return badRequest("a Job's pods cannot be orphaned: no file would declare them")
+				}
+				return nil
+			},
 		},
 	}
 }
 
-func claimKind(table *store.Table[*v1.PersistentVolumeClaim], node Node) servedKind {
-	type claim = *v1.PersistentVolumeClaim
-	return &kind[claim]{
-		table: table, plural: "persistentvolumeclaims", shortNames: []string{"pvc"}, namespaced: true,
-		delete: func(c claim, _ *int64) error { return node.DeleteClaim(c.Namespace, c.Name) },
-		columns: []column[claim]{
-			nameColumn[claim](),
-			{"Status", always, func(c claim) string { return string(c.Status.Phase) }},
-			{"Volume", always, func(c claim) string { return c.Spec.VolumeName }},
-			{"Capacity", always, claimCapacity},
-			{"Access Modes", always, claimAccessModes},
-			{"StorageClass", always, func(c claim) string { return valueOr(c.Spec.StorageClassName, "") }},
-			{"VolumeAttributesClass", always, func(c claim) string { return valueOr(c.Spec.VolumeAttributesClassName, unset) }},
-			ageColumn[claim](),
-			{"VolumeMode", wide, func(c claim) string { return valueOr(c.Spec.VolumeMode, unset) }},
-		},
+// typed adapts a handler of one kind's objects.
+func typed[T store.Object](serve func(http.ResponseWriter, *http.Request, T) error) objectHandler {
+	return func(w http.ResponseWriter, r *http.Request, object store.Object) error {
+		return serve(w, r, object.(T))
 	}
-}
-
-func claimCapacity(c *v1.PersistentVolumeClaim) string {
-	if capacity, ok := c.Status.Capacity[v1.ResourceStorage]; ok {
-		return capacity.String()
-	}
-	return ""
-}
-
-func claimAccessModes(c *v1.PersistentVolumeClaim) string {
-	abbreviations := map[v1.PersistentVolumeAccessMode]string{
-		v1.ReadWriteOnce: "RWO", v1.ReadOnlyMany: "ROX", v1.ReadWriteMany: "RWX", v1.ReadWriteOncePod: "RWOP",
-	}
-	var modes []string
-	for _, mode := range c.Status.AccessModes {
-		modes = append(modes, abbreviations[mode])
-	}
-	return strings.Join(modes, ",")
-}
-
-func manifestKind(table *store.Table[*store.Manifest]) servedKind {
-	type manifest = *store.Manifest
-	state := func(m manifest) string { return string(m.Status.State) }
-	return &kind[manifest]{
-		table: table, plural: "manifests", namedByPath: true,
-		fields: map[string]func(manifest) string{"status.state": state},
-		notes:  manifestProblems,
-		columns: []column[manifest]{
-			nameColumn[manifest](),
-			{"State", always, state},
-			{"Objects", always, func(m manifest) string { return strconv.Itoa(len(m.Status.Objects)) }},
-			{"Errors", always, func(m manifest) string { return strconv.Itoa(len(m.Status.Errors)) }},
-			{"Warnings", always, func(m manifest) string { return strconv.Itoa(len(m.Status.Warnings)) }},
-			ageColumn[manifest](),
-			{"In Force", wide, func(m manifest) string { return abridge(m.Status.Objects, ", ", none) }},
-		},
-	}
-}
-
-func manifestProblems(m *store.Manifest) []metav1.TableRowCondition {
-	var problems []metav1.TableRowCondition
-	for _, message := range m.Status.Errors {
-		problems = append(problems, metav1.TableRowCondition{Type: "Error", Status: metav1.ConditionTrue, Message: message})
-	}
-	for _, message := range m.Status.Warnings {
-		problems = append(problems, metav1.TableRowCondition{Type: "Warning", Status: metav1.ConditionTrue, Message: message})
-	}
-	return problems
 }

@@ -20,6 +20,11 @@ var NoKubeconfig http.Handler = handler(func(http.ResponseWriter, *http.Request)
 		"the agent listens only on its socket, which kubectl cannot use: set api-listen, such as to 127.0.0.1:6443, and restart it")
 })
 
+// KubeconfigUnavailable answers for an agent whose TCP listener could not be set up.
+func KubeconfigUnavailable(why string) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) { http.Error(w, why, http.StatusServiceUnavailable) }
+}
+
 // KubeconfigHandler answers with new credentials for the API at the address that server returns.
 func (a *Authority) KubeconfigHandler(server func() netip.AddrPort) http.Handler {
 	return handler(func(w http.ResponseWriter, _ *http.Request) error {

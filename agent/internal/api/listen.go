@@ -13,10 +13,12 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
 	"golang.org/x/net/netutil"
+	"k8s.io/streaming/pkg/httpstream"
 
 	"github.com/minilet/minilet/agent/internal/dirs"
 )
@@ -26,6 +28,7 @@ const (
 	maxHeaderBytes = 1 << 20 // exec's arguments travel in the URL
 	headerTimeout  = 30 * time.Second
 	idleTimeout    = 2 * time.Minute
+	stopTimeout    = 3 * time.Second // for the streams that are open when the agent stops
 	// maxConnections keeps callers from using up the descriptors that pods need.
 	maxConnections = 512
 )
@@ -84,13 +87,24 @@ func (l lockedListener) Close() error { return errors.Join(l.Listener.Close(), l
 
 // Secure puts TLS, and a limit on connections, on a listener that strangers can reach.
 func Secure(listener net.Listener, config *tls.Config) net.Listener {
-	return tls.NewListener(netutil.LimitListener(listener, maxConnections), config)
+	return tls.NewListener(netutil.LimitListener(withLinger(listener), maxConnections), config)
 }
 
-// Serve answers requests until ctx ends, which also ends every watch, log and exec. It closes the listener.
+// Serve answers requests until ctx ends, which also ends every watch, log and exec. It closes the listener, and waits
+// until the commands of its execs are killed.
 func Serve(ctx context.Context, listener net.Listener, h http.Handler) error {
+	var upgraded sync.RWMutex // held for reading by each request that net/http loses sight of
+	defer awaitUnlocked(&upgraded)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	server := &http.Server{
-		Handler:           h,
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if httpstream.IsUpgradeRequest(r) {
+				upgraded.RLock()
+				defer upgraded.RUnlock()
+			}
+			h.ServeHTTP(w, r)
+		}),
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		MaxHeaderBytes:    maxHeaderBytes,
 		ReadHeaderTimeout: headerTimeout,
@@ -102,6 +116,19 @@ func Serve(ctx context.Context, listener net.Listener, h http.Handler) error {
 		return fmt.Errorf("serving the API on %s: %w", listener.Addr(), err)
 	}
 	return nil
+}
+
+func awaitUnlocked(lock sync.Locker) {
+	unlocked := make(chan struct{})
+	go func() {
+		lock.Lock()
+		defer lock.Unlock()
+		close(unlocked)
+	}()
+	select {
+	case <-unlocked:
+	case <-time.After(stopTimeout):
+	}
 }
 
 // serverLog takes net/http's complaints. Anyone can cause a failed handshake, and must not fill the journal with them.

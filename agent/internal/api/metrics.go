@@ -13,6 +13,7 @@ import (
 	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
 	"k8s.io/utils/ptr"
 
+	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -32,12 +33,10 @@ func (resourceMetrics) resources() []metav1.APIResource {
 	}
 }
 
-func (resourceMetrics) find(string, *metav1.OwnerReference) (store.Object, bool) { return nil, false }
-
-func (m resourceMetrics) route(mux *http.ServeMux, _ catalog) {
+func (m resourceMetrics) route(mux *http.ServeMux) {
 	root := "GET " + pathOf(m.groupVersion())
-	nodes := serveMetrics(m.node, &kind[*v1.Node]{table: m.store.Nodes, plural: "nodes"}, "NodeMetrics", nodeMetrics)
-	pods := serveMetrics(m.node, &kind[*v1.Pod]{table: m.store.Pods, plural: "pods"}, "PodMetrics", podMetrics)
+	nodes := serveMetrics(m.node, newKind(m.store, kinds.For[*v1.Node](), actions{}), "NodeMetrics", nodeMetrics)
+	pods := serveMetrics(m.node, newKind(m.store, kinds.For[*v1.Pod](), actions{}), "PodMetrics", podMetrics)
 	mux.Handle(root+"/nodes", nodes)
 	mux.Handle(root+"/nodes/{name}", nodes)
 	mux.Handle(root+"/pods", pods)
@@ -46,7 +45,7 @@ func (m resourceMetrics) route(mux *http.ServeMux, _ catalog) {
 }
 
 // serveMetrics answers with the metrics of one object, or of those that the request selects.
-func serveMetrics[T, M store.Object](node Node, subject *kind[T], kindName string, measured func(*statsv1alpha1.Summary) map[types.NamespacedName]M) handler {
+func serveMetrics[M store.Object](node Node, subject *kind, kindName string, measured func(*statsv1alpha1.Summary) map[types.NamespacedName]M) handler {
 	group := metricsv1beta1.SchemeGroupVersion
 	return func(w http.ResponseWriter, r *http.Request) error {
 		q, err := subject.parseQuery(r)
@@ -54,7 +53,7 @@ func serveMetrics[T, M store.Object](node Node, subject *kind[T], kindName strin
 			return err
 		}
 		if q.Watch {
-			return apierrors.NewMethodNotSupported(metricsv1beta1.Resource(subject.plural), "watch")
+			return apierrors.NewMethodNotSupported(metricsv1beta1.Resource(subject.Plural), "watch")
 		}
 		summary, err := node.Usage(r.Context())
 		if err != nil {
@@ -76,7 +75,7 @@ func serveMetrics[T, M store.Object](node Node, subject *kind[T], kindName strin
 		case name == "":
 			respond(w, http.StatusOK, list[M]{TypeMeta: metav1.TypeMeta{APIVersion: group.String(), Kind: kindName + "List"}, Items: items})
 		case len(items) == 0:
-			return apierrors.NewNotFound(metricsv1beta1.Resource(subject.plural), name)
+			return apierrors.NewNotFound(metricsv1beta1.Resource(subject.Plural), name)
 		default:
 			respond(w, http.StatusOK, items[0])
 		}

@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	strictjson "sigs.k8s.io/json"
 
 	"github.com/minilet/minilet/agent/internal/store"
@@ -100,9 +101,9 @@ func readRevision(r *http.Request) (revision, error) {
 		}, nil
 	}
 	switch mediaType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); types.PatchType(mediaType) {
-	case types.StrategicMergePatchType, types.MergePatchType:
-		// The two differ only in lists that merge by key, and nothing editable is one. A directive such as $patch is
-		// refused as an unknown field or a bad key. Package strategicpatch would add megabytes of OpenAPI.
+	case types.StrategicMergePatchType:
+		return patching(func(node []byte) ([]byte, error) { return strategicpatch.StrategicMergePatch(node, body, v1.Node{}) }), nil
+	case types.MergePatchType:
 		return patching(func(node []byte) ([]byte, error) { return jsonpatch.MergePatch(node, body) }), nil
 	case types.JSONPatchType:
 		return patching(func(node []byte) ([]byte, error) { return applyJSONPatch(node, body) }), nil

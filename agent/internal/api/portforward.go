@@ -6,8 +6,8 @@ import (
 	"net/http"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/remotecommand"
 	"k8s.io/cri-streaming/pkg/streaming/portforward"
-	"k8s.io/cri-streaming/pkg/streaming/remotecommand"
 	"k8s.io/streaming/pkg/httpstream/wsstream"
 )
 
@@ -44,14 +44,14 @@ func (s podStreams) forward(ctx context.Context, pod *v1.Pod, port int32, client
 	if err != nil {
 		return err
 	}
-	defer server.Close()
-	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	context.AfterFunc(ctx, func() { _ = server.Close() })
 
 	go func() {
-		_, _ = io.Copy(server, client)
-		if half, ok := server.(interface{ CloseWrite() error }); ok {
-			_ = half.CloseWrite()
-		}
+		_, _ = io.Copy(server, probeWhileUnread(ctx, client, client))
+		closeWrite(server)
+		_, _ = io.Copy(io.Discard, client) // Input that the pod has refused would block the client's other connections.
 	}()
 	// An error reported from here would end kubectl and all its other connections; this one just ends.
 	_, _ = io.Copy(client, server)

@@ -16,20 +16,20 @@ import (
 )
 
 // query is a request to list or watch.
-type query[T store.Object] struct {
+type query struct {
 	metav1.ListOptions
 	view    view
 	version store.Version // 0: any
 
-	table     *store.Table[T]
+	table     *store.Table[store.Object]
 	namespace string // "": all
 	labels    labels.Selector
 	fields    fields.Selector
-	readers   map[string]func(T) string // of the fields that are selected on
+	readers   map[string]func(store.Object) string // of the fields that are selected on
 }
 
-func (k *kind[T]) parseQuery(r *http.Request) (*query[T], error) {
-	q := &query[T]{table: k.table, namespace: r.PathValue("namespace")}
+func (k *kind) parseQuery(r *http.Request) (*query, error) {
+	q := &query{table: k.table, namespace: r.PathValue("namespace")}
 	values := r.URL.Query()
 	err := metav1.Convert_url_Values_To_v1_ListOptions(&values, &q.ListOptions, nil)
 	if err != nil {
@@ -55,22 +55,20 @@ func (k *kind[T]) parseQuery(r *http.Request) (*query[T], error) {
 	return q, err
 }
 
-func (k *kind[T]) fieldReaders(selector fields.Selector) (map[string]func(T) string, error) {
-	known := map[string]func(T) string{"metadata.name": T.GetName, "metadata.namespace": T.GetNamespace}
-	maps.Copy(known, k.fields)
-	needed := map[string]func(T) string{}
+func (k *kind) fieldReaders(selector fields.Selector) (map[string]func(store.Object) string, error) {
+	needed := map[string]func(store.Object) string{}
 	for _, term := range selector.Requirements() {
-		read, ok := known[term.Field]
+		read, ok := k.Fields[term.Field]
 		if !ok {
 			return nil, badRequest("field label not supported: %s; %s have %s",
-				term.Field, k.plural, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
+				term.Field, k.Plural, strings.Join(slices.Sorted(maps.Keys(k.Fields)), ", "))
 		}
 		needed[term.Field] = read
 	}
 	return needed, nil
 }
 
-func (q *query[T]) selects(object T) bool {
+func (q *query) selects(object store.Object) bool {
 	if q.namespace != "" && object.GetNamespace() != q.namespace {
 		return false
 	}
@@ -82,9 +80,9 @@ func (q *query[T]) selects(object T) bool {
 }
 
 // snapshot returns the selected objects, never as nil: an empty list's items are [], not null.
-func (q *query[T]) snapshot() ([]T, store.Version) {
+func (q *query) snapshot() ([]store.Object, store.Version) {
 	objects, version := q.table.Snapshot(q.namespace)
-	selected := []T{}
+	selected := []store.Object{}
 	for _, object := range objects {
 		if q.selects(object) {
 			selected = append(selected, object)

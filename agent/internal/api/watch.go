@@ -24,15 +24,15 @@ const (
 )
 
 // watcher writes one client's stream of changes. It has no queue: it reads the table's history at the client's pace.
-type watcher[T store.Object] struct {
-	kind     *kind[T]
-	query    *query[T]
+type watcher struct {
+	kind     *kind
+	query    *query
 	position store.Version // the last change that was considered, selected or not
 	encoder  *json.Encoder
 	control  *http.ResponseController
 }
 
-func (k *kind[T]) serveWatch(w http.ResponseWriter, r *http.Request, q *query[T]) {
+func (k *kind) serveWatch(w http.ResponseWriter, r *http.Request, q *query) {
 	ctx := r.Context()
 	if q.TimeoutSeconds != nil && *q.TimeoutSeconds > 0 {
 		var cancel context.CancelFunc
@@ -40,14 +40,14 @@ func (k *kind[T]) serveWatch(w http.ResponseWriter, r *http.Request, q *query[T]
 		defer cancel()
 	}
 	w.Header().Set("Content-Type", "application/json")
-	stream := &watcher[T]{kind: k, query: q, position: q.version, encoder: json.NewEncoder(w), control: http.NewResponseController(w)}
+	stream := &watcher{kind: k, query: q, position: q.version, encoder: json.NewEncoder(w), control: http.NewResponseController(w)}
 	// Any other error means that the client has gone.
 	if err := stream.run(ctx); errors.Is(err, store.ErrGone) {
 		_ = stream.send(watch.Error, statusOf(expired(stream.position)))
 	}
 }
 
-func (w *watcher[T]) run(ctx context.Context) error {
+func (w *watcher) run(ctx context.Context) error {
 	if err := w.begin(); err != nil {
 		return err
 	}
@@ -66,11 +66,11 @@ func (w *watcher[T]) run(ctx context.Context) error {
 }
 
 // begin settles where the stream starts, and sends the objects that exist there to a client that asked for them.
-func (w *watcher[T]) begin() error {
+func (w *watcher) begin() error {
 	q := w.query
 	requested := q.SendInitialEvents != nil && *q.SendInitialEvents
 	implied := q.SendInitialEvents == nil && q.version == 0
-	var existing []T
+	var existing []store.Object
 	if requested || q.version == 0 {
 		existing, w.position = q.snapshot()
 	}
@@ -94,7 +94,7 @@ func (w *watcher[T]) begin() error {
 
 // report sends a change as it looks through the selectors: an object that enters the selection is added, and one
 // that leaves it is deleted.
-func (w *watcher[T]) report(change store.Change[T]) error {
+func (w *watcher) report(change store.Change[store.Object]) error {
 	w.position = change.Version()
 	was := change.Type != watch.Added && w.query.selects(change.Previous)
 	is := change.Type != watch.Deleted && w.query.selects(change.Object)
@@ -104,14 +104,14 @@ func (w *watcher[T]) report(change store.Change[T]) error {
 	case is:
 		return w.send(watch.Added, w.kind.present(w.query.view, change.Object))
 	case was:
-		last, _ := change.Previous.DeepCopyObject().(T)
+		last := change.Previous.DeepCopyObject().(store.Object)
 		last.SetResourceVersion(w.position.String())
 		return w.send(watch.Deleted, w.kind.present(w.query.view, last))
 	}
 	return nil
 }
 
-func (w *watcher[T]) bookmark(annotations map[string]string) error {
+func (w *watcher) bookmark(annotations map[string]string) error {
 	if !w.query.AllowWatchBookmarks {
 		return nil
 	}
@@ -123,7 +123,7 @@ func (w *watcher[T]) bookmark(annotations map[string]string) error {
 	return w.send(watch.Bookmark, mark)
 }
 
-func (w *watcher[T]) send(eventType watch.EventType, object runtime.Object) error {
+func (w *watcher) send(eventType watch.EventType, object runtime.Object) error {
 	if err := w.control.SetWriteDeadline(time.Now().Add(stallTimeout)); err != nil {
 		return err
 	}

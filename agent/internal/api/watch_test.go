@@ -19,6 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/minilet/minilet/agent/agenttest/fake"
 )
 
 type watchEvent struct {
@@ -56,9 +58,9 @@ func (s watchStream) expect(eventType, name string) watchEvent {
 
 func TestWatchStartsWhereItIsAskedTo(t *testing.T) {
 	a := newAgent(t)
-	a.Pods.Put(pendingPod("first"))
+	a.Pods.Put(fake.PendingPod("first"))
 	_, version := a.Pods.Snapshot("")
-	a.Pods.Put(pendingPod("second"))
+	a.Pods.Put(fake.PendingPod("second"))
 
 	plain := a.watch("")
 	resumed := a.watch("resourceVersion=" + version.String())
@@ -82,12 +84,12 @@ func TestWatchStartsWhereItIsAskedTo(t *testing.T) {
 func TestWatchFollowsObjectsIntoAndOutOfItsSelection(t *testing.T) {
 	a := newAgent(t)
 	stream := a.watch("fieldSelector=status.phase%3DRunning")
-	elsewhere := readyPod("elsewhere")
+	elsewhere := fake.ReadyPod("elsewhere")
 	elsewhere.Namespace = "other"
 	a.Pods.Put(elsewhere)
-	a.Pods.Put(pendingPod("web"))
-	a.Pods.Put(readyPod("web"))
-	a.Pods.Put(pendingPod("web"))
+	a.Pods.Put(fake.PendingPod("web"))
+	a.Pods.Put(fake.ReadyPod("web"))
+	a.Pods.Put(fake.PendingPod("web"))
 
 	stream.expect("ADDED", "web")
 	latest, _ := a.Pods.Get("default", "web")
@@ -99,7 +101,7 @@ func TestWatchFollowsObjectsIntoAndOutOfItsSelection(t *testing.T) {
 func TestWatchTimesOutWithABookmark(t *testing.T) {
 	a := newAgent(t)
 	_, version := a.Pods.Snapshot("")
-	a.Pods.Put(pendingPod("unselected"))
+	a.Pods.Put(fake.PendingPod("unselected"))
 	pod, _ := a.Pods.Get("default", "unselected")
 	stream := a.watch("timeoutSeconds=1&allowWatchBookmarks=true&labelSelector=x&resourceVersion=" + version.String())
 	if mark := stream.expect("BOOKMARK", ""); mark.Object.Metadata.ResourceVersion != pod.ResourceVersion {
@@ -116,7 +118,7 @@ func TestSlowWatcherHoldsUpNothingAndIsToldToListAgain(t *testing.T) {
 	const changes = 3000 // of 16 KiB each: more than the history and the socket hold together
 	padding := strings.Repeat("x", 16<<10)
 	for i := range changes {
-		pod := pendingPod("web")
+		pod := fake.PendingPod("web")
 		pod.Generation, pod.Status.Message = int64(i), padding
 		a.Pods.Put(pod)
 	}
@@ -139,7 +141,7 @@ func TestStalledWatchersKeepNoChangesAlive(t *testing.T) {
 	}
 	heapAfterChanges := func() int64 {
 		for i := range changes {
-			pod := pendingPod("web")
+			pod := fake.PendingPod("web")
 			pod.Generation, pod.Status.Message = int64(i), strings.Repeat("x", size)
 			a.Pods.Put(pod)
 		}
@@ -156,7 +158,7 @@ func TestStalledWatchersKeepNoChangesAlive(t *testing.T) {
 
 func TestInformerStaysInSyncAcrossARestart(t *testing.T) {
 	a := newAgent(t)
-	a.Pods.Put(readyPod("before"))
+	a.Pods.Put(fake.ReadyPod("before"))
 	scheme := runtime.NewScheme()
 	must(t, v1.AddToScheme(scheme))
 	client, err := rest.RESTClientFor(&rest.Config{Host: "http://minilet", APIPath: "/api", Dial: a.dial, ContentConfig: rest.ContentConfig{
@@ -173,10 +175,10 @@ func TestInformerStaysInSyncAcrossARestart(t *testing.T) {
 	}
 
 	holdsOnly("before")
-	a.Pods.Put(readyPod("during"))
+	a.Pods.Put(fake.ReadyPod("during"))
 	a.Pods.Delete("default", "before")
 	holdsOnly("during")
 	a.stop()
-	a.start(readyPod("after"))
+	a.start(fake.ReadyPod("after"))
 	holdsOnly("after")
 }

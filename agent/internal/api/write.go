@@ -13,17 +13,18 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 
+	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
-func (k *kind[T]) refuseCreation() error {
+func (k *kind) refuseCreation() error {
 	return apierrors.NewForbidden(k.groupResource(), "",
 		errors.New("minilet takes objects only from its manifest directory: put the manifest in a file there"))
 }
 
-func (k *kind[T]) refuseChange(object T) error {
-	file := k.others.fileOf(object)
-	if k.namedByPath {
+func (k *kind) refuseChange(object store.Object) error {
+	file := fileOf(k.store, object)
+	if k.NamedByPath {
 		file = object.GetName()
 	}
 	advice := errors.New("no file declares it, and minilet takes changes only from its manifest directory")
@@ -34,15 +35,15 @@ func (k *kind[T]) refuseChange(object T) error {
 }
 
 // fileOf names the file that declares an object, or the workload that made it.
-func (c catalog) fileOf(object store.Object) string {
+func fileOf(s *store.Store, object store.Object) string {
 	const deepest = 3 // a pod, its Job and the CronJob
 	for range deepest {
 		owner := metav1.GetControllerOfNoCopy(object)
 		if file := object.GetAnnotations()[store.FileAnnotation]; file != "" || owner == nil {
 			return file
 		}
-		for _, k := range c {
-			if found, ok := k.find(object.GetNamespace(), owner); ok {
+		if ownerKind := kinds.Named(owner.Kind); ownerKind != nil {
+			if found, ok := s.Table(ownerKind).Get(object.GetNamespace(), owner.Name); ok {
 				object = found
 			}
 		}
@@ -50,7 +51,7 @@ func (c catalog) fileOf(object store.Object) string {
 	return ""
 }
 
-func (k *kind[T]) serveDeletion(w http.ResponseWriter, r *http.Request, object T) error {
+func (k *kind) serveDeletion(w http.ResponseWriter, r *http.Request, object store.Object) error {
 	options, err := deleteOptions(r)
 	if err != nil {
 		return err
@@ -58,8 +59,13 @@ func (k *kind[T]) serveDeletion(w http.ResponseWriter, r *http.Request, object T
 	if err := checkPreconditions(options.Preconditions, object); err != nil {
 		return apierrors.NewConflict(k.groupResource(), object.GetName(), err)
 	}
+	if k.checkDelete != nil {
+		if err := k.checkDelete(options); err != nil {
+			return err
+		}
+	}
 	if len(options.DryRun) == 0 {
-		if err := k.delete(object, graceSeconds(options)); err != nil {
+		if err := k.delete(object, options); err != nil {
 			return err
 		}
 	}

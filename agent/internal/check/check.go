@@ -1,5 +1,5 @@
-// Package check judges manifests without an agent: by the rules of the directory, and by the LimitRanges and quotas
-// among them. It can also show the cgroup values that each pod would get.
+// Package check judges manifests without an agent: by the rules of the directory, by the LimitRanges and quotas among
+// them, and by whether they have all that they name. It can also show the cgroup values that each pod would get.
 package check
 
 import (
@@ -15,23 +15,25 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/minilet/minilet/agent/internal/manifest"
+	"github.com/minilet/minilet/agent/internal/kinds"
+	"github.com/minilet/minilet/agent/internal/source/directory"
 	"github.com/minilet/minilet/cgroups"
 )
 
 // Config is those of the agent's settings that bear on a manifest, and what to show.
 type Config struct {
-	Rules      manifest.Options
+	Rules      directory.Options
 	PodMaxPids int64
 	Explain    bool // show each pod's QoS class and cgroup values
 }
 
 // Run writes what it finds in the files and folders to out, and says whether all are valid.
 func Run(out io.Writer, config Config, paths []string) (valid bool, err error) {
-	files, err := manifest.Check(paths, config.Rules)
+	files, err := directory.Check(paths, config.Rules)
 	if err != nil {
 		return false, err
 	}
+	checkReferences(files)
 	applyPolicies(files)
 	w := bufio.NewWriter(out)
 	var objects, faults, warnings int
@@ -43,8 +45,8 @@ func Run(out io.Writer, config Config, paths []string) (valid bool, err error) {
 			fmt.Fprintln(w, "warning:", problem)
 		}
 		for _, declared := range file.Objects {
-			if spec, _ := manifest.PodsOf(declared.Object); spec != nil && config.Explain {
-				explainPod(w, declared.Key, &v1.Pod{Spec: *spec}, config.PodMaxPids)
+			if pods, ok := kinds.PodsIn(declared.Object); ok && config.Explain {
+				explainPod(w, declared.Key, &v1.Pod{Spec: *pods.Spec}, config.PodMaxPids)
 			}
 		}
 		objects, faults, warnings = objects+len(file.Objects), faults+len(file.Errors), warnings+len(file.Warnings)
@@ -61,7 +63,7 @@ func countOf(n int, noun string) string {
 	return strconv.Itoa(n) + " " + noun
 }
 
-func explainPod(w *bufio.Writer, of manifest.Key, pod *v1.Pod, maxPids int64) {
+func explainPod(w *bufio.Writer, of kinds.Key, pod *v1.Pod, maxPids int64) {
 	fmt.Fprintf(w, "%s %s/%s: QoS class %s\n", of.Kind, of.Namespace, of.Name, cgroups.QOSClass(pod))
 	table := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
 	fmt.Fprintln(table, "  CGROUP\tcpu.shares\tcpu.weight\tcpu.max\tmemory.max\tpids.max\thugetlb")

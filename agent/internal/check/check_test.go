@@ -6,7 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/minilet/minilet/agent/internal/manifest"
+	"github.com/minilet/minilet/agent/internal/admit"
+	"github.com/minilet/minilet/agent/internal/source/directory"
 )
 
 func checkManifest(t *testing.T, config Config, content string) (output string, valid bool) {
@@ -38,7 +39,7 @@ spec:
 `
 
 func TestCheckExplainsAValidPod(t *testing.T) {
-	got, valid := checkManifest(t, Config{Rules: manifest.Options{RuntimeClasses: []string{"crun"}}, PodMaxPids: 100}, checkedPod)
+	got, valid := checkManifest(t, Config{Rules: directory.Options{Policy: admit.Policy{RuntimeClasses: []string{"crun"}}}, PodMaxPids: 100}, checkedPod)
 	const want = `warning: web.yaml:9: spec.containers[0].stdinOnce: has no effect: nothing can attach to a container; use minilet exec
 Pod default/web: QoS class Guaranteed
   CGROUP   cpu.shares   cpu.weight   cpu.max        memory.max   pids.max   hugetlb
@@ -53,7 +54,7 @@ Pod default/web: QoS class Guaranteed
 }
 
 func TestCheckAppliesTheConfiguration(t *testing.T) {
-	got, valid := checkManifest(t, Config{Rules: manifest.Options{PodSecurity: "restricted"}}, checkedPod)
+	got, valid := checkManifest(t, Config{Rules: directory.Options{Policy: admit.Policy{PodSecurity: "restricted"}}}, checkedPod)
 	for _, want := range []string{"error: web.yaml:5: spec.runtimeClassName: unsupported", "violates the restricted", "0 valid objects"} {
 		if valid || !strings.Contains(got, want) {
 			t.Errorf("valid = %v, and %q is not in:\n%s", valid, want, got)

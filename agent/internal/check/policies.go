@@ -8,8 +8,9 @@ import (
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/minilet/minilet/agent/internal/manifest"
+	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/node"
+	"github.com/minilet/minilet/agent/internal/source/directory"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -18,16 +19,16 @@ const mostRehearsed = 1000
 
 // applyPolicies holds the pods of all the files to the policies of all the files. Each pod is replaced with the one
 // that would run, and an object whose pods would have to wait becomes an error.
-func applyPolicies(files []manifest.File) {
+func applyPolicies(files []directory.File) {
 	policies := node.NewPolicies(allOf[*schedulingv1.PriorityClass](files), allOf[*v1.LimitRange](files), allOf[*v1.ResourceQuota](files))
 	// The pods of Jobs end, and so can take turns: each has only to fit by itself.
 	for _, lasting := range []bool{false, true} {
 		for i := range files {
 			file := &files[i]
-			var passed []manifest.Declaration
+			var passed []directory.Declaration
 			for _, declared := range file.Objects {
 				if err := rehearse(policies, &declared, lasting); err != nil {
-					file.Errors = append(file.Errors, manifest.Problem{File: file.Name, Line: declared.Line, Cause: declared.Key.Kind + " " + declared.Key.Name + ": " + err.Error()})
+					file.Errors = append(file.Errors, directory.Problem{File: file.Name, Line: declared.Line, Cause: declared.Key.Kind + " " + declared.Key.Name + ": " + err.Error()})
 				} else {
 					passed = append(passed, declared)
 				}
@@ -37,9 +38,10 @@ func applyPolicies(files []manifest.File) {
 	}
 }
 
-func rehearse(policies *node.Policies, declared *manifest.Declaration, lasting bool) error {
-	spec, replicas := manifest.PodsOf(declared.Object)
-	if spec == nil || (replicas > 0) != lasting {
+func rehearse(policies *node.Policies, declared *directory.Declaration, lasting bool) error {
+	pods, ok := kinds.PodsIn(declared.Object)
+	spec, replicas := pods.Spec, pods.Replicas
+	if !ok || (replicas > 0) != lasting {
 		return nil
 	}
 	pod, err := policies.Rehearse(&v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: declared.Key.Namespace}, Spec: *spec}, min(replicas, mostRehearsed))
@@ -48,7 +50,7 @@ func rehearse(policies *node.Policies, declared *manifest.Declaration, lasting b
 }
 
 // allOf is sorted by name, as the agent's store would list them.
-func allOf[T store.Object](files []manifest.File) (objects []T) {
+func allOf[T store.Object](files []directory.File) (objects []T) {
 	for _, file := range files {
 		for _, declared := range file.Objects {
 			if object, ok := declared.Object.(T); ok {

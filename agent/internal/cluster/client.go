@@ -81,11 +81,7 @@ func exchange[Answer, Body any](ctx context.Context, request *rest.Request, body
 }
 
 func answer[T any](ctx context.Context, request *rest.Request) (*T, error) {
-	return answerWithin[T](ctx, request, requestTimeout)
-}
-
-func answerWithin[T any](ctx context.Context, request *rest.Request, timeout time.Duration) (*T, error) {
-	result := request.Timeout(timeout).Do(ctx)
+	result := request.Timeout(requestTimeout).Do(ctx)
 	if err := result.Error(); err != nil {
 		return nil, err
 	}

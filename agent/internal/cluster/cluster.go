@@ -24,8 +24,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/minilet/minilet/agent/internal/admit"
 	"github.com/minilet/minilet/agent/internal/durable"
-	"github.com/minilet/minilet/agent/internal/manifest"
 	"github.com/minilet/minilet/agent/internal/node"
 	"github.com/minilet/minilet/agent/internal/pod"
 	"github.com/minilet/minilet/agent/internal/store"
@@ -39,7 +39,7 @@ type Config struct {
 	RunDir        string
 	Port          int32 // of the kubelet's API
 	LeaseDuration time.Duration
-	Policy        manifest.Options
+	Policy        admit.Policy
 	// SetPodCIDR moves the built-in bridge. It is nil with a CNI configuration of the user's.
 	SetPodCIDR func(netip.Prefix) error
 	// CheckCNI says what the user's CNI configuration lacks. It is nil with the built-in bridge.
@@ -97,7 +97,7 @@ func (m *Member) Run(ctx context.Context) {
 }
 
 // Check names what this node cannot honour in a pod.
-func (m *Member) Check(pod *v1.Pod) error { return manifest.CheckBound(pod, m.Policy) }
+func (m *Member) Check(pod *v1.Pod) error { return admit.CheckBound(pod, m.Policy) }
 
 // Purge removes the node's certificate, a kubeconfig that was written for it, and all else that is kept of a cluster.
 func Purge(credentials Credentials, runDir string) error {
@@ -105,12 +105,11 @@ func Purge(credentials Credentials, runDir string) error {
 }
 
 // Leave is for a node that is in no cluster. If it was, it stops that cluster's pods, removes their Secrets and tokens,
-// and moves the directory's pods out of the Node's range into own, the built-in bridge's, if that is valid.
-func Leave(config Config, own netip.Prefix) error {
+// and forgets the Node's range.
+func Leave(config Config) error {
 	config.Pods.UnbindAll()
 	var err error
-	// The record stays until a start that finds nobody to move, since an eviction may not outlast a crash.
-	if !absent(config.networkFile()) && (!own.IsValid() || config.evictOutside(own) == 0) {
+	if HasPodCIDR(config.StateDir) {
 		err = durable.Remove(config.networkFile())
 	}
 	return errors.Join(err, os.RemoveAll(folder(config.RunDir)))

@@ -27,7 +27,7 @@ func (m *Member) forwardEvents(ctx context.Context) {
 			}
 		}
 	}
-	store.Follow(ctx, m.Store.Events, func(all []*v1.Event) {
+	m.Store.Events.Follow(ctx, func(all []*v1.Event) {
 		for _, event := range all {
 			forward(event)
 		}

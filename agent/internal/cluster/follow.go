@@ -2,23 +2,27 @@ package cluster
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"io"
 	"log/slog"
+	"math"
 	"net"
 	"net/http"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
 )
 
 const (
-	firstRetry  = 100 * time.Millisecond
-	lastRetry   = 5 * time.Second
-	listTimeout = time.Minute
+	firstRetry      = 100 * time.Millisecond
+	lastRetry       = 5 * time.Second
+	listTimeout     = time.Minute
+	minWatchTimeout = 30 * time.Minute
 )
 
 // observer hears of a collection's objects, in one goroutine.
@@ -30,57 +34,69 @@ type observer[T any] struct {
 	tried func(error)
 }
 
-// follow lists and watches the objects that a field selector picks, until ctx ends. A list always has the API server's
-// latest state, never a cache's: an old one would bring deleted pods back.
-func (c collection[T]) follow(ctx context.Context, selector string, o observer[T]) {
-	type list struct {
-		Metadata metav1.ListMeta `json:"metadata"`
-		Items    []*T            `json:"items"`
+// These make an observer the store of a cache.Reflector.
+
+func (o observer[T]) Add(object any) error    { o.changed(object.(*T), false); return nil }
+func (o observer[T]) Update(object any) error { return o.Add(object) }
+func (o observer[T]) Delete(object any) error { o.changed(object.(*T), true); return nil }
+func (o observer[T]) Resync() error           { return nil }
+
+func (o observer[T]) Replace(objects []any, _ string) error {
+	all := make([]*T, len(objects))
+	for i, object := range objects {
+		all[i] = object.(*T)
 	}
-	for pause := firstRetry; ; pause = min(2*pause, lastRetry) {
-		all, err := answerWithin[list](ctx, c.request(http.MethodGet).Param("fieldSelector", selector), listTimeout)
-		if err == nil {
-			o.listed(all.Items)
-			o.tried(nil)
-			began := time.Now()
-			if err = c.watch(ctx, selector, all.Metadata.ResourceVersion, o.changed); time.Since(began) > lastRetry {
-				pause, err = firstRetry, nil // the next list tells whether anything is wrong
-			}
-		}
-		if err != nil && ctx.Err() == nil {
-			o.tried(err)
-		}
-		if !sleep(ctx, wait.Jitter(pause, 0.5)) {
-			return
-		}
-	}
+	o.listed(all)
+	o.tried(nil)
+	return nil
 }
 
-// watch returns when the API server ends the watch, as it does about once an hour.
-func (c collection[T]) watch(ctx context.Context, selector, version string, changed func(*T, bool)) error {
-	stream, err := c.request(http.MethodGet).
-		Param("fieldSelector", selector).Param("resourceVersion", version).Param("watch", "true").Stream(ctx)
-	if err != nil {
+// follow lists and watches the objects that a field selector picks, until ctx ends.
+func (c collection[T]) follow(ctx context.Context, selector string, o observer[T]) {
+	quiet := klog.Logger{} // the observer reports failures, and only the first of a series
+	source := c.listWatch(selector, o.tried)
+	cache.NewReflectorWithOptions(source, new(T), o, cache.ReflectorOptions{
+		Name: c.plural, Logger: &quiet, MinWatchTimeout: minWatchTimeout,
+		Backoff: &wait.Backoff{Duration: firstRetry, Factor: 2, Jitter: 0.5, Cap: lastRetry, Steps: math.MaxInt},
+	}).RunWithContext(klog.NewContext(ctx, quiet))
+}
+
+// listWatch asks for the API server's latest state, never a cache's: an old one would bring deleted pods back. Only a
+// watch that has run its time is resumed. After any other end the server may have been restored from a backup, so the
+// reflector is made to list again.
+func (c collection[T]) listWatch(selector string, failed func(error)) cache.ListerWatcher {
+	get := func(options metav1.ListOptions) *rest.Request {
+		options.FieldSelector = selector
+		return c.request(http.MethodGet).SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
+	}
+	report := func(ctx context.Context, err error) error {
+		if err != nil && ctx.Err() == nil {
+			failed(err)
+		}
 		return err
 	}
-	defer stream.Close()
-	for events := json.NewDecoder(stream); ; {
-		var event struct {
-			Type   watch.EventType `json:"type"`
-			Object json.RawMessage `json:"object"`
-		}
-		if err := events.Decode(&event); errors.Is(err, io.EOF) || event.Type == watch.Error {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		object := new(T)
-		if err := json.Unmarshal(event.Object, object); err != nil {
-			return err
-		}
-		changed(object, event.Type == watch.Deleted)
-	}
+	var watchEnds time.Time
+	return cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			options.ResourceVersion, watchEnds = "", time.Time{}
+			list, err := get(options).Timeout(listTimeout).Do(ctx).Get()
+			return list, report(ctx, err)
+		},
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			if time.Now().Before(watchEnds) {
+				return nil, errors.New("the watch was interrupted")
+			}
+			options.Watch, watchEnds = true, time.Now().Add(time.Duration(*options.TimeoutSeconds)*time.Second)
+			events, err := get(options).Watch(ctx)
+			return events, report(ctx, err)
+		},
+	}, plainLists{})
 }
+
+// plainLists keeps a reflector from streaming its lists, which it would ask of a cache.
+type plainLists struct{}
+
+func (plainLists) IsWatchListSemanticsUnSupported() bool { return true }
 
 // followOne follows a single object, which is all that the Node authorizer allows of most kinds. seen gets nil while there is none.
 func (c collection[T]) followOne(ctx context.Context, name string, seen func(*T), tried func(error)) {

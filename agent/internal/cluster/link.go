@@ -6,9 +6,9 @@ import (
 	"net/http"
 	"sync/atomic"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	certificatesv1 "k8s.io/api/certificates/v1"
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/connrotation"
@@ -40,8 +40,10 @@ func (nowhere) RoundTrip(*http.Request) (*http.Response, error) {
 }
 
 func (l *link) use(server *rest.Config) error {
-	scheme := runtime.NewScheme() // for errors only: typed clients would double the size of the program
-	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"})
+	scheme := runtime.NewScheme() // for errors and the kinds that are watched: client-go's own holds every group
+	if err := errors.Join(v1.AddToScheme(scheme), certificatesv1.AddToScheme(scheme)); err != nil {
+		return err
+	}
 	config := rest.CopyConfig(server)
 	config.Dial, config.NegotiatedSerializer = l.dialer.DialContext, serializer.NewCodecFactory(scheme).WithoutConversion()
 	client, err := rest.UnversionedRESTClientFor(config)

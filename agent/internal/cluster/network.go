@@ -3,14 +3,13 @@ package cluster
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"time"
 
 	"github.com/minilet/minilet/agent/internal/durable"
 	"github.com/minilet/minilet/agent/internal/node"
+	"github.com/minilet/minilet/runtime/versioned"
 )
 
 const (
@@ -25,7 +24,12 @@ type networkRecord struct {
 	PodCIDR netip.Prefix `json:"podCIDR"`
 }
 
-func (c Config) networkFile() string { return filepath.Join(folder(c.StateDir), "network.json") }
+func networkFile(stateDir string) string { return filepath.Join(folder(stateDir), "network.json") }
+
+func (c Config) networkFile() string { return networkFile(c.StateDir) }
+
+// HasPodCIDR reports whether the built-in bridge has been given the range of a cluster's Node.
+func HasPodCIDR(stateDir string) bool { return !absent(networkFile(stateDir)) }
 
 // NetworkReady holds the cluster's pods back until the built-in bridge has the Node's range.
 func (m *Member) NetworkReady() error {
@@ -45,10 +49,8 @@ func (m *Member) networkFault() error {
 
 // restorePodCIDR does without a record that it cannot read or use, such as another cluster's: the Node will tell.
 func (m *Member) restorePodCIDR() {
-	var record networkRecord
-	content, _ := os.ReadFile(m.networkFile())
-	sound := json.Unmarshal(content, &record) == nil && record.Version == networkVersion && record.PodCIDR.IsValid()
-	if sound && m.SetPodCIDR != nil && m.SetPodCIDR(record.PodCIDR) == nil {
+	record, err := versioned.Read[networkRecord](m.networkFile(), networkVersion)
+	if err == nil && record.PodCIDR.IsValid() && m.SetPodCIDR != nil && m.SetPodCIDR(record.PodCIDR) == nil {
 		m.podCIDR.Store(&record.PodCIDR)
 	}
 }
@@ -75,12 +77,10 @@ func (m *Member) adoptPodCIDR(text string) error {
 }
 
 // evictOutside is for when the bridge moves to a range, and so loses the address that was the other pods' gateway.
-func (c Config) evictOutside(cidr netip.Prefix) (evicted int) {
-	eviction := node.Eviction{Reason: "PodCIDRChanged", Message: fmt.Sprintf("The node's pods now have the range %s.", cidr)}
+func (c Config) evictOutside(cidr netip.Prefix) {
 	for _, pod := range c.Store.Pods.List("") {
-		if ip, err := netip.ParseAddr(pod.Status.PodIP); err == nil && !pod.Spec.HostNetwork && !cidr.Contains(ip) && c.Node.Evict(pod.UID, eviction) {
-			evicted++
+		if ip, err := netip.ParseAddr(pod.Status.PodIP); err == nil && !pod.Spec.HostNetwork && !cidr.Contains(ip) {
+			c.Node.Evict(pod.UID, node.PodCIDRChanged(cidr))
 		}
 	}
-	return evicted
 }

@@ -12,6 +12,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/minilet/minilet/agent/internal/node"
 )
 
 var nodes = resource[v1.Node]{coreGroup, "nodes"}
@@ -150,6 +152,7 @@ func extended(name v1.ResourceName) bool { return strings.Contains(string(name),
 func registration(local *v1.Node, status v1.NodeStatus) *v1.Node {
 	derived := func(taint v1.Taint) bool { return strings.HasPrefix(taint.Key, "node.kubernetes.io/") }
 	meta := metav1.ObjectMeta{Name: local.Name, Labels: local.Labels, Annotations: maps.Clone(local.Annotations)}
+	delete(meta.Annotations, node.ServiceCIDRAnnotation) // it is not the cluster's range
 	metav1.SetMetaDataAnnotation(&meta, ownLabelsAnnotation, ownLabels(local))
 	metav1.SetMetaDataAnnotation(&meta, ownResourcesAnnotation, ownResources(local))
 	return &v1.Node{

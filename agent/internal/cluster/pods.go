@@ -40,7 +40,7 @@ func (s *podSync) run(ctx context.Context) {
 	defer s.stale.ShutDown()
 	startWriting := sync.OnceFunc(func() {
 		loops.Go(func() {
-			store.Follow(ctx, s.Store.Pods, s.allChangedHere, func(change store.Change[*v1.Pod]) { s.changedHere(change.Object) })
+			s.Store.Pods.Follow(ctx, s.allChangedHere, func(change store.Change[*v1.Pod]) { s.changedHere(change.Object) })
 		})
 		for range statusWriters {
 			loops.Go(func() { s.write(ctx) })

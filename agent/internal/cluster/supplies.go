@@ -20,6 +20,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/durable"
 	"github.com/minilet/minilet/agent/internal/podenv"
 	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/runtime/versioned"
 )
 
 var (
@@ -65,8 +66,8 @@ func openSupplier(config Config, api *client) (*supplier, error) {
 	entries, err := os.ReadDir(folder(config.RunDir))
 	for _, entry := range entries {
 		uid, path := types.UID(strings.TrimSuffix(entry.Name(), ".json")), filepath.Join(folder(config.RunDir), entry.Name())
-		var kept parcel
-		if content, _ := os.ReadFile(path); path != s.parcelFile(uid) || json.Unmarshal(content, &kept) != nil || kept.Version != parcelVersion {
+		kept, unreadable := versioned.Read[parcel](path, parcelVersion)
+		if unreadable != nil || path != s.parcelFile(uid) {
 			err = errors.Join(err, os.Remove(path)) // the cluster has it all
 			continue
 		}
@@ -85,7 +86,7 @@ func (s *supplier) keepSupplies(ctx context.Context) {
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	loops.Go(func() { s.services.follow(ctx, s.client, outages(s.config.Log, "read the cluster's Services")) })
-	store.Follow(ctx, s.config.Store.Pods, func([]*v1.Pod) { s.releaseAbsent() }, func(change store.Change[*v1.Pod]) {
+	s.config.Store.Pods.Follow(ctx, func([]*v1.Pod) { s.releaseAbsent() }, func(change store.Change[*v1.Pod]) {
 		if pod := change.Object; store.FromCluster(pod) && (change.Type == watch.Deleted || store.Finished(pod)) {
 			s.release(pod.UID)
 		}

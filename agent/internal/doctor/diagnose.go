@@ -11,6 +11,7 @@ import (
 	utilversion "k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/minilet/minilet/agent/internal/dirs"
+	"github.com/minilet/minilet/agent/internal/writable"
 	"github.com/minilet/minilet/cgroups"
 )
 
@@ -23,6 +24,8 @@ const (
 	warning severity = "warn"
 	fault   severity = "FAULT"
 )
+
+const mendDisk = "look for disk errors in dmesg, check the file system with fsck, and mount it read-write"
 
 // finding is the outcome of one check of the host.
 type finding struct {
@@ -39,8 +42,12 @@ func diagnose(c Config, f hostFacts) []finding {
 		findings = append(findings, checkProgram(p))
 	}
 	findings = append(findings, checkCNI(c, f), checkFirewall(c, f.firewalls, f.firewallErr), checkCgroups(c, f), checkHugepages(c, f), checkSwap(f))
+	findings = append(findings, checkRanges(c)...)
 	for _, d := range f.directories {
 		findings = append(findings, checkDirectory(d))
+	}
+	if c.MissingState != nil {
+		findings = append(findings, finding{fault, "state", c.MissingState.Error(), "bring the state back, or run 'minilet reset' if it is lost"})
 	}
 	return findings
 }
@@ -62,6 +69,8 @@ func checkContainerd(f hostFacts) finding {
 		return finding{warning, subject, "not checked: " + f.containerdErr.Error(), "run as root"}
 	case f.containerdErr != nil:
 		return finding{fault, subject, f.containerdErr.Error(), "install containerd and start it (systemctl enable --now containerd), or set --containerd"}
+	case f.imageStoreErr != nil:
+		return finding{fault, subject, f.imageStoreErr.Error(), mendDisk}
 	}
 	v, err := utilversion.ParseGeneric(f.containerdVersion)
 	switch {
@@ -149,6 +158,8 @@ func checkDirectory(d directory) finding {
 		return finding{healthy, d.flag, d.path + " does not exist yet", ""}
 	case errors.Is(d.err, fs.ErrPermission):
 		return finding{warning, d.flag, "not checked: " + d.err.Error(), "run as root"}
+	case errors.Is(d.err, writable.ErrUnwritable):
+		return finding{fault, d.flag, d.err.Error(), mendDisk}
 	case errors.Is(d.err, dirs.ErrForeign):
 		return finding{fault, d.flag, d.err.Error(), "set --" + d.flag + " to a directory that minilet can have to itself"}
 	case d.err != nil:

@@ -6,10 +6,10 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net/netip"
 	"strings"
 	"text/tabwriter"
 
+	"github.com/minilet/minilet/agent/internal/cidrs"
 	"github.com/minilet/minilet/cgroups"
 )
 
@@ -20,13 +20,17 @@ type Config struct {
 
 	Manifests, ImageDir, StateDir, RunDir, LogDir string
 
+	MissingState error // why StateDir is not the one that this host has been running on
+
 	ContainerdSocket string // empty: a private containerd
+	Snapshotter      string
 	OCIRuntime       string
 	RuntimeClasses   map[string]string
 
 	CNIConfDir string
 	CNIBinDirs []string
-	PodCIDR    netip.Prefix
+	Ranges     []cidrs.NamedRange
+	RangesErr  error
 
 	CgroupDriver     cgroups.Driver
 	ReserveHugepages map[int64]int64

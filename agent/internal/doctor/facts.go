@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io/fs"
@@ -20,7 +21,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/minilet/minilet/agent/internal/dirs"
+	"github.com/minilet/minilet/agent/internal/writable"
 	"github.com/minilet/minilet/hugepages"
+	"github.com/minilet/minilet/runtime/images"
 	"github.com/minilet/minilet/systemd"
 )
 
@@ -28,6 +31,7 @@ import (
 type hostFacts struct {
 	containerdVersion string
 	containerdErr     error
+	imageStoreErr     error // of a containerd that answers
 	programs          []program
 
 	network        string
@@ -62,7 +66,10 @@ type directory struct {
 
 func inspect(ctx context.Context, c Config) hostFacts {
 	f := hostFacts{programs: findPrograms(c), directories: statDirectories(c), systemd: systemd.Booted()}
-	f.containerdVersion, f.containerdErr = containerdVersion(ctx, c.ContainerdSocket)
+	var imageStore string
+	if f.containerdVersion, imageStore, f.containerdErr = inspectContainerd(ctx, c); imageStore != "" {
+		f.imageStoreErr = writable.Check(imageStore)
+	}
 	f.network, f.missingPlugins, f.cniErr = inspectCNI(c)
 	f.firewalls, f.firewallErr = findDroppingFirewalls(ctx)
 	f.cgroupVersion, f.controllers, f.swapAccounted = inspectCgroups("/sys/fs/cgroup")
@@ -74,36 +81,37 @@ func inspect(ctx context.Context, c Config) hostFacts {
 	return f
 }
 
-func containerdVersion(ctx context.Context, address string) (string, error) {
+// inspectContainerd gives no image store for a private containerd, whose own lies in the state directory.
+func inspectContainerd(ctx context.Context, c Config) (version, imageStore string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	if address == "" {
+	if c.ContainerdSocket == "" {
 		output, err := exec.CommandContext(ctx, "containerd", "--version").Output()
 		if words := strings.Fields(string(output)); len(words) >= 3 { // name, module, version
-			return words[2], err
+			return words[2], "", err
 		}
-		return string(output), err
+		return string(output), "", err
 	}
 	// The client would wait for a socket to appear, and hide why it cannot connect.
-	conn, err := new(net.Dialer).DialContext(ctx, "unix", address)
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", c.ContainerdSocket)
 	if err != nil {
-		return "", err
+		return "", "", err
 	}
 	defer conn.Close()
-	client, err := containerd.New(address)
+	client, err := containerd.New(c.ContainerdSocket)
 	if err != nil {
-		return "", err
+		return "", "", err
 	}
 	defer client.Close()
 	v, err := client.Version(ctx)
-	return v.Version, err
+	imageStore, _ = images.DirOf(ctx, client, c.Snapshotter) // Pods run without an answer to this.
+	return v.Version, imageStore, err
 }
 
 func findPrograms(c Config) []program {
 	programs := []program{
 		{role: "shim", name: "containerd-shim-runc-v2", provider: "containerd", ifMissing: fault},
 		{role: "oci-runtime", name: c.OCIRuntime, provider: c.OCIRuntime + ", or set --oci-runtime", ifMissing: fault},
-		{role: "iptables", name: "iptables", provider: "iptables, which hostPort needs", ifMissing: warning},
 	}
 	for _, class := range slices.Sorted(maps.Keys(c.RuntimeClasses)) {
 		name := c.RuntimeClasses[class]
@@ -122,7 +130,7 @@ func findPrograms(c Config) []program {
 }
 
 func inspectCNI(c Config) (network string, missing []string, err error) {
-	network, plugins := "built-in bridge on "+c.PodCIDR.String(), []string{"bridge", "host-local", "portmap"}
+	network, plugins := "built-in bridge", []string{"bridge", "host-local"}
 	if c.CNIConfDir != "" {
 		if network, plugins, err = configuredPlugins(c.CNIConfDir); err != nil {
 			return "", nil, err
@@ -201,6 +209,9 @@ func statDirectories(c Config) []directory {
 		}
 		if d.mode.IsDir() && (d.path == c.StateDir || d.path == c.RunDir) {
 			_, d.err = dirs.Inspect(d.path, []string{c.StateDir, c.RunDir, c.ImageDir, c.LogDir})
+		}
+		if d.path == c.StateDir || d.path == c.RunDir || d.path == c.LogDir {
+			d.err = cmp.Or(writable.Check(d.path), d.err)
 		}
 	}
 	return directories

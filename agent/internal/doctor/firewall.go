@@ -1,25 +1,25 @@
 package doctor
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io/fs"
-	"os"
-	"os/exec"
+	"net"
 	"slices"
 	"strings"
 
 	"github.com/google/nftables"
-	"github.com/google/nftables/expr"
+
+	"github.com/minilet/minilet/runtime/netfilter"
 )
 
 const podBridge = "minilet0"
 
-// firewall is a rule set that drops forwarded packets by default, and makes no exception for the pods' bridge.
-type firewall struct{ name, fix string }
-
-const iptablesFix = "iptables -I FORWARD -i " + podBridge + " -j ACCEPT; iptables -I FORWARD -o " + podBridge + " -j ACCEPT"
+// firewall is a chain of the host's that drops packets by default.
+type firewall struct {
+	netfilter.Firewall
+	podsRun bool // so an agent should have opened it
+}
 
 func checkFirewall(c Config, dropping []firewall, err error) finding {
 	const subject = "firewall"
@@ -27,54 +27,40 @@ func checkFirewall(c Config, dropping []firewall, err error) finding {
 	case errors.Is(err, fs.ErrPermission):
 		return finding{warning, subject, "not checked", "run as root"}
 	case err != nil:
-		return finding{warning, subject, "cannot read nftables: " + err.Error(), "use a kernel with nf_tables, which NAT and Services need"}
+		return finding{warning, subject, "not checked: " + err.Error(), "use a kernel with nf_tables, and install iptables if the host has rules of its legacy kind"}
 	case len(dropping) == 0:
-		return finding{healthy, subject, "forwards packets", ""}
-	case c.CNIConfDir != "":
-		return finding{warning, subject, dropping[0].name + " drops forwarded packets by default", "accept those of your CNI network, if it does not"}
-	default:
-		return finding{fault, subject, dropping[0].name + " drops forwarded packets, which cuts pods off from Services and the outside", dropping[0].fix}
+		return finding{healthy, subject, "drops nothing by default", ""}
 	}
+	var names []string
+	for _, f := range dropping {
+		const locked = " drops packets by default, and only its own program may change it"
+		switch names = append(names, f.Name); {
+		case f.Open:
+		case f.Locked && c.CNIConfDir != "":
+			return finding{warning, subject, f.Name + locked, "have it accept your CNI network, if it does not"}
+		case f.Locked:
+			return finding{fault, subject, f.Name + locked, "have it accept " + podBridge + ", as with: firewall-cmd --permanent --zone=trusted --add-interface=" + podBridge + "; firewall-cmd --reload"}
+		case f.podsRun:
+			return finding{fault, subject, f.Name + " drops the pods' packets", "start the agent, which lets them through or logs why it cannot"}
+		}
+	}
+	return finding{healthy, subject, "the agent lets pods and published ports through " + strings.Join(names, ", "), ""}
 }
 
 func findDroppingFirewalls(ctx context.Context) (dropping []firewall, err error) {
-	conn := new(nftables.Conn)
-	chains, err := conn.ListChains()
+	tables, err := new(nftables.Conn).ListTables()
 	if err != nil {
 		return nil, err
 	}
-	for _, chain := range chains {
-		table := chain.Table
-		forwards := chain.Hooknum != nil && *chain.Hooknum == *nftables.ChainHookForward && table.Family != nftables.TableFamilyBridge
-		if !forwards || chain.Policy == nil || *chain.Policy != nftables.ChainPolicyDrop || table.Family == nftables.TableFamilyIPv6 {
-			continue
-		}
-		exempts := func(other *nftables.Chain) bool { return *other.Table == *table && namesBridge(conn, other) }
-		if slices.ContainsFunc(chains, exempts) {
-			continue
-		}
-		found := firewall{"chain " + chain.Name + " of nftables table " + table.Name, `add to it: iifname "` + podBridge + `" accept; oifname "` + podBridge + `" accept`}
-		if chain.Name == "FORWARD" {
-			found = firewall{"iptables' FORWARD chain", iptablesFix}
-		}
-		dropping = append(dropping, found)
+	podsRun := slices.ContainsFunc(tables, func(table *nftables.Table) bool { return table.Name == "minilet" }) || bridgeExists()
+	found, err := netfilter.Firewalls(ctx, podBridge)
+	for _, f := range found {
+		dropping = append(dropping, firewall{f, podsRun})
 	}
-	// Asked about a table that is not in use, iptables-legacy would load it.
-	if tables, _ := os.ReadFile("/proc/net/ip_tables_names"); slices.Contains(strings.Fields(string(tables)), "filter") {
-		rules, _ := exec.CommandContext(ctx, "iptables-legacy", "--list-rules").Output()
-		if bytes.Contains(rules, []byte("-P FORWARD DROP")) && !bytes.Contains(rules, []byte(podBridge)) {
-			dropping = append(dropping, firewall{"iptables-legacy's FORWARD chain", strings.ReplaceAll(iptablesFix, "iptables", "iptables-legacy")})
-		}
-	}
-	return dropping, nil
+	return dropping, err
 }
 
-func namesBridge(conn *nftables.Conn, chain *nftables.Chain) bool {
-	rules, _ := conn.GetRules(chain.Table, chain) // rules that cannot be read exempt nothing
-	return slices.ContainsFunc(rules, func(rule *nftables.Rule) bool {
-		return slices.ContainsFunc(rule.Exprs, func(e expr.Any) bool {
-			comparison, ok := e.(*expr.Cmp)
-			return ok && bytes.HasPrefix(comparison.Data, []byte(podBridge))
-		})
-	})
+func bridgeExists() bool {
+	_, err := net.InterfaceByName(podBridge)
+	return err == nil
 }

@@ -23,6 +23,25 @@ func Write(path string, data []byte) error {
 	return syncFolderOf(path)
 }
 
+// Rename puts a file whose content has been synced in the place of another in its folder.
+func Rename(from, to string) error {
+	if err := os.Rename(from, to); err != nil {
+		return err
+	}
+	return syncFolderOf(to)
+}
+
+// MakeFolder makes a folder that only its owner may enter, if there is none.
+func MakeFolder(path string) error {
+	switch err := os.Mkdir(path, 0o700); {
+	case errors.Is(err, fs.ErrExist):
+		return nil
+	case err != nil:
+		return err
+	}
+	return syncFolderOf(path)
+}
+
 // Remove deletes a file, if there is one.
 func Remove(path string) error {
 	switch err := os.Remove(path); {

@@ -16,7 +16,9 @@ type alarm struct {
 	threshold
 	reading
 	metSince time.Time // zero while it is not met
-	lastMet  time.Time
+
+	baseline baseline
+	lookedAt int64 // what was available at the last look at the pods
 }
 
 func (a *alarm) met() bool { return !a.metSince.IsZero() }
@@ -29,27 +31,22 @@ func (a *alarm) shortfall() int64 { return a.deficit() + a.reclaim.of(a.capacity
 
 func (a *alarm) observe(s sample, now time.Time) {
 	a.reading = s[a.signal]
-	if a.met() {
-		a.lastMet = now // as far as anybody knows, until this moment
-	}
 	switch {
 	case a.capacity == 0, a.shortfall() <= 0:
 		a.metSince = time.Time{}
 	case a.deficit() > 0 && !a.met():
-		a.metSince, a.lastMet = now, now
+		a.metSince = now
+	}
+	if a.capacity > 0 && !a.met() && a.distant() {
+		a.baseline = baseline{}
 	}
 }
 
 // due says that the threshold has been met for all of its grace period.
 func (a *alarm) due(now time.Time) bool { return a.met() && now.Sub(a.metSince) >= a.grace }
 
-// presses says that the node's condition is on for this threshold's sake.
-func (a *alarm) presses(now time.Time, transition time.Duration) bool {
-	return a.met() || !a.lastMet.IsZero() && now.Sub(a.lastMet) < transition
-}
-
 // safeFor is how long the alarm can go unwatched, if no more than rate is used up in a second.
-func (a *alarm) safeFor(now time.Time, rate int64, transition time.Duration) time.Duration {
+func (a *alarm) safeFor(now time.Time, rate int64) time.Duration {
 	const recheck = time.Second // for a threshold that is met, to see it end
 	switch {
 	case a.due(now):
@@ -61,11 +58,7 @@ func (a *alarm) safeFor(now time.Time, rate int64, transition time.Duration) tim
 	case a.signal == memoryStall:
 		return stallWindow
 	}
-	wait := time.Duration(min(float64(-a.deficit())/float64(rate), longestWait.Seconds()) * float64(time.Second))
-	if a.presses(now, transition) {
-		return min(wait, a.lastMet.Add(transition).Sub(now))
-	}
-	return wait
+	return time.Duration(min(float64(-a.deficit())/float64(rate), longestWait.Seconds()) * float64(time.Second))
 }
 
 func (a *alarm) readings() string {

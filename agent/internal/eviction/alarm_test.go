@@ -6,8 +6,9 @@ import (
 )
 
 func TestAlarmKeepsGraceReclaimAndTransition(t *testing.T) {
-	const transition = time.Minute
-	a := alarm{threshold: threshold{signal: hostMemory, level: amount{percent: 10}, reclaim: amount{quantity: 50}, grace: 10 * time.Second}}
+	a := &alarm{threshold: threshold{signal: hostMemory, level: amount{percent: 10}, reclaim: amount{quantity: 50}, grace: 10 * time.Second}}
+	m := New(Config{Policy: Policy{settings: Settings{TransitionPeriod: time.Minute}}}).memory
+	m.alarms, m.rate = []*alarm{a}, 100
 	start := time.Now()
 	for _, step := range []struct {
 		second, available int64
@@ -27,7 +28,8 @@ func TestAlarmKeepsGraceReclaimAndTransition(t *testing.T) {
 	} {
 		now := start.Add(time.Duration(step.second) * time.Second)
 		a.observe(sample{hostMemory: {step.available, 1000}}, now)
-		if due, presses, safeFor := a.due(now), a.presses(now, transition), a.safeFor(now, 100, transition); due != step.due || presses != step.presses || safeFor != step.safeFor {
+		m.pressure = m.nextPressure(now)
+		if due, presses, safeFor := a.due(now), m.pressure.on(), m.unwatchedFor(now); due != step.due || presses != step.presses || safeFor != step.safeFor {
 			t.Errorf("got %v, %v, %v at %+v", due, presses, safeFor, step)
 		}
 	}

@@ -11,8 +11,11 @@ import (
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/agent/internal/volume"
+	"github.com/minilet/minilet/cgroups"
 	"github.com/minilet/minilet/runtime"
+	"github.com/minilet/minilet/runtime/images"
 )
 
 // How long containerd gets to answer a question, and to walk or delete files.
@@ -25,7 +28,10 @@ const (
 type diskGauge struct {
 	stateDir, logDir string
 	runtime          *runtime.Runtime
+	images           *images.Store
 	volumes          *volume.Manager
+	cgroups          *cgroups.Tree
+	store            *store.Store
 	imageStore       atomic.Pointer[string]
 }
 
@@ -35,7 +41,7 @@ func (g *diskGauge) imageDir(ctx context.Context) (string, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	dir, err := g.runtime.ImageStore(ctx)
+	dir, err := g.images.Dir(ctx)
 	if err == nil {
 		g.imageStore.Store(&dir)
 	}
@@ -92,7 +98,8 @@ func (g *diskGauge) measure(ctx context.Context, pod *v1.Pod) (footprint, error)
 	defer cancel()
 	logs, err := g.measureLogs(ctx, pod)
 	f, faults := footprint{layers: map[string]size{}, logs: logs, scratches: map[string]size{}}, []error{err}
-	for _, scratch := range g.volumes.Scratches(pod) {
+	scratches := g.volumes.Scratches(pod)
+	for _, scratch := range scratches {
 		f.scratches[scratch.Name], err = measureTree(ctx, scratch.Dir)
 		faults = append(faults, err)
 	}
@@ -100,7 +107,7 @@ func (g *diskGauge) measure(ctx context.Context, pod *v1.Pod) (footprint, error)
 	for _, layer := range layers {
 		f.layers[layer.Container] = f.layers[layer.Container].plus(size{layer.Bytes, layer.Inodes})
 	}
-	return f, errors.Join(append(faults, err)...)
+	return f, errors.Join(append(faults, err, g.addUnlinked(f, pod, scratches))...)
 }
 
 func (g *diskGauge) measureLogs(ctx context.Context, pod *v1.Pod) (logs map[string]size, faults error) {

@@ -1,8 +1,8 @@
 // Package eviction keeps the node from running out of memory, disk or PIDs, and pods within their disk limits.
 //
-// Each resource has a monitor that observes, decides and acts on one sample; rank.go decides, and is pure. A monitor
-// samples again before its headroom could be gone, so an idle node costs next to nothing, and looks at pods only when a
-// threshold is due. Nothing is kept on disk: the pods' workers record an eviction, and bring the pod back.
+// Each resource has a monitor that observes, decides and acts on one sample; rank.go and cause.go decide, and are pure.
+// A monitor samples again before its headroom could be gone, so an idle node costs next to nothing, and looks at pods
+// only when a threshold is due or coming near. The pods' workers record an eviction, and bring the pod back.
 package eviction
 
 import (
@@ -23,6 +23,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/volume"
 	"github.com/minilet/minilet/cgroups"
 	"github.com/minilet/minilet/runtime"
+	"github.com/minilet/minilet/runtime/images"
 )
 
 const (
@@ -36,10 +37,8 @@ const (
 
 // Config is what eviction works with.
 type Config struct {
-	Policy           Policy
-	StateDir, LogDir string
-	// Declared returns the pods and templates of the manifests, which Store may not show yet. Until all are known, no image is deleted.
-	Declared func() (specs []*v1.PodSpec, known bool)
+	Policy                   Policy
+	StateDir, RunDir, LogDir string
 	// Evicted is told the cause of each eviction: a signal, or a kind of limit.
 	Evicted func(signal string)
 
@@ -47,6 +46,7 @@ type Config struct {
 	Store   *store.Store
 	Cgroups *cgroups.Tree
 	Runtime *runtime.Runtime
+	Images  *images.Store
 	Volumes *volume.Manager
 	Log     *slog.Logger
 }
@@ -65,7 +65,7 @@ type Manager struct {
 // New returns a manager that does nothing until Run.
 func New(config Config) *Manager {
 	m := &Manager{Config: config, killedAt: map[types.UID]time.Time{}}
-	m.disks = &diskGauge{stateDir: config.StateDir, logDir: config.LogDir, runtime: config.Runtime, volumes: config.Volumes}
+	m.disks = &diskGauge{stateDir: config.StateDir, logDir: config.LogDir, runtime: config.Runtime, images: config.Images, volumes: config.Volumes, cgroups: config.Cgroups, store: config.Store}
 
 	memory := &memoryGauge{cgroups: config.Cgroups, refresh: config.Cgroups.RefreshRootMemory, policy: config.Policy}
 	m.memory = &monitor{
@@ -103,6 +103,7 @@ func (m *Manager) alarms(signals []signal) (alarms []*alarm) {
 func (m *Manager) Observe(ctx context.Context) {
 	for _, resource := range []*monitor{m.memory, m.disk, m.pids} {
 		if len(resource.alarms) > 0 {
+			resource.recoverPressure(time.Now())
 			resource.observe(ctx)
 		}
 	}
@@ -138,7 +139,7 @@ func (m *Manager) relayHints(ctx context.Context) {
 }
 
 func (m *Manager) keepHouse(ctx context.Context) {
-	limits, images := limitEnforcer{Manager: m}, imageCollector{Manager: m}
+	limits, collector := limitEnforcer{Manager: m}, imageCollector{Manager: m}
 	for {
 		select {
 		case <-ctx.Done():
@@ -148,7 +149,7 @@ func (m *Manager) keepHouse(ctx context.Context) {
 		m.housekeeping.Work()
 		s, _ := m.disks.sample(ctx) // Both do without a reading that is missing.
 		limits.check(ctx, s)
-		images.check(ctx, s)
+		collector.check(ctx, s)
 		m.housekeeping.Rest()
 	}
 }

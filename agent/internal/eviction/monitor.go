@@ -2,7 +2,6 @@ package eviction
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -56,14 +55,18 @@ type monitor struct {
 	// freesLate says that a leaving pod's holdings drop out of sight before they are free.
 	freesLate bool
 
-	pulse     pulse.Pulse
-	alarms    []*alarm
-	sampledAt time.Time
-	pressed   bool
-	restUntil time.Time
-	weighed   map[types.UID]holdings // at the last look
+	pulse         pulse.Pulse
+	alarms        []*alarm
+	sampledAt     time.Time
+	restUntil     time.Time
+	baselineAfter time.Time
+	weighed       map[types.UID]holdings // at the last look
 
-	sampleTrouble, reclaimTrouble complaint
+	pressure, saved      pressureRecord
+	lastShort, evictedAt time.Time
+	returnsAllowed       bool
+
+	sampleTrouble, reclaimTrouble, saveTrouble complaint
 }
 
 func (m *monitor) run(ctx context.Context) {
@@ -81,6 +84,7 @@ func (m *monitor) run(ctx context.Context) {
 		}
 		m.pulse.Work()
 		timer.Reset(max(m.round(ctx), m.shortestWait))
+		m.saveTrouble.report(ctx, m.Log, "Cannot record a pressure condition for the next agent", m.savePressure())
 		m.pulse.Rest()
 	}
 }
@@ -107,12 +111,23 @@ func (m *monitor) round(ctx context.Context) time.Duration {
 	} else {
 		m.weighed = nil
 	}
+	if m.thrifty {
+		m.followApproach(ctx)
+	}
 	if m.inDoubt != nil && m.inDoubt() {
 		return 0
 	}
-	now := time.Now()
+	return min(wait, m.unwatchedFor(time.Now()))
+}
+
+// unwatchedFor is how long neither a threshold nor the condition can change.
+func (m *monitor) unwatchedFor(now time.Time) time.Duration {
+	wait := longestWait
 	for _, a := range m.alarms {
-		wait = min(wait, a.safeFor(now, m.rate, m.Policy.settings.TransitionPeriod))
+		wait = min(wait, a.safeFor(now, m.rate))
+	}
+	if left := m.pressureLeft(now); left > 0 {
+		wait = min(wait, left)
 	}
 	return wait
 }
@@ -123,37 +138,19 @@ func (m *monitor) observe(ctx context.Context) (due []signal) {
 	s, err := m.gauge.sample(ctx)
 	m.sampleTrouble.report(ctx, m.Log, "Cannot read an eviction signal", err)
 	now := time.Now()
-	var pressing *alarm
 	for _, a := range m.alarms {
 		wasDue := a.due(m.sampledAt)
 		a.observe(s, now)
 		if a.due(now) {
-			if due = append(due, a.signal); !wasDue {
+			// Whoever is still taking more must be seen before it has taken all.
+			if due = append(due, a.signal); !wasDue || m.thrifty && a.lookedAt-a.available > a.step()/2 {
 				m.restUntil = time.Time{}
 			}
 		}
-		if pressing == nil && a.presses(now, m.Policy.settings.TransitionPeriod) {
-			pressing = a
-		}
 	}
-	switch {
-	case pressing != nil && !m.pressed:
-		m.Node.SetPressure(m.condition, true, m.describePressure(pressing))
-	case pressing == nil && m.pressed:
-		m.Node.SetPressure(m.condition, false, "")
-	}
-	m.pressed, m.sampledAt = pressing != nil, now
+	m.updatePressure(now)
+	m.sampledAt = now
 	return due
-}
-
-// describePressure is what the node's condition says, and each pod that it keeps waiting.
-func (m *monitor) describePressure(a *alarm) string {
-	readings := a.readings()
-	if dir := m.disks.dirOf(a.signal); dir != "" {
-		readings += ", on the file system of " + dir
-	}
-	return fmt.Sprintf("The node is low on %s: %s. Free some, or change --%s; the condition outlasts the shortage by %v.",
-		m.resource, readings, thresholdFlag(a.hard), m.Policy.settings.TransitionPeriod)
 }
 
 // relieve evicts for the first due threshold that needs it, and says whether relief is on its way.
@@ -165,7 +162,7 @@ func (m *monitor) relieve(ctx context.Context) (hopeful bool) {
 		err := m.reclaim(ctx, func() []signal { return m.observe(ctx) })
 		m.reclaimTrouble.report(ctx, m.Log, "Cannot free all that no pod needs", err)
 	}
-	m.weighAll(ctx, pods)
+	complete := m.weighAll(ctx, pods)
 	if len(m.observe(ctx)) == 0 || ctx.Err() != nil {
 		return true
 	}
@@ -173,15 +170,15 @@ func (m *monitor) relieve(ctx context.Context) (hopeful bool) {
 		if !a.due(time.Now()) {
 			continue
 		}
-		victims, enough := m.decide(a, m.candidates(pods, m.weighed, a.signal))
-		for _, victim := range victims {
-			m.evict(victim.pod, a.signal, m.explain(a, victim), a.hard)
-		}
+		a.lookedAt = a.available
+		candidates := m.candidates(pods, m.weighed, a.signal)
+		victims, enough := m.decide(a, candidates)
 		if len(victims) > 0 {
-			if m.afterEviction != nil {
-				m.afterEviction()
-			}
+			m.evictAll(a, victims)
 			return true
+		}
+		if m.thrifty && complete && !enough && a.movedByOthers(candidates) {
+			a.setBaseline(m.weighed)
 		}
 		// A grace period is too long to spend at full alert.
 		hopeful = hopeful || enough && a.hard
@@ -189,29 +186,42 @@ func (m *monitor) relieve(ctx context.Context) (hopeful bool) {
 	return hopeful
 }
 
+func (m *monitor) evictAll(a *alarm, victims []candidate) {
+	m.evictedAt = time.Now()
+	m.allowReturns(false)
+	for _, victim := range victims {
+		m.evict(victim.pod, a.signal, m.explain(a, victim), a.hard)
+	}
+	if m.afterEviction != nil {
+		m.afterEviction()
+	}
+}
+
 // weighAll goes on crediting a leaving pod with what can no longer be seen but is not yet free, such as its volumes in
 // memory once its cgroup has gone.
-func (m *monitor) weighAll(ctx context.Context, pods []*v1.Pod) {
+func (m *monitor) weighAll(ctx context.Context, pods []*v1.Pod) (complete bool) {
 	before := m.weighed
-	m.weighed = m.weigh(ctx, pods)
+	m.weighed, complete = m.weigh(ctx, pods)
 	for _, pod := range pods {
 		if last := before[pod.UID]; last != nil && (m.weighed[pod.UID] == nil || m.freesLate) && m.stage(pod) != staying {
 			m.weighed[pod.UID] = last
 		}
 	}
+	return complete
 }
 
-func (m *monitor) weigh(ctx context.Context, pods []*v1.Pod) map[types.UID]holdings {
-	weighed := make(map[types.UID]holdings, len(pods))
+// weigh gives lower bounds where it is not complete.
+func (m *monitor) weigh(ctx context.Context, pods []*v1.Pod) (weighed map[types.UID]holdings, complete bool) {
+	weighed, complete = make(map[types.UID]holdings, len(pods)), true
 	for _, pod := range pods {
 		m.pulse.Beat()
 		held, err := m.gauge.weigh(ctx, pod)
 		if err != nil && ctx.Err() == nil {
 			m.Log.Warn("Cannot measure all that a pod uses", "pod", pod.Namespace+"/"+pod.Name, "resource", m.resource, "error", err)
 		}
-		weighed[pod.UID] = held
+		weighed[pod.UID], complete = held, complete && err == nil
 	}
-	return weighed
+	return weighed, complete
 }
 
 func (m *monitor) candidates(pods []*v1.Pod, weighed map[types.UID]holdings, s signal) []candidate {

@@ -63,38 +63,6 @@ func formatBytes(bytes int64) string {
 	return strings.TrimSuffix(strconv.FormatFloat(value, 'f', 1, 64), ".0") + unit
 }
 
-// An amount is a quantity, or a share of a capacity.
-type amount struct {
-	quantity int64
-	percent  float64
-}
-
-func (a amount) of(capacity int64) int64 { return a.quantity + int64(a.percent*float64(capacity)/100) }
-
-// maxQuantity keeps sums of amounts from overflowing.
-const maxQuantity = 1 << 60
-
-// maxAmountLength, and a short exponent, keep the library from taking hours to write a number out.
-const maxAmountLength = 63
-
-func parseAmount(text string) (amount, error) {
-	if number, isShare := strings.CutSuffix(text, "%"); isShare {
-		percent, err := strconv.ParseFloat(number, 64)
-		if inRange := percent >= 0 && percent <= 100; err != nil || !inRange {
-			return amount{}, fmt.Errorf("%q is not a share from 0%% to 100%%", text)
-		}
-		return amount{percent: percent}, nil
-	}
-	if _, exponent, _ := strings.Cut(strings.ToLower(text), "e"); len(text) > maxAmountLength || len(exponent) > len("-99") {
-		return amount{}, fmt.Errorf("%.*q has too many digits for a quantity", maxAmountLength, text)
-	}
-	quantity, err := resource.ParseQuantity(text)
-	if err != nil || quantity.Sign() < 0 || quantity.CmpInt64(maxQuantity) > 0 {
-		return amount{}, fmt.Errorf("%q is neither a quantity such as 500Mi nor a share such as 10%%", text)
-	}
-	return amount{quantity: quantity.Value()}, nil
-}
-
 // A threshold is met when less than its level is available.
 type threshold struct {
 	signal  signal
@@ -112,7 +80,7 @@ type Settings struct {
 	MaxPodGrace      int // in seconds; negative: the pod's own
 	TransitionPeriod time.Duration
 
-	ImageGCHigh, ImageGCLow int // percent of the image file system that is in use
+	ImageGCHigh, ImageGCLow string // percent of the image file system that is in use, or "auto"
 	ImageMinimumAge         time.Duration
 }
 
@@ -120,6 +88,8 @@ type Settings struct {
 type Policy struct {
 	settings   Settings
 	thresholds []threshold // the hard ones first
+
+	highMark, lowMark mark
 }
 
 // NewPolicy names, by its flag, each setting that cannot work.
@@ -129,7 +99,9 @@ func NewPolicy(s Settings) (Policy, error) {
 		checkSignals("eviction-soft-grace-period", s.SoftGracePeriod), checkSignals("eviction-minimum-reclaim", s.MinimumReclaim),
 		s.checkRanges(),
 	}
-	policy := Policy{settings: s}
+	high, low, err := s.marks()
+	faults = append(faults, err)
+	policy := Policy{settings: s, highMark: high, lowMark: low}
 	for _, hard := range []bool{true, false} {
 		for _, name := range allSignals {
 			t, err := s.threshold(name, hard)
@@ -163,10 +135,6 @@ func (s Settings) checkRanges() error {
 		return errors.New("eviction-pressure-transition-period: must not be negative")
 	case s.MaxPodGrace > maxPodGrace:
 		return fmt.Errorf("eviction-max-pod-grace-period: must be at most %d; a negative one gives each pod its own", maxPodGrace)
-	case s.ImageGCHigh < 0 || s.ImageGCHigh > 100:
-		return errors.New("image-gc-high-threshold: must be from 0 to 100")
-	case s.ImageGCLow < 0 || s.ImageGCLow > s.ImageGCHigh:
-		return errors.New("image-gc-low-threshold: must be from 0 to image-gc-high-threshold")
 	case s.ImageMinimumAge < 0:
 		return errors.New("minimum-image-ttl-duration: must not be negative")
 	}
@@ -195,7 +163,7 @@ func (s Settings) threshold(name signal, hard bool) (t threshold, err error) {
 		return t, fmt.Errorf("%s: %s: %w", flag, key, err)
 	case isShare && (level.percent == 0 || level.percent == 100):
 		return t, nil
-	case name == memoryStall && (!isShare || t.reclaim.quantity > 0):
+	case name == memoryStall && (!isShare || t.reclaim.quantity > 0 || t.reclaim.ceiling > 0):
 		return t, fmt.Errorf("%s: %s and its minimum reclaim must be shares of time, such as 20%%", flag, key)
 	case name == memoryStall:
 		level.percent = 100 - level.percent // what is available is the time without a stall

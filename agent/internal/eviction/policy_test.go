@@ -35,6 +35,17 @@ func TestSettingsBecomeThresholds(t *testing.T) {
 	}
 }
 
+func TestOnlyAShareWithACeilingIsCapped(t *testing.T) {
+	for level, want := range map[string][2]int64{"10%": {gibi, 30 * gibi}, "10% up to 2Gi": {gibi, 2 * gibi}, "5Gi": {5 * gibi, 5 * gibi}} {
+		policy, err := NewPolicy(Settings{Hard: given{"nodefs.available": level}})
+		for i, capacity := range []string{"10Gi", "300Gi"} {
+			if withheld := policy.Withheld(v1.ResourceList{v1.ResourceEphemeralStorage: resource.MustParse(capacity)}); err != nil || withheld.StorageEphemeral().Value() != want[i] {
+				t.Errorf("%s of %s withholds %v, %v", level, capacity, withheld.StorageEphemeral(), err)
+			}
+		}
+	}
+}
+
 func TestBadSettingIsNamedOnce(t *testing.T) {
 	for want, settings := range map[string]Settings{
 		`eviction-hard: "memory.free" is not one of`:  {Hard: given{"memory.free": "1Gi"}},
@@ -48,7 +59,10 @@ func TestBadSettingIsNamedOnce(t *testing.T) {
 		"such as memory.available=1m":                 {Soft: given{"memory.available": "1Gi"}},
 		"eviction-minimum-reclaim: nodefs.available:": {MinimumReclaim: given{"nodefs.available": "lots"}},
 		"eviction-max-pod-grace-period":               {MaxPodGrace: maxPodGrace + 1},
-		"image-gc-low-threshold":                      {ImageGCHigh: 70, ImageGCLow: 80},
+		"image-gc-low-threshold":                      {ImageGCHigh: "70", ImageGCLow: "80"},
+		"image-gc-high-threshold: must":               {ImageGCHigh: "most"},
+		`"10% up to 0" is not`:                        {Hard: given{"nodefs.available": "10% up to 0"}},
+		`"1Gi up to 2Gi" is neither`:                  {Hard: given{"nodefs.available": "1Gi up to 2Gi"}},
 	} {
 		if _, err := NewPolicy(settings); err == nil || strings.Count(err.Error(), want) != 1 {
 			t.Errorf("got %v, want %q", err, want)

@@ -32,6 +32,9 @@ type candidate struct {
 
 func (c candidate) exempt() bool { return c.priority >= node.CriticalPriority }
 
+// leaving says that what the pod holds can be counted as free. A hard threshold cannot wait for a pod that is stopping.
+func (c candidate) leaving(hard bool) bool { return c.stage == killed || c.stage == stopping && !hard }
+
 // A criterion is negative if a goes before b.
 type criterion func(a, b candidate) int
 
@@ -65,7 +68,7 @@ type rule struct {
 	resource string
 	order    []criterion
 	summary  string // the order in words
-	// thrifty evicts only where that ends the shortage, and spares a pod whose end would add nothing to that. Memory
+	// thrifty evicts only the causes of a shortage, and spares a pod whose end would add nothing to ending it. Memory
 	// cannot afford this: the kernel would kill instead.
 	thrifty bool
 }
@@ -100,16 +103,15 @@ func (r rule) rank(candidates []candidate) []candidate {
 }
 
 // choose returns the pods to evict so that shortfall is freed, and whether they and those on their way out do free it.
-// A hard threshold cannot wait for a pod that is stopping, but may cut its grace period short.
+// A hard threshold may cut a grace period short.
 func (r rule) choose(candidates []candidate, shortfall int64, hard bool) (victims []candidate, enough bool) {
-	leaving := func(c candidate) bool { return c.stage == killed || c.stage == stopping && !hard }
 	for _, c := range candidates {
-		if leaving(c) {
+		if c.leaving(hard) {
 			shortfall -= c.usage
 		}
 	}
 	for _, c := range r.rank(candidates) {
-		if shortfall > 0 && c.usage > 0 && !leaving(c) {
+		if shortfall > 0 && c.usage > 0 && !c.leaving(hard) {
 			victims = append(victims, c)
 			shortfall -= c.usage
 		}
@@ -131,14 +133,14 @@ func (r rule) choose(candidates []candidate, shortfall int64, hard bool) (victim
 
 // decide answers a threshold that is due.
 func (r rule) decide(a *alarm, candidates []candidate) (victims []candidate, enough bool) {
-	if a.signal == memoryStall { // No amount of memory is known to end a stall, so pods go one at a time.
+	switch {
+	case r.thrifty:
+		return r.chooseAmongCauses(a, candidates)
+	case a.signal == memoryStall: // No amount of memory is known to end a stall, so pods go one at a time.
 		return r.choose(candidates, 1, a.hard)
+	default:
+		return r.choose(candidates, a.shortfall(), a.hard)
 	}
-	victims, enough = r.choose(candidates, a.shortfall(), a.hard)
-	if !enough && r.thrifty && a.deficit() > 0 { // The minimum reclaim is out of reach, but the threshold may not be.
-		return r.choose(candidates, a.deficit(), a.hard)
-	}
-	return victims, enough
 }
 
 // explain is the message of an eviction.
@@ -146,6 +148,9 @@ func (r rule) explain(a *alarm, victim candidate) string {
 	use := a.signal.format(victim.usage)
 	if victim.request > 0 {
 		use += " against a request of " + a.signal.format(victim.request)
+	}
+	if growth := a.growth(victim); r.thrifty && a.baseline.byPod != nil && growth > 0 {
+		use += ", of which " + a.signal.format(growth) + " came as the node ran short"
 	}
 	return fmt.Sprintf("The node was low on %s: %s. This pod was next by %s: it is %s, has priority %d, and used %s.",
 		r.resource, a.readings(), r.summary, victim.class, victim.priority, use)

@@ -9,12 +9,13 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/minilet/minilet/agent/internal/node"
 )
 
 func pod(name string, class v1.PodQOSClass, usage int64) candidate {
-	return candidate{pod: &v1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name}}, class: class, usage: usage}
+	return candidate{pod: &v1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name)}}, class: class, usage: usage}
 }
 
 func bestEffort(name string, usage int64) candidate { return pod(name, v1.PodQOSBestEffort, usage) }
@@ -85,6 +86,7 @@ func TestAsManyGoAsTheShortfallNeeds(t *testing.T) {
 
 func TestMinimumReclaimThatIsOutOfReachDoesNotSaveTheFiller(t *testing.T) {
 	a := &alarm{threshold: threshold{signal: nodeSpace, level: amount{quantity: 100}, reclaim: amount{quantity: 500}, hard: true}, reading: reading{50, 1000}}
+	a.baseline.used = 870 // before the filler wrote
 	if victims, _ := diskRule.decide(a, []candidate{bestEffort("filler", 80), bestEffort("idle", 1)}); names(victims) != "filler" {
 		t.Errorf("got %q", names(victims))
 	}

@@ -9,6 +9,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -19,7 +20,7 @@ const (
 	imageRest = time.Minute
 )
 
-// reclaimDisk frees what no pod needs, what is cheapest to lose first. Images and logs go only from a file system that
+// reclaimDisk frees what no pod needs, what is cheapest to lose first. Nothing goes but from a file system that
 // is short.
 func (m *Manager) reclaimDisk(ctx context.Context, due func() []signal) error {
 	work, cancel := context.WithTimeout(ctx, workTimeout)
@@ -30,8 +31,12 @@ func (m *Manager) reclaimDisk(ctx context.Context, due func() []signal) error {
 		}
 	}
 	imageDir, _ := m.disks.imageDir(ctx) // sample reports this
+	var garbageErr error
+	if !roomFor(imageDir)() { // This also drops what broken-off pulls would go on from.
+		garbageErr = m.Images.CollectGarbage(work)
+	}
 	return errors.Join(
-		m.Runtime.CollectGarbage(work),
+		garbageErr,
 		m.removeImages(work, time.Now(), roomFor(imageDir)),
 		m.removeDeadLogs(ctx, roomFor(m.LogDir)), // also after a hung containerd has used up its time
 	)
@@ -59,15 +64,14 @@ func (m *Manager) removeDeadLogs(ctx context.Context, satisfied func() bool) err
 func (m *Manager) removeImages(ctx context.Context, before time.Time, satisfied func() bool) error {
 	for !satisfied() {
 		// Asked anew each time: a deletion can take seconds, in which a manifest may come.
-		declared, known := m.Declared()
-		if !known {
+		if !m.Store.IsComplete() { // any image may yet be wanted
 			return nil
 		}
-		spare, err := m.Runtime.SpareImages(ctx, wantedImages(m.Store, declared), before)
+		spare, err := m.Images.Spare(ctx, wantedImages(m.Store), before)
 		if err != nil || len(spare) == 0 {
 			return err
 		}
-		if err := m.Runtime.RemoveImage(ctx, spare[0]); err != nil {
+		if err := m.Images.Remove(ctx, spare[0]); err != nil {
 			return err
 		}
 		m.Store.Record(m.Node.Reference(), v1.EventTypeNormal, "ImageRemoved", fmt.Sprintf("Removed the unused image %s to free disk space.", spare[0]))
@@ -76,40 +80,16 @@ func (m *Manager) removeImages(ctx context.Context, before time.Time, satisfied 
 }
 
 // wantedImages lists the images of every pod that exists, is declared, or that a workload may yet make.
-func wantedImages(s *store.Store, declared []*v1.PodSpec) (images []string) {
-	add := func(spec *v1.PodSpec) {
-		for _, container := range slices.Concat(spec.InitContainers, spec.Containers) {
-			images = append(images, container.Image)
+func wantedImages(s *store.Store) (images []string) {
+	for _, kind := range kinds.All() {
+		table := s.Table(kind)
+		for _, object := range slices.Concat(table.List(""), table.Declared.List("")) {
+			if pods, ok := kinds.PodsIn(object); ok {
+				for _, container := range slices.Concat(pods.Spec.InitContainers, pods.Spec.Containers) {
+					images = append(images, container.Image)
+				}
+			}
 		}
-	}
-	for _, spec := range declared {
-		add(spec)
-	}
-	for _, pod := range s.Pods.List("") {
-		add(&pod.Spec)
-	}
-	for _, w := range s.Deployments.List("") {
-		add(&w.Spec.Template.Spec)
-	}
-	for _, w := range s.ReplicaSets.List("") {
-		add(&w.Spec.Template.Spec)
-	}
-	for _, w := range s.ReplicationControllers.List("") {
-		if w.Spec.Template != nil {
-			add(&w.Spec.Template.Spec)
-		}
-	}
-	for _, w := range s.DaemonSets.List("") {
-		add(&w.Spec.Template.Spec)
-	}
-	for _, w := range s.StatefulSets.List("") {
-		add(&w.Spec.Template.Spec)
-	}
-	for _, w := range s.Jobs.List("") {
-		add(&w.Spec.Template.Spec)
-	}
-	for _, w := range s.CronJobs.List("") {
-		add(&w.Spec.JobTemplate.Spec.Template.Spec)
 	}
 	return images
 }
@@ -122,20 +102,24 @@ type imageCollector struct {
 }
 
 func (c *imageCollector) check(ctx context.Context, s sample) {
-	marks := c.Policy.settings
-	if marks.ImageGCHigh == 100 || !s[imageSpace].fullerThan(marks.ImageGCHigh) || time.Now().Before(c.restUntil) {
+	disk := s[imageSpace]
+	if disk.capacity == 0 || time.Now().Before(c.restUntil) {
+		return
+	}
+	signals := []signal{imageSpace, layerSpace}
+	if sameFileSystem(c.StateDir, c.disks.dirOf(imageSpace)) {
+		signals = append(signals, nodeSpace)
+	}
+	start, stop := c.Policy.imageMarks(disk.capacity, signals...)
+	if disk.available >= start {
 		return
 	}
 	work, cancel := context.WithTimeout(ctx, workTimeout)
 	defer cancel()
-	err := c.removeImages(work, time.Now().Add(-marks.ImageMinimumAge), func() bool {
-		now, _ := c.disks.sample(work) // No reading is no reason to delete.
-		return !now[imageSpace].fullerThan(marks.ImageGCLow)
+	err := c.removeImages(work, time.Now().Add(-c.Policy.settings.ImageMinimumAge), func() bool {
+		now, _ := c.disks.sample(work)
+		return now[imageSpace].capacity == 0 || now[imageSpace].available >= stop // No reading is no reason to delete.
 	})
 	c.trouble.report(ctx, c.Log, "Cannot collect unused images", err)
 	c.restUntil = time.Now().Add(imageRest)
-}
-
-func (r reading) fullerThan(percent int) bool {
-	return r.capacity-r.available > amount{percent: float64(percent)}.of(r.capacity)
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -36,7 +37,7 @@ func (c stateCollector) Collect(out chan<- prometheus.Metric) {
 	for phase, count := range phases {
 		out <- podCount.sample(count, string(phase))
 	}
-	broken := slices.DeleteFunc(c.store.Manifests.List(""), func(file *store.Manifest) bool { return file.Status.State == store.Valid })
+	broken := slices.DeleteFunc(c.store.Manifests.List(""), func(file *kinds.Manifest) bool { return file.Status.State == kinds.Valid })
 	out <- brokenFiles.sample(float64(len(broken)))
 	for _, node := range c.store.Nodes.List("") {
 		for _, condition := range node.Status.Conditions {

@@ -5,11 +5,10 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// Request is a pod's claim to a place on the node.
+// Request asks for a pod's admission to the node.
 type Request struct {
 	Pod *v1.Pod
 	// Admitted says that the pod has its place already, and keeps it whether or not it fits.
@@ -21,12 +20,12 @@ type Request struct {
 	// Returning says that the pod follows one that was evicted.
 	Returning bool
 	// Bound says that a control plane has placed the pod. Only room, ports and pressure count, and a refusal is final.
-	Bound  bool
-	Tenant Tenant
+	Bound   bool
+	Handler DecisionHandler
 }
 
-// Tenant hears what is decided about a pod. Its methods are called with the node locked, and must not block.
-type Tenant interface {
+// DecisionHandler hears what is decided about a pod. Its methods are called with the node locked, and must not block.
+type DecisionHandler interface {
 	// Admit gives the spec to run: the declared one, completed.
 	Admit(v1.PodSpec)
 	// Refuse says why the pod has to wait. It is admitted by itself when that has changed.
@@ -44,34 +43,31 @@ type Eviction struct {
 	Abrupt bool
 }
 
-// Request asks for a place, or brings the node up to date about a pod that has asked. A pod that replaces another of its
-// name gets the first chance at that one's place.
+// Request asks for a place, or brings the node up to date about a pod that has asked. A pod that follows another of its
+// name gets the first chance at that one's room, but is a newcomer unless the place is reserved.
 func (n *Node) Request(request Request) {
-	name := types.NamespacedName{Namespace: request.Pod.Namespace, Name: request.Pod.Name}
+	name := nameOf(request.Pod)
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	previous := n.seats[name]
+	previous := n.pods[name]
 	if previous != nil && previous.Pod.UID == request.Pod.UID {
-		delete(n.proposals, previous)
 		relabelled := !maps.Equal(previous.Pod.Labels, request.Pod.Labels)
 		if previous.setMetadata(request.Pod.ObjectMeta); relabelled {
 			n.admitWaiting()
 		}
 		return
 	}
-	freed := n.unseat(previous)
-	s := newSeat(request, n.policies)
-	n.seats[name] = s
+	freed := n.removePod(previous)
+	s := newPodInfo(request, n.policies)
+	n.pods[name] = s
 	switch {
 	case s.Admitted:
-		n.occupy(s)
+		n.addAdmitted(s)
 	case s.Bound:
 		n.decideBound(s)
 	default:
-		// The same spec again is a pod that was deleted, and that comes back as a newcomer.
-		if freed && previous.Admitted && !previous.Leaving && !equality.Semantic.DeepEqual(previous.Pod.Spec, n.specOf(s)) {
-			s.edited, s.Since = true, previous.Since
-		}
+		freed = freed || n.reserved[name] != nil && n.nominated.Has(n.reserved[name].placeholder)
+		n.inherit(s)
 		n.enqueue(s)
 	}
 	if freed {
@@ -84,11 +80,11 @@ func (n *Node) Request(request Request) {
 func (n *Node) Withdraw(name types.NamespacedName) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	switch s := n.seats[name]; {
+	switch s := n.pods[name]; {
 	case s == nil || s.Bound: // a cluster's pod has the name, and stays
 	case s.Admitted:
 		n.markLeaving(s)
-	case n.unseat(s):
+	case n.removePod(s):
 		n.admitWaiting()
 	}
 }
@@ -97,7 +93,7 @@ func (n *Node) Withdraw(name types.NamespacedName) {
 func (n *Node) Release(name types.NamespacedName) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.unseat(n.seats[name]) {
+	if n.removePod(n.pods[name]) {
 		n.admitWaiting()
 	}
 }
@@ -106,7 +102,7 @@ func (n *Node) Release(name types.NamespacedName) {
 func (n *Node) Evict(uid types.UID, eviction Eviction) bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	for s := range n.present.members {
+	for s := range n.admitted.members {
 		if s.Pod.UID == uid {
 			n.evict(s, eviction)
 			return true
@@ -119,8 +115,8 @@ func (n *Node) Evict(uid types.UID, eviction Eviction) bool {
 func (n *Node) Residents() []*v1.Pod {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	pods := make([]*v1.Pod, 0, len(n.present.members))
-	for s := range n.present.members {
+	pods := make([]*v1.Pod, 0, len(n.admitted.members))
+	for s := range n.admitted.members {
 		pods = append(pods, s.Pod)
 	}
 	return pods
@@ -130,63 +126,61 @@ func (n *Node) Residents() []*v1.Pod {
 func (n *Node) Requested() v1.ResourceList {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.present.requested.DeepCopy()
+	return n.admitted.requested.DeepCopy()
 }
 
-func (n *Node) specOf(s *seat) v1.PodSpec {
-	spec := s.Pod.Spec
-	spec.NodeName = n.config.Name
-	return spec
-}
-
-func (n *Node) admit(s *seat) {
+func (n *Node) admit(s *podInfo) {
 	n.waiting.Delete(s)
 	pod := *s.Pod
-	pod.Spec = n.specOf(s)
+	pod.Spec.NodeName = n.config.Name
 	s.Pod, s.declared, s.Admitted = &pod, nil, true
-	if !s.edited {
+	if s.Since.IsZero() {
 		s.Since = time.Now()
 	}
-	s.Tenant.Admit(pod.Spec)
-	n.occupy(s)
+	n.unreserve(s.name())
+	s.Handler.Admit(pod.Spec)
+	n.addAdmitted(s)
 }
 
-func (n *Node) occupy(s *seat) {
-	n.present.add(s)
+func (n *Node) addAdmitted(s *podInfo) {
+	n.admitted.add(s)
 	if !s.Leaving {
-		n.future.add(s)
+		n.projected.add(s)
 	}
 	n.chargeQuotas(s, add)
-	n.scheduleExpulsion(s)
+	n.scheduleTaintEviction(s)
 }
 
-// unseat forgets a seat, if any, and reports whether that has freed room.
-func (n *Node) unseat(s *seat) (freed bool) {
+// removePod forgets a pod, if any, and reports whether that has freed room.
+func (n *Node) removePod(s *podInfo) (freed bool) {
 	if s == nil {
 		return false
 	}
-	freed = s.Admitted || n.holders.Has(s)
-	delete(n.seats, s.name())
-	delete(n.proposals, s)
-	n.waiting.Delete(s)
-	n.holders.Delete(s)
-	n.present.remove(s)
-	n.future.remove(s)
-	s.cancelExpulsion()
+	freed = s.Admitted || n.nominated.Has(s)
+	delete(n.pods, s.name())
+	n.dequeue(s)
+	n.admitted.remove(s)
+	s.cancelTaintEviction()
 	if s.Admitted {
 		n.chargeQuotas(s, deduct)
 	}
 	return freed
 }
 
-func (n *Node) evict(s *seat, eviction Eviction) {
-	n.markLeaving(s)
-	s.Tenant.Evict(eviction)
+// dequeue ends a pod's wait, and frees the room that is held for it.
+func (n *Node) dequeue(s *podInfo) {
+	n.waiting.Delete(s)
+	n.nominated.Delete(s)
+	n.projected.remove(s)
 }
 
-func (n *Node) markLeaving(s *seat) {
+func (n *Node) evict(s *podInfo, eviction Eviction) {
+	n.markLeaving(s)
+	s.Handler.Evict(eviction)
+}
+
+func (n *Node) markLeaving(s *podInfo) {
 	s.Leaving = true
-	delete(n.proposals, s)
-	n.future.remove(s)
-	s.cancelExpulsion()
+	n.projected.remove(s)
+	s.cancelTaintEviction()
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 func port(fields string) string { return "containers: [{ports: [{hostPort: 80, " + fields + "}]}]" }
@@ -80,7 +81,7 @@ func TestPressureKeepsOutWhatItShould(t *testing.T) {
 	const tolerant = "tolerations: [{operator: Exists}]"
 	r := newRig(t)
 	r.SetPressure(v1.NodeMemoryPressure, true, "")
-	waiting := []*lodger{r.ask("best-effort", ""), r.ask("evicted", "priority: 2000000000, "+needs("cpu: 1"), returning)}
+	waiting := []*testPod{r.ask("best-effort", ""), r.ask("evicted", "priority: 2000000000, "+needs("cpu: 1"), returning)}
 	r.expect("MemoryPressure", append(waiting, r.ask("from-cluster", "", bound))...)
 	r.expect("running", r.ask("burstable", needs("cpu: 1")), r.ask("tolerant", tolerant))
 
@@ -96,7 +97,7 @@ func TestPressureKeepsOutWhatItShould(t *testing.T) {
 	r.expect("running", waiting...)
 }
 
-func TestWaitingPodStartsWhenItsCompanyComes(t *testing.T) {
+func TestWaitingPodStartsWhenItsAffinityIsMet(t *testing.T) {
 	r := newRig(t)
 	seeking := func(app string) string {
 		return podRule("podAffinity", onHost+"labelSelector: {matchLabels: {app: "+app+"}}")
@@ -117,6 +118,7 @@ func TestEditedPodKeepsItsPlaceButADeletedOneQueues(t *testing.T) {
 	older := r.ask("older", "tolerations: [{operator: Exists}], "+needs("cpu: 3"))
 	r.setSpec("unschedulable: true, taints: [{key: a, effect: NoSchedule}]")
 	r.SetPressure(v1.NodePIDPressure, true, "")
+	r.reserve("web", "web", needs("cpu: 2"))
 	r.expect("running", r.ask("web", needs("cpu: 2")))
 	r.SetPressure(v1.NodePIDPressure, false, "")
 	r.expect("OutOfcpu", older)
@@ -126,10 +128,12 @@ func TestEditedPodKeepsItsPlaceButADeletedOneQueues(t *testing.T) {
 
 // propose offers an edit of a pod, and returns where the latest answer goes.
 func (r *rig) propose(name, spec string) *string {
+	return r.proposeReplacement(Replacement{Old: []types.NamespacedName{keyOf(name)}, New: []*v1.Pod{r.pod(name, spec)}})
+}
+
+func (r *rig) proposeReplacement(replacement Replacement) *string {
 	answer := new("unanswered")
-	edited := &v1.Pod{Spec: parse[v1.PodSpec](r.t, "{"+spec+"}")}
-	edited.Namespace, edited.Name = "default", name
-	r.Propose(edited, func(obstacle string) { *answer = cmp.Or(obstacle, "granted") })
+	r.Propose(replacement, func(obstacle string) { *answer = cmp.Or(obstacle, "granted") })
 	return answer
 }
 
@@ -149,7 +153,8 @@ func TestEditStopsAPodOnlyForASuccessorThatCanStart(t *testing.T) {
 		"priority: 1, " + needs("cpu: 4"):         "granted",
 		"nodeName: elsewhere, " + needs("cpu: 4"): "granted",
 		"priorityClassName: typo":                 "no PriorityClass typo",
-		needs("memory: 2Gi"):                      "ResourceQuota cap",
+		podRule("podAffinity", onHost+"labelSelector: {matchLabels: {app: typo}}"): "required pod affinity",
+		needs("memory: 2Gi"): "ResourceQuota cap",
 	} {
 		r := newRig(t)
 		web, db := r.ask("web", needs("cpu: 2, memory: 1Gi")), r.ask("db", needs("cpu: 1"))
@@ -213,7 +218,7 @@ func TestNoNewPodIsAdmittedBeforeThePoliciesAreKnown(t *testing.T) {
 	r.expect("OutOfcpu", low)
 }
 
-func TestNewFiguresReachAWaitingPodInBatches(t *testing.T) {
+func TestNewMessagesReachAWaitingPodInBatches(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t)
 		for i := range 100 {
@@ -223,7 +228,7 @@ func TestNewFiguresReachAWaitingPodInBatches(t *testing.T) {
 		for i := range 100 {
 			r.Release(keyOf(fmt.Sprint("small", i)))
 		}
-		time.Sleep(2 * figuresEvery)
+		time.Sleep(2 * messagePeriod)
 		if r.expect("other pods have 0,", vast); len(vast.refusals) != 2 {
 			t.Errorf("the pod was told %d times", len(vast.refusals))
 		}

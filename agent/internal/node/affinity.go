@@ -11,10 +11,11 @@ import (
 
 const reasonPodAffinity = "PodAffinity"
 
-// site is all that the rules between pods need to know, beside the pods.
-type site struct {
+// topology is all that the rules between pods need to know, beside the pods.
+type topology struct {
 	node            *v1.Node
 	namespaceLabels func(name string) labels.Set
+	exclusiveClaim  func(namespace, name string) bool
 }
 
 func (n *Node) namespaceLabels(name string) labels.Set {
@@ -33,7 +34,7 @@ type podTerm struct {
 	topologyKey       string
 }
 
-func requiredPodTerms(pod *v1.Pod) (attracts, repels []podTerm) {
+func requiredPodTerms(pod *v1.Pod) (affinity, antiAffinity []podTerm) {
 	compile := func(terms []v1.PodAffinityTerm) (compiled []podTerm) {
 		for _, term := range terms {
 			compiled = append(compiled, compileTerm(term, pod))
@@ -41,12 +42,12 @@ func requiredPodTerms(pod *v1.Pod) (attracts, repels []podTerm) {
 		return compiled
 	}
 	if a := pod.Spec.Affinity; a != nil && a.PodAffinity != nil {
-		attracts = compile(a.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
+		affinity = compile(a.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
 	}
 	if a := pod.Spec.Affinity; a != nil && a.PodAntiAffinity != nil {
-		repels = compile(a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
+		antiAffinity = compile(a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
 	}
-	return attracts, repels
+	return affinity, antiAffinity
 }
 
 func compileTerm(term v1.PodAffinityTerm, owner *v1.Pod) podTerm {
@@ -76,7 +77,7 @@ func selectorOf(selector *metav1.LabelSelector) labels.Selector {
 }
 
 // selects reports whether a term finds a pod of this node. A node without the topology key is in no domain.
-func (at site) selects(term podTerm, pod *v1.Pod) bool {
+func (at topology) selects(term podTerm, pod *v1.Pod) bool {
 	if _, inDomain := at.node.Labels[term.topologyKey]; !inDomain || !term.pods.Matches(labels.Set(pod.Labels)) {
 		return false
 	}
@@ -84,45 +85,45 @@ func (at site) selects(term podTerm, pod *v1.Pod) bool {
 		term.namespaceSelector != nil && term.namespaceSelector.Matches(at.namespaceLabels(pod.Namespace))
 }
 
-func (at site) selectsAll(terms []podTerm, pod *v1.Pod) bool {
+func (at topology) selectsAll(terms []podTerm, pod *v1.Pod) bool {
 	return !slices.ContainsFunc(terms, func(term podTerm) bool { return !at.selects(term, pod) })
 }
 
-func (at site) selectsAny(terms []podTerm, pod *v1.Pod) bool {
+func (at topology) selectsAny(terms []podTerm, pod *v1.Pod) bool {
 	return slices.ContainsFunc(terms, func(term podTerm) bool { return at.selects(term, pod) })
 }
 
-// needsCompany is false for a pod that answers its own affinity, so that the first of a group can start.
-func (at site) needsCompany(s *seat) bool { return !at.selectsAll(s.attracts, s.Pod) }
+// needsAffinityMatch is false for a pod that matches its own affinity, so that the first of a group can start.
+func (at topology) needsAffinityMatch(s *podInfo) bool { return !at.selectsAll(s.affinity, s.Pod) }
 
-// lacksCompany looks, as Kubernetes' scheduler does, for one pod that meets all the terms of the affinity.
-func (at site) lacksCompany(s *seat, c *crowd) refusal {
-	if !at.needsCompany(s) {
+// unmetAffinity looks, as Kubernetes' scheduler does, for one pod that meets all the terms of the affinity.
+func (at topology) unmetAffinity(s *podInfo, c *podSet) refusal {
+	if !at.needsAffinityMatch(s) {
 		return refusal{}
 	}
-	for _, term := range s.attracts {
+	for _, term := range s.affinity {
 		if _, has := at.node.Labels[term.topologyKey]; !has {
 			return refuse(reasonPodAffinity, "The pod's required pod affinity has the topologyKey %s, and the node has no such label.", term.topologyKey)
 		}
 	}
 	for member := range c.members {
-		if !member.Leaving && at.selectsAll(s.attracts, member.Pod) {
+		if !member.Leaving && at.selectsAll(s.affinity, member.Pod) {
 			return refusal{}
 		}
 	}
 	return refuse(reasonPodAffinity, "No pod on the node matches the pod's required pod affinity.")
 }
 
-// foes are the members that a pod's anti-affinity selects, and those whose anti-affinity selects it.
-func (at site) foes(s *seat, c *crowd) (foes []*seat) {
-	suspects := c.repelling
-	if len(s.repels) > 0 {
+// antiAffinityConflicts are the members that a pod's anti-affinity selects, and those whose anti-affinity selects it.
+func (at topology) antiAffinityConflicts(s *podInfo, c *podSet) (others []*podInfo) {
+	suspects := c.withAntiAffinity
+	if len(s.antiAffinity) > 0 {
 		suspects = c.members
 	}
 	for member := range suspects {
-		if at.selectsAny(s.repels, member.Pod) || at.selectsAny(member.repels, s.Pod) {
-			foes = append(foes, member)
+		if at.selectsAny(s.antiAffinity, member.Pod) || at.selectsAny(member.antiAffinity, s.Pod) {
+			others = append(others, member)
 		}
 	}
-	return foes
+	return others
 }

@@ -42,7 +42,7 @@ func (n *Node) followCapacity(ctx context.Context, resized <-chan []hugepages.Po
 			continue
 		}
 		if again == nil {
-			n.announce(v1.EventTypeWarning, "FailedNodeAllocatableEnforcement", "Cannot limit all pods together, and will keep trying: "+err.Error())
+			n.recordEvent(v1.EventTypeWarning, "FailedNodeAllocatableEnforcement", "Cannot limit all pods together, and will keep trying: "+err.Error())
 		}
 		again = time.After(remeasureAfter)
 	}

@@ -13,21 +13,20 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/minilet/minilet/agent/internal/store"
 )
 
-// mostMarks limits the labels, and the taints. Each waiting pod is compared with them.
-const mostMarks = 1000
+// maxLabelsOrTaints limits the labels, and the taints. Each waiting pod is compared with them.
+const maxLabelsOrTaints = 1000
 
 // Edit lets change alter the cordon, labels, annotations and taints of a copy of the stored node. When it returns nil
 // they are on disk, in the store and in force. As in Kubernetes, changes to the status are dropped; so are changes to
-// the taints that stand for the cordon and for pressure. Its own errors are StatusErrors.
+// the taints that stand for the cordon and for pressure, and to ServiceCIDRAnnotation. Its own errors are StatusErrors.
 func (n *Node) Edit(change func(*v1.Node) error) error {
 	n.editing.Lock()
 	defer n.editing.Unlock()
-	n.mu.Lock()
-	r := n.record
 	current, _ := n.config.Store.Nodes.Get("", n.config.Name)
-	n.mu.Unlock()
 
 	edited := current.DeepCopy()
 	if err := change(edited); err != nil {
@@ -36,12 +35,14 @@ func (n *Node) Edit(change func(*v1.Node) error) error {
 	if faults := validateEdit(current, edited); len(faults) > 0 {
 		return apierrors.NewInvalid(schema.GroupKind{Kind: "Node"}, current.Name, faults)
 	}
-	r.Cordoned, r.Labels, r.Annotations = edited.Spec.Unschedulable, edited.Labels, edited.Annotations
-	r.Taints = dated(slices.DeleteFunc(edited.Spec.Taints, derived), r.Taints, time.Now())
-	if err := n.save(r); err != nil {
+	delete(edited.Annotations, ServiceCIDRAnnotation)
+	next := n.declared().DeepCopy()
+	next.Spec.Unschedulable, next.Labels, next.Annotations = edited.Spec.Unschedulable, edited.Labels, edited.Annotations
+	next.Spec.Taints = dated(slices.DeleteFunc(edited.Spec.Taints, derived), next.Spec.Taints, time.Now())
+	if err := n.config.Store.Update(func(tx *store.Tx) error { return tx.Put(store.Agent, next) }); err != nil {
 		return apierrors.NewInternalError(fmt.Errorf("the node is unchanged, because the change cannot be saved: %w", err))
 	}
-	n.update(func() { n.record = r })
+	n.update(func() {})
 	return nil
 }
 
@@ -56,7 +57,9 @@ func validateEdit(current, edited *v1.Node) field.ErrorList {
 	if len(edited.Finalizers) > 0 || len(edited.OwnerReferences) > 0 {
 		faults = append(faults, field.Forbidden(metadata, "only labels and annotations can be changed"))
 	}
-	if !equality.Semantic.DeepEqual(edited.Spec, v1.NodeSpec{Unschedulable: edited.Spec.Unschedulable, Taints: edited.Spec.Taints}) {
+	allowed := current.Spec
+	allowed.Unschedulable, allowed.Taints = edited.Spec.Unschedulable, edited.Spec.Taints
+	if !equality.Semantic.DeepEqual(edited.Spec, allowed) {
 		faults = append(faults, field.Forbidden(spec, "only unschedulable and taints can be changed"))
 	}
 	return faults
@@ -64,8 +67,8 @@ func validateEdit(current, edited *v1.Node) field.ErrorList {
 
 // ValidateLabels finds the faults in a node's labels.
 func ValidateLabels(labels map[string]string, path *field.Path) field.ErrorList {
-	if len(labels) > mostMarks {
-		return field.ErrorList{field.TooMany(path, len(labels), mostMarks)}
+	if len(labels) > maxLabelsOrTaints {
+		return field.ErrorList{field.TooMany(path, len(labels), maxLabelsOrTaints)}
 	}
 	return metavalidation.ValidateLabels(labels, path)
 }
@@ -80,8 +83,8 @@ func ValidateTaints(taints []v1.Taint, path *field.Path) field.ErrorList {
 }
 
 func validateTaints(taints []v1.Taint, path *field.Path) (faults field.ErrorList) {
-	if len(taints) > mostMarks {
-		return field.ErrorList{field.TooMany(path, len(taints), mostMarks)}
+	if len(taints) > maxLabelsOrTaints {
+		return field.ErrorList{field.TooMany(path, len(taints), maxLabelsOrTaints)}
 	}
 	effects := []v1.TaintEffect{v1.TaintEffectNoSchedule, v1.TaintEffectPreferNoSchedule, v1.TaintEffectNoExecute}
 	for i, taint := range taints {

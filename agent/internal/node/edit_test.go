@@ -3,13 +3,11 @@ package node
 import (
 	"errors"
 	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -27,6 +25,7 @@ func TestEditsOutliveARestartUntilTheirFlagChanges(t *testing.T) {
 		node.Spec.Taints[0].Key, node.Spec.Unschedulable = "own", true
 	})
 	uid := r.stored().UID
+	r.config.Store.Close()
 
 	r = startRig(t, flags(r.config.StateDir, "{edited: a, removed: a, changed: c}", "[{key: removed, effect: NoSchedule}, {key: new, effect: NoExecute}]"))
 	if got, want := r.stored().Labels, labels.Merge(wellKnownLabels("edge"), labels.Set{"edited": "b", "changed": "c", "own": "b"}); !labels.Equals(got, want) {
@@ -49,7 +48,7 @@ func TestInvalidEditChangesNothing(t *testing.T) {
 		"metadata.labels":       func(n *v1.Node) { n.Labels["a b"] = "" },
 		"spec.taints[0].effect": func(n *v1.Node) { n.Spec.Taints = []v1.Taint{{Key: "a", Effect: "Never"}} },
 		"spec.taints[1]":        func(n *v1.Node) { n.Spec.Taints = []v1.Taint{noSchedule("a"), noSchedule("a")} },
-		"Too many":              func(n *v1.Node) { n.Spec.Taints = make([]v1.Taint, mostMarks+1) },
+		"Too many":              func(n *v1.Node) { n.Spec.Taints = make([]v1.Taint, maxLabelsOrTaints+1) },
 		"only unschedulable":    func(n *v1.Node) { n.Spec.PodCIDR = "10.0.0.0/8" },
 	} {
 		err := r.Edit(func(n *v1.Node) error { change(n); return nil })
@@ -57,7 +56,7 @@ func TestInvalidEditChangesNothing(t *testing.T) {
 			t.Errorf("%s: got %v, and the node is %v", place, err, r.stored())
 		}
 	}
-	r.config.StateDir = filepath.Join(r.config.StateDir, "missing")
+	r.config.Store.Close()
 	if err := r.Edit(func(n *v1.Node) error { n.Spec.Unschedulable = true; return nil }); !apierrors.IsInternalError(err) || r.stored() != before {
 		t.Errorf("an edit that cannot be saved gave %v, and the node is %v", err, r.stored())
 	}
@@ -71,32 +70,15 @@ func TestTaintThatStandsForACordonOrPressureCannotBeConfigured(t *testing.T) {
 	}
 }
 
-func TestRecordOfTheFirstFormatOpensWhole(t *testing.T) {
-	dir := t.TempDir()
-	content, err := os.ReadFile("testdata/node-v1.json")
-	if err = errors.Join(err, os.WriteFile(filepath.Join(dir, recordFile), content, 0o600)); err != nil {
-		t.Fatal(err)
-	}
-	got := startRig(t, Config{StateDir: dir, Labels: map[string]string{"site": "south"}}).stored()
-	want := parse[v1.Node](t, `{
-		metadata: {uid: 0b0f3f0e-5c1d-4f0a-9a57-3d1c2b7e8a10, creationTimestamp: "2026-01-01T08:00:00Z", annotations: {example.com/owner: shop}},
-		spec: {unschedulable: true, taints: [
-			{key: repair, value: fan, effect: NoExecute, timeAdded: "2026-01-02T09:30:00Z"}, {key: node.kubernetes.io/unschedulable, effect: NoSchedule}]}}`)
-	// The edited label outlasts its unchanged flag, and the taint goes whose flag has gone.
-	want.Labels = labels.Merge(wellKnownLabels("edge"), labels.Set{"disk": "ssd", "site": "north"})
-	want.Name, want.ResourceVersion = "edge", got.ResourceVersion
-	if same := equality.Semantic.DeepEqual; !same(got.ObjectMeta, want.ObjectMeta) || !same(got.Spec, want.Spec) {
-		t.Errorf("got %v\nwant %v", got, &want)
-	}
-}
-
-func TestRecordOfANewerReleaseIsLeftAlone(t *testing.T) {
-	config := newRig(t).config
-	if err := os.WriteFile(filepath.Join(config.StateDir, recordFile), []byte(`{"version":2,"labels":[]}`), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := open(config); err == nil || !strings.Contains(err.Error(), "newer minilet") {
-		t.Errorf("got %v", err)
+func TestRenamedNodeKeepsItsIdentityAndEdits(t *testing.T) {
+	r := newRig(t)
+	r.edit(func(node *v1.Node) { node.Spec.Unschedulable = true })
+	before := r.stored()
+	r.config.Name = "renamed"
+	objects := r.restart().config.Store
+	after, _ := objects.Nodes.Get("", "renamed")
+	if after.UID != before.UID || !after.Spec.Unschedulable || after.Labels[v1.LabelHostname] != "renamed" || len(objects.Nodes.Declared.List("")) != 1 {
+		t.Errorf("the node is %v, and declared are %v", after, objects.Nodes.Declared.List(""))
 	}
 }
 

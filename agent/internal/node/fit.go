@@ -8,16 +8,21 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// crowdedOut is what keeps a pod from joining a crowd, and that fewer members would cure.
-func (at site) crowdedOut(s *seat, c *crowd) refusal {
+// conflict is what keeps a pod from running beside a set of others, and that removing some would cure.
+func (at topology) conflict(s *podInfo, c *podSet) refusal {
 	if why := lackOfRoom(s.requests, c.requested, at.node.Status.Allocatable); why != (refusal{}) {
 		return why
 	}
 	if why := portConflict(s, c); why != (refusal{}) {
 		return why
 	}
-	if foes := at.foes(s, c); len(foes) > 0 {
-		return refuse("PodAntiAffinity", "Required pod anti-affinity keeps the pod apart from %s.", slices.MinFunc(foes, seatsByPrecedence).name())
+	for _, claim := range s.claims {
+		if users := at.exclusiveUsers(claim, s, c); len(users) > 0 {
+			return refuse("VolumeRestrictions", "Claim %s is ReadWriteOncePod, and in use by pod %s.", claim, slices.MinFunc(users, infosByPrecedence).name())
+		}
+	}
+	if others := at.antiAffinityConflicts(s, c); len(others) > 0 {
+		return refuse("PodAntiAffinity", "Required pod anti-affinity keeps the pod apart from %s.", slices.MinFunc(others, infosByPrecedence).name())
 	}
 	return refusal{}
 }
@@ -33,16 +38,16 @@ func lackOfRoom(requests, requested, allocatable v1.ResourceList) refusal {
 	return refusal{}
 }
 
-func portConflict(s *seat, c *crowd) refusal {
+func portConflict(s *podInfo, c *podSet) refusal {
 	for _, port := range s.ports {
 		if owners := portOwners(port, c); len(owners) > 0 {
-			return refuse("NodePorts", "Host port %d/%s is taken by pod %s.", port.HostPort, port.Protocol, slices.MinFunc(owners, seatsByPrecedence).name())
+			return refuse("NodePorts", "Host port %d/%s is taken by pod %s.", port.HostPort, port.Protocol, slices.MinFunc(owners, infosByPrecedence).name())
 		}
 	}
 	return refusal{}
 }
 
-func portOwners(wanted v1.ContainerPort, c *crowd) (owners []*seat) {
+func portOwners(wanted v1.ContainerPort, c *podSet) (owners []*podInfo) {
 	for member := range c.withPorts {
 		if slices.ContainsFunc(member.ports, func(held v1.ContainerPort) bool { return clash(wanted, held) }) {
 			owners = append(owners, member)
@@ -73,4 +78,31 @@ func clash(a, b v1.ContainerPort) bool {
 		return err != nil || address.IsUnspecified()
 	}
 	return a.HostPort == b.HostPort && a.Protocol == b.Protocol && (a.HostIP == b.HostIP || everywhere(a.HostIP) || everywhere(b.HostIP))
+}
+
+func claimNames(pod *v1.Pod) (names []string) {
+	for _, volume := range pod.Spec.Volumes {
+		if claim := volume.PersistentVolumeClaim; claim != nil {
+			names = append(names, claim.ClaimName)
+		}
+	}
+	return names
+}
+
+func (n *Node) exclusiveClaim(namespace, name string) bool {
+	claim, ok := n.config.Store.Claims.Get(namespace, name)
+	return ok && slices.Contains(claim.Spec.AccessModes, v1.ReadWriteOncePod)
+}
+
+// exclusiveUsers returns the members that use a claim of s, if it serves one pod at a time.
+func (at topology) exclusiveUsers(claim string, s *podInfo, c *podSet) (users []*podInfo) {
+	if !at.exclusiveClaim(s.Pod.Namespace, claim) {
+		return nil
+	}
+	for member := range c.members {
+		if member.Pod.Namespace == s.Pod.Namespace && slices.Contains(member.claims, claim) {
+			users = append(users, member)
+		}
+	}
+	return users
 }

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"log/slog"
 	"slices"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/agent/internal/store/storetest"
 )
 
 // rig is a node with 4 CPUs, 4Gi of memory and room for 1000 pods, and no machine behind it.
@@ -26,18 +28,28 @@ func newRig(t testing.TB) *rig { return startRig(t, Config{StateDir: t.TempDir()
 
 func startRig(t testing.TB, config Config) *rig {
 	t.Helper()
-	config.Name, config.Log = "edge", slog.New(slog.DiscardHandler)
+	config.Name, config.Log = cmp.Or(config.Name, "edge"), slog.New(slog.DiscardHandler)
 	config.Store = store.New(config.Log, config.Name)
+	if config.StateDir != "" {
+		var err error
+		if config.Store, err = store.Open(store.Config{StateDir: config.StateDir, NodeName: config.Name, Log: config.Log}); err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(config.Store.Close)
+	}
 	n, err := open(config)
 	if err != nil {
 		t.Fatal(err)
 	}
 	n.update(func() { n.status.Allocatable = parse[v1.ResourceList](t, "{cpu: 4, memory: 4Gi, pods: 1000}") })
-	n.PoliciesChanged()
+	n.OpenAdmission()
 	return &rig{n, t}
 }
 
-func (r *rig) restart() *rig { return startRig(r.t, r.config) }
+func (r *rig) restart() *rig {
+	r.config.Store.Close()
+	return startRig(r.t, r.config)
+}
 
 func parse[T any](t testing.TB, text string) (value T) {
 	t.Helper()
@@ -47,22 +59,22 @@ func parse[T any](t testing.TB, text string) (value T) {
 	return value
 }
 
-// lodger is a pod that notes what it is told.
-type lodger struct {
+// testPod is a pod that notes what it is told.
+type testPod struct {
 	request  Request
 	spec     *v1.PodSpec
 	refusals []refusal
 	eviction *Eviction
 }
 
-func (l *lodger) Admit(spec v1.PodSpec) { l.spec = &spec }
-func (l *lodger) Refuse(reason, message string) {
+func (l *testPod) Admit(spec v1.PodSpec) { l.spec = &spec }
+func (l *testPod) Refuse(reason, message string) {
 	l.refusals = append(l.refusals, refusal{reason, message})
 }
-func (l *lodger) Evict(eviction Eviction) { l.eviction = &eviction }
+func (l *testPod) Evict(eviction Eviction) { l.eviction = &eviction }
 
 // state is "running", the reason of an eviction, or the reason and message of a refusal.
-func (l *lodger) state() string {
+func (l *testPod) state() string {
 	switch {
 	case l.eviction != nil:
 		return l.eviction.Reason
@@ -76,14 +88,14 @@ func (l *lodger) state() string {
 }
 
 // ask requests a place for "name" or "namespace/name", which is labelled app=name. spec is the inside of a YAML mapping.
-func (r *rig) ask(name, spec string, edits ...func(*Request)) *lodger {
+func (r *rig) ask(name, spec string, edits ...func(*Request)) *testPod {
 	r.t.Helper()
 	key := keyOf(name)
-	l := &lodger{}
-	l.request = Request{Tenant: l, Pod: &v1.Pod{
+	l := &testPod{}
+	l.request = Request{Handler: l, Pod: &v1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: key.Namespace, Name: key.Name, UID: uuid.NewUUID(), Labels: map[string]string{"app": key.Name},
-			CreationTimestamp: metav1.NewTime(time.Unix(int64(len(r.seats)), 0)),
+			CreationTimestamp: metav1.NewTime(time.Unix(int64(len(r.pods)), 0)),
 		},
 		Spec: parse[v1.PodSpec](r.t, "{"+spec+"}"),
 	}}
@@ -110,7 +122,7 @@ func needs(requests string) string {
 }
 
 // expect looks for want in each pod's state.
-func (r *rig) expect(want string, pods ...*lodger) {
+func (r *rig) expect(want string, pods ...*testPod) {
 	r.t.Helper()
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -147,8 +159,8 @@ func (r *rig) taints() string {
 	return strings.Join(slices.Sorted(slices.Values(taints)), " ")
 }
 
-func declare[T store.Object](r *rig, table *store.Table[T], object string) {
+func declare[T store.Object](r *rig, _ *store.Table[T], object string) {
 	r.t.Helper()
-	table.Put(parse[T](r.t, "{"+object+"}"))
-	r.PoliciesChanged()
+	storetest.Declare(r.t, r.config.Store, parse[T](r.t, "{"+object+"}"))
+	r.OpenAdmission()
 }

@@ -3,8 +3,8 @@
 // A pod that has a place keeps it until it is released: new labels, policies or pressure affect only those that wait.
 // The exceptions are preemption and NoExecute taints, which ask it to leave.
 //
-// Only the administrator's edits are kept on disk, and nothing about pods: each worker states its claim again when
-// the agent starts, those that had a place first.
+// Only the administrator's edits are kept on disk, and nothing about pods: each worker makes its request again when
+// the agent starts, those that had a place first, and the owners of reservations make them again.
 package node
 
 import (
@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/minilet/minilet/agent/internal/hostnet"
 	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/cgroups"
 	"github.com/minilet/minilet/hugepages"
@@ -27,8 +28,9 @@ import (
 // Config describes the node where it cannot be measured.
 type Config struct {
 	Name     string
-	Version  string     // minilet's
-	IP       netip.Addr // invalid: follow the default route
+	Version  string       // minilet's
+	IP       netip.Addr   // invalid: follow the host
+	Host     hostnet.Host // its network, until SetHost gives another
 	Labels   map[string]string
 	Taints   []v1.Taint
 	MaxPods  int64
@@ -36,7 +38,9 @@ type Config struct {
 	Reserved v1.ResourceList
 	// Withheld, if set, gives the hard eviction thresholds. They come off allocatable, but not off the pods' cgroup.
 	Withheld func(capacity v1.ResourceList) v1.ResourceList
-	StateDir string // its file system is the ephemeral storage
+	// CheckAllowed, if set, says why a pod may not be admitted under the security settings.
+	CheckAllowed func(*v1.Pod) error
+	StateDir     string // its file system is the ephemeral storage
 
 	Store   *store.Store
 	Cgroups *cgroups.Tree
@@ -45,24 +49,29 @@ type Config struct {
 
 // Node is safe for concurrent use.
 type Node struct {
-	config Config
-	ips    atomic.Pointer[[]string]
+	config       Config
+	addresses    atomic.Pointer[addresses]
+	storageFault atomic.Pointer[error]
 
 	editing sync.Mutex // held across the write to disk, for which no pod has to wait
 
 	mu     sync.Mutex
-	record record
 	status v1.NodeStatus // its maps and slices are replaced, never changed
-	object *v1.Node      // the two together, as last published
+	object *v1.Node      // the declared Node with that status, as last served
 
-	policies   *Policies // nil until the manifests have been read
-	seats      map[types.NamespacedName]*seat
-	waiting    sets.Set[*seat]
-	holders    sets.Set[*seat]     // those of the waiting that get their room when leaving pods have gone
-	present    *crowd              // the admitted pods
-	future     *crowd              // the same without those that are leaving, and with the holders
-	proposals  map[*seat]*proposal // by the running pod, which is in future
-	figuresDue bool
+	runtimeFault   error // why containerd cannot be used
+	returnsAllowed map[v1.NodeConditionType]bool
+
+	policies        *Policies     // nil until the manifests have been read
+	policiesVersion store.Version // of the last change that they include
+	pods            map[types.NamespacedName]*podInfo
+	waiting         sets.Set[*podInfo]
+	nominated       sets.Set[*podInfo] // the waiting pods for which the room of leaving pods is held
+	admitted        *podSet
+	projected       *podSet     // the admitted pods without those that are leaving, and with the nominated
+	proposals       []*proposal // the oldest is first
+	reserved        map[types.NamespacedName]*reserved
+	messagesDue     bool
 }
 
 // New measures the machine, limits the pods' cgroup to what they may use of it, and puts the node in the store.
@@ -71,7 +80,7 @@ func New(ctx context.Context, config Config) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n.findAddress()
+	n.SetHost(config.Host)
 	pools, err := hugepages.Pools()
 	if err != nil {
 		return nil, err
@@ -83,24 +92,26 @@ func New(ctx context.Context, config Config) (*Node, error) {
 }
 
 // open makes a node that has no resources yet.
-func open(config Config) (n *Node, err error) {
-	n = &Node{
-		config: config, seats: map[types.NamespacedName]*seat{}, proposals: map[*seat]*proposal{},
-		waiting: sets.New[*seat](), holders: sets.New[*seat](), present: newCrowd(), future: newCrowd(),
+func open(config Config) (*Node, error) {
+	n := &Node{
+		config: config, pods: map[types.NamespacedName]*podInfo{}, reserved: map[types.NamespacedName]*reserved{},
+		waiting: sets.New[*podInfo](), nominated: sets.New[*podInfo](), admitted: newPodSet(), projected: newPodSet(),
 	}
 	n.status = v1.NodeStatus{Conditions: initialConditions(), NodeInfo: systemInfo(config.Version)}
-	if n.record, err = n.recoverRecord(); err != nil {
+	n.runtimeFault, n.returnsAllowed = errNoAnswerYet, map[v1.NodeConditionType]bool{}
+	n.updateReady()
+	if err := n.declare(); err != nil {
 		return nil, err
 	}
 	n.object = n.compose()
 	return n, nil
 }
 
-// Run follows the hugepage pools and the node's address until ctx ends. It calls moved when the address has changed.
-func (n *Node) Run(ctx context.Context, moved func()) {
+// Run follows the hugepage pools until ctx ends.
+func (n *Node) Run(ctx context.Context) {
 	var watching sync.WaitGroup
 	defer watching.Wait()
-	watching.Go(func() { n.followAddress(ctx, moved) })
+	watching.Go(func() { n.followStore(ctx) })
 	resized := make(chan []hugepages.Pool)
 	watching.Go(func() { n.followCapacity(ctx, resized) })
 	hugepages.Watch(ctx, func(pools []hugepages.Pool) {
@@ -123,6 +134,6 @@ func (n *Node) Allocatable() v1.ResourceList {
 	return n.status.Allocatable
 }
 
-func (n *Node) announce(eventType, reason, message string) {
+func (n *Node) recordEvent(eventType, reason, message string) {
 	n.config.Store.Record(n.Reference(), eventType, reason, message)
 }

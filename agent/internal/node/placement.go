@@ -22,6 +22,13 @@ func (n *Node) Matches(spec *v1.PodSpec) bool {
 	return wrongNode(spec, n.object) == refusal{} && untolerated(spec, n.object, v1.TaintEffectNoSchedule, v1.TaintEffectNoExecute) == refusal{}
 }
 
+// Elsewhere reports whether a spec asks for another node, by name or labels.
+func (n *Node) Elsewhere(spec *v1.PodSpec) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return wrongNode(spec, n.object) != refusal{}
+}
+
 func wrongNode(spec *v1.PodSpec, node *v1.Node) refusal {
 	if spec.NodeName != "" && spec.NodeName != node.Name {
 		return refuse("NodeName", "The pod is for node %s, and this is %s.", spec.NodeName, node.Name)
@@ -61,11 +68,11 @@ func cordoned(spec *v1.PodSpec, node *v1.Node) refusal {
 	return refusal{}
 }
 
-// pressed has the kubelet's rules, except that an evicted pod never returns to the pressure that it may have caused.
-func pressed(s *seat, node *v1.Node) refusal {
+// pressed has the kubelet's rules, except that an evicted pod returns to a pressure only where that is allowed.
+func (n *Node) pressed(s *podInfo) refusal {
 	for _, p := range pressures {
-		condition := conditionOf(node.Status.Conditions, p.condition)
-		if condition.Status != v1.ConditionTrue {
+		condition := conditionOf(n.object.Status.Conditions, p.condition)
+		if condition.Status != v1.ConditionTrue || s.Returning && n.returnsAllowed[p.condition] {
 			continue
 		}
 		if s.Returning {

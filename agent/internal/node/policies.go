@@ -23,6 +23,7 @@ type Policies struct {
 	defaultClass string
 	ranges       map[string][]*v1.LimitRange // by namespace
 	quotas       map[string][]quota
+	checkAllowed func(*v1.Pod) error // optional
 }
 
 // NewPolicies takes valid, defaulted objects. Of two LimitRanges with a default for one resource, the first decides.
@@ -70,7 +71,16 @@ func (p *Policies) Rehearse(declared *v1.Pod, replicas int32) (*v1.Pod, error) {
 // complete returns a copy of a pod with its defaults and its priority, and what the policies have against it.
 func (p *Policies) complete(declared *v1.Pod) (*v1.Pod, refusal) {
 	pod := &v1.Pod{ObjectMeta: declared.ObjectMeta, Spec: declared.Spec}
-	return pod, cmp.Or(applyLimitRanges(pod, p.ranges[pod.Namespace]), p.resolvePriority(&pod.Spec))
+	return pod, cmp.Or(applyLimitRanges(pod, p.ranges[pod.Namespace]), p.resolvePriority(&pod.Spec), p.forbids(pod))
+}
+
+func (p *Policies) forbids(pod *v1.Pod) refusal {
+	if p.checkAllowed != nil {
+		if err := p.checkAllowed(pod); err != nil {
+			return refuse("PodSecurity", "This node's settings no longer allow the pod: %v.", err)
+		}
+	}
+	return refusal{}
 }
 
 const reasonNoSuchClass = "PriorityClassNotFound"

@@ -5,6 +5,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+
+	"github.com/minilet/minilet/agent/internal/store/storetest"
 )
 
 func TestPriorityComesFromTheClass(t *testing.T) {
@@ -114,7 +116,7 @@ func TestQuotaShowsWhatIsUsedAndLetsTheNextPodIn(t *testing.T) {
 	r.expect("running", second)
 	expectUsed("2")
 
-	quotas.Delete("default", "cap")
+	storetest.Remove(t, r.config.Store, quotas.List("")[0])
 	r.Release(keyOf("second"))
 	if left := quotas.List(""); len(left) > 0 {
 		t.Errorf("a status brought back %v", left)

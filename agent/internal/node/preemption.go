@@ -9,21 +9,24 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// victims are the fewest pods of lower priority without which s could join the crowd, or nil if there are none such.
+// victims are the fewest pods of lower priority without which s could run beside the rest, or nil if there are none such.
 // Among as few, the lowest priorities go, and then the youngest.
-func (at site) victims(s *seat, c *crowd) []*seat {
+func (at topology) victims(s *podInfo, c *podSet) []*podInfo {
 	if ptr.Deref(s.Pod.Spec.PreemptionPolicy, "") == v1.PreemptNever || !c.hasBelow(s.priority()) {
 		return nil
 	}
-	dispensable, needsCompany := sets.New[*seat](), at.needsCompany(s)
+	dispensable, needsAffinityMatch := sets.New[*podInfo](), at.needsAffinityMatch(s)
 	for member := range c.members {
-		if member.Admitted && member.priority() < s.priority() && (!needsCompany || !at.selectsAll(s.attracts, member.Pod)) {
+		if member.Admitted && member.priority() < s.priority() && (!needsAffinityMatch || !at.selectsAll(s.affinity, member.Pod)) {
 			dispensable.Insert(member)
 		}
 	}
-	inTheWay := sets.New(at.foes(s, c)...)
+	inTheWay := sets.New(at.antiAffinityConflicts(s, c)...)
 	for _, port := range s.ports {
 		inTheWay.Insert(portOwners(port, c)...)
+	}
+	for _, claim := range s.claims {
+		inTheWay.Insert(at.exclusiveUsers(claim, s, c)...)
 	}
 	if !dispensable.IsSuperset(inTheWay) {
 		return nil
@@ -34,7 +37,7 @@ func (at site) victims(s *seat, c *crowd) []*seat {
 	}
 	candidates := inPrecedence(dispensable.Difference(inTheWay))
 	slices.Reverse(candidates)
-	chosen, enough := fewestCovering(shortfall(s.requests, requested, at.node.Status.Allocatable, candidates))
+	chosen, enough := fewestSufficient(shortfall(s.requests, requested, at.node.Status.Allocatable, candidates))
 	if !enough {
 		return nil
 	}
@@ -45,7 +48,7 @@ func (at site) victims(s *seat, c *crowd) []*seat {
 }
 
 // shortfall gives what is lacking of each resource that is short, and what each candidate would free of those.
-func shortfall(wanted, requested, allocatable v1.ResourceList, candidates []*seat) (need vector, offers []vector) {
+func shortfall(wanted, requested, allocatable v1.ResourceList, candidates []*podInfo) (need vector, offers []vector) {
 	offers = make([]vector, len(candidates))
 	for _, name := range namesOf(wanted) {
 		lacking, short := excess(wanted[name], requested[name], allocatable[name])

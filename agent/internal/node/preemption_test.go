@@ -36,7 +36,7 @@ func TestPreemptionChoosesItsVictims(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
-			var residents []*lodger
+			var residents []*testPod
 			for i, spec := range c.residents {
 				residents = append(residents, r.ask(string(rune('a'+i)), spec))
 			}
@@ -62,7 +62,7 @@ func TestRoomIsHeldForThePreemptor(t *testing.T) {
 	urgent := r.ask("urgent", ranked(9, "cpu: 4"))
 	r.expect("held for this one", urgent)
 	r.Release(keyOf("a"))
-	rivals := []*lodger{r.ask("a", needs("cpu: 2"), returning), r.ask("equal", ranked(9, "cpu: 1"))}
+	rivals := []*testPod{r.ask("a", needs("cpu: 2"), returning), r.ask("equal", ranked(9, "cpu: 1"))}
 	r.expect("running", r.ask("harmless", needs("memory: 1Gi")))
 	r.Release(keyOf("b"))
 	r.expect("running", urgent)
@@ -81,7 +81,7 @@ func TestNothingIsPreemptedForRoomThatIsComingFree(t *testing.T) {
 	r.expect("running", low, urgent)
 }
 
-func TestCoverIsAsSmallAsBruteForceFinds(t *testing.T) {
+func TestVictimsAreAsFewAsBruteForceFinds(t *testing.T) {
 	for seed := range uint64(1000) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		draw := func(most int64) vector { return vector{random.Int64N(most), random.Int64N(most), random.Int64N(most)} }
@@ -106,7 +106,7 @@ func TestCoverIsAsSmallAsBruteForceFinds(t *testing.T) {
 				want, possible = set, true
 			}
 		}
-		chosen, enough := fewestCovering(need, offers)
+		chosen, enough := fewestSufficient(need, offers)
 		for _, i := range chosen {
 			got |= 1 << i
 		}
@@ -116,13 +116,13 @@ func TestCoverIsAsSmallAsBruteForceFinds(t *testing.T) {
 	}
 }
 
-func TestCoverOfAHardCaseHasNothingToSpare(t *testing.T) {
+func TestNoVictimOfAHardCaseCanBeSpared(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 0))
 	need, offers := vector{20_000, 20_000, 20_000}, make([]vector, 500)
 	for i := range offers {
 		offers[i] = vector{random.Int64N(1000), random.Int64N(1000), random.Int64N(1000)}
 	}
-	chosen, _ := fewestCovering(need, offers)
+	chosen, _ := fewestSufficient(need, offers)
 	for spare := -1; spare < len(chosen); spare++ {
 		rest := need
 		for at, i := range chosen {
@@ -139,7 +139,7 @@ func TestCoverOfAHardCaseHasNothingToSpare(t *testing.T) {
 // world plays the workers: an evicted pod leaves some time later, and its successor asks again.
 type world struct {
 	*rig
-	pods  map[string]*lodger
+	pods  map[string]*testPod
 	specs map[string]string
 }
 
@@ -164,7 +164,7 @@ func (w *world) succeed(name string) {
 }
 
 // fits judges the running pods of at least some priority, and one more if given, by nothing but what they were told.
-func (w *world) fits(least int32, extra *lodger) bool {
+func (w *world) fits(least int32, extra *testPod) bool {
 	var cpu, memory int64
 	var owners [3]int
 	for _, l := range w.pods {
@@ -192,7 +192,7 @@ func (w *world) settle() (settled bool) {
 func TestNodeIsNeverOvercommittedAndSettlesWithNobodyWaitingNeedlessly(t *testing.T) {
 	for seed := range uint64(100) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		w := &world{newRig(t), map[string]*lodger{}, map[string]string{}}
+		w := &world{newRig(t), map[string]*testPod{}, map[string]string{}}
 		for step := range 80 {
 			if w.step(random); !w.fits(0, nil) {
 				t.Fatalf("seed %d: overcommitted at step %d", seed, step)
@@ -209,7 +209,7 @@ func TestNodeIsNeverOvercommittedAndSettlesWithNobodyWaitingNeedlessly(t *testin
 		for name := range w.pods {
 			w.Release(keyOf(name))
 		}
-		for _, left := range []v1.ResourceList{w.Requested(), w.future.requested} {
+		for _, left := range []v1.ResourceList{w.Requested(), w.projected.requested} {
 			for name, amount := range left {
 				if !amount.IsZero() {
 					t.Fatalf("seed %d: an empty node counts %s of %s", seed, &amount, name)

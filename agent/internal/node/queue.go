@@ -12,26 +12,28 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 )
 
-// figuresEvery is the most often that waiting pods hear new figures for an old reason. Without it, each pod that came
+// messagePeriod is the most often that waiting pods get a new message for an unchanged reason. Without it, each pod that came
 // or went would rewrite the status of every pod that waits.
-const figuresEvery = time.Second
+const messagePeriod = time.Second
 
-// PoliciesChanged follows a change to the store's PriorityClasses, LimitRanges, ResourceQuotas or Namespaces. Until it
-// is first called no new pod is admitted, since its defaults and priority are unknown.
-func (n *Node) PoliciesChanged() {
-	n.mu.Lock()
-	defer n.mu.Unlock()
+// loadPolicies reads the store's policies. Until it is first called no new pod is admitted, since its defaults and
+// priority are unknown.
+func (n *Node) loadPolicies() {
+	n.policiesVersion = n.lastPolicyChange()
 	tables := n.config.Store
 	n.policies = NewPolicies(tables.PriorityClasses.List(""), tables.LimitRanges.List(""), tables.ResourceQuotas.List(""))
+	n.policies.checkAllowed = n.config.CheckAllowed
 	n.recountQuotas()
-	for s := range n.holders {
-		n.future.remove(s) // while it has the requests that it was counted with
+	for s := range n.nominated {
+		n.projected.remove(s) // while it has the requests that it was counted with
 	}
 	for s := range n.waiting {
 		s.complete(n.policies)
 	}
 	for _, p := range n.proposals {
-		p.successor.complete(n.policies)
+		for _, s := range p.successors {
+			s.complete(n.policies)
+		}
 	}
 	n.admitWaiting()
 }
@@ -40,8 +42,11 @@ func (n *Node) PoliciesChanged() {
 // be preempted by the next.
 func (n *Node) SortByPrecedence(pods []*v1.Pod) {
 	n.mu.Lock()
-	policies := cmp.Or(n.policies, &Policies{})
+	policies := n.policies
 	n.mu.Unlock()
+	if policies == nil {
+		policies = NewPolicies(n.config.Store.PriorityClasses.List(""), nil, nil)
+	}
 	priority := func(pod *v1.Pod) int32 {
 		spec := pod.Spec
 		policies.resolvePriority(&spec)
@@ -50,14 +55,14 @@ func (n *Node) SortByPrecedence(pods []*v1.Pod) {
 	slices.SortFunc(pods, func(a, b *v1.Pod) int { return cmp.Or(cmp.Compare(priority(b), priority(a)), ByPrecedence(a, b)) })
 }
 
-// enqueue considers a new pod, and the others only where it can have changed their lot.
-func (n *Node) enqueue(s *seat) {
+// enqueue considers a new pod, and the others only where it can change the decision about them.
+func (n *Node) enqueue(s *podInfo) {
 	n.waiting.Insert(s)
 	if n.policies == nil {
 		return
 	}
-	for holder := range n.holders {
-		if !s.edited && holder.priority() < s.priority() {
+	for nominee := range n.nominated {
+		if s.succession == insteadOfPredecessor || nominee.priority() < s.priority() {
 			n.admitWaiting()
 			return
 		}
@@ -67,15 +72,15 @@ func (n *Node) enqueue(s *seat) {
 	}
 }
 
-// admitWaiting considers every waiting pod. Room is held anew each time, so a hold binds only the pods behind it.
+// admitWaiting considers every waiting pod. Room is held anew each time, so a nomination binds only the pods behind it.
 func (n *Node) admitWaiting() {
 	for again := n.policies != nil; again; {
 		again = false
-		for s := range n.holders {
-			n.future.remove(s)
+		for s := range n.nominated {
+			n.projected.remove(s)
 		}
-		clear(n.holders)
-		for _, s := range inPrecedence(n.waiting) {
+		clear(n.nominated)
+		for _, s := range n.queue() {
 			n.consider(s)
 			again = again || n.awaited(s)
 		}
@@ -84,21 +89,25 @@ func (n *Node) admitWaiting() {
 }
 
 // awaited reports whether s has been admitted, and another pod was refused for want of one like it.
-func (n *Node) awaited(s *seat) bool {
+func (n *Node) awaited(s *podInfo) bool {
 	if !s.Admitted {
 		return false
 	}
 	for other := range n.waiting {
-		if other.refusal.reason == reasonPodAffinity && n.site().selectsAll(other.attracts, s.Pod) {
+		if other.refusal.reason == reasonPodAffinity && n.topology().selectsAll(other.affinity, s.Pod) {
 			return true
 		}
 	}
 	return false
 }
 
-func (n *Node) site() site { return site{n.object, n.namespaceLabels} }
+func (n *Node) topology() topology { return topology{n.object, n.namespaceLabels, n.exclusiveClaim} }
 
-func (n *Node) consider(s *seat) {
+func (n *Node) consider(s *podInfo) {
+	if s.isPlaceholder() {
+		n.nominatePlaceholder(s)
+		return
+	}
 	why := n.objection(s)
 	if why == (refusal{}) {
 		why = n.makeRoom(s)
@@ -107,80 +116,93 @@ func (n *Node) consider(s *seat) {
 		n.admit(s)
 		return
 	}
-	s.edited = s.edited && n.holders.Has(s)
-	n.tell(s, why)
+	n.reportRefusal(s, why)
 }
 
 // objection is what stands against a pod that no preemption could remove.
-func (n *Node) objection(s *seat) refusal {
-	if why := cmp.Or(s.violation, wrongNode(&s.Pod.Spec, n.object), unwelcome(s, n.object, time.Now())); why != (refusal{}) {
+func (n *Node) objection(s *podInfo) refusal {
+	if why := cmp.Or(s.violation, wrongNode(&s.Pod.Spec, n.object), evictedAtOnce(s, n.object, time.Now())); why != (refusal{}) {
 		return why
 	}
-	if !s.edited {
-		if why := cmp.Or(untolerated(&s.Pod.Spec, n.object, v1.TaintEffectNoSchedule), cordoned(&s.Pod.Spec, n.object), pressed(s, n.object)); why != (refusal{}) {
+	if s.succession == newcomer {
+		if why := cmp.Or(untolerated(&s.Pod.Spec, n.object, v1.TaintEffectNoSchedule), cordoned(&s.Pod.Spec, n.object), n.pressed(s)); why != (refusal{}) {
 			return why
 		}
 	}
-	return cmp.Or(n.overQuota(s), n.site().lacksCompany(s, n.present))
+	return cmp.Or(n.overQuota(s), n.topology().unmetAffinity(s, n.admitted))
 }
 
 // makeRoom returns nothing if a pod fits now. If it will once others have left, or can be made to, the room is held.
-func (n *Node) makeRoom(s *seat) refusal {
-	if later := n.site().crowdedOut(s, n.future); later != (refusal{}) {
-		victims := n.site().victims(s, n.future)
-		if victims == nil {
-			return later
-		}
-		for _, victim := range victims {
-			n.evict(victim, Eviction{Reason: "Preempted", Message: fmt.Sprintf(
-				"The pod, of priority %d, makes room for %s, of priority %d. %s", victim.priority(), s.name(), s.priority(), later.message)})
-		}
+func (n *Node) makeRoom(s *podInfo) refusal {
+	if why := n.preemptFor(s); why != (refusal{}) {
+		return why
 	}
-	why := n.site().crowdedOut(s, n.present)
+	why := n.topology().conflict(s, n.admitted)
 	if why != (refusal{}) {
-		n.holders.Insert(s)
-		n.future.add(s)
+		n.nominate(s)
 		why.message += " Pods that are stopping will make room, which is held for this one."
 	}
 	return why
 }
 
-func (n *Node) decideBound(s *seat) {
+// preemptFor evicts the pods that would still be in the way of s when those that are leaving have gone, or says why that would not be enough.
+func (n *Node) preemptFor(s *podInfo) refusal {
+	why := n.topology().conflict(s, n.projected)
+	if why == (refusal{}) {
+		return why
+	}
+	victims := n.topology().victims(s, n.projected)
+	if victims == nil {
+		return why
+	}
+	for _, victim := range victims {
+		n.evict(victim, Eviction{Reason: "Preempted", Message: fmt.Sprintf(
+			"The pod, of priority %d, makes room for %s, of priority %d. %s", victim.priority(), s.name(), s.priority(), why.message)})
+	}
+	return refusal{}
+}
+
+func (n *Node) nominate(s *podInfo) {
+	n.nominated.Insert(s)
+	n.projected.add(s)
+}
+
+func (n *Node) decideBound(s *podInfo) {
 	// An extended resource may be known only to the control plane, which then counts it.
 	requests := maps.Clone(s.requests)
 	maps.DeleteFunc(requests, func(name v1.ResourceName, _ resource.Quantity) bool {
 		_, listed := n.status.Allocatable[name]
 		return !listed && strings.Contains(string(name), "/")
 	})
-	why := cmp.Or(pressed(s, n.object), lackOfRoom(requests, n.present.requested, n.status.Allocatable), portConflict(s, n.present))
+	why := cmp.Or(n.pressed(s), lackOfRoom(requests, n.admitted.requested, n.status.Allocatable), portConflict(s, n.admitted))
 	if why == (refusal{}) {
 		n.admit(s)
 		return
 	}
-	n.unseat(s)
-	s.Tenant.Refuse(why.reason, why.message)
+	n.removePod(s)
+	s.Handler.Refuse(why.reason, why.message)
 }
 
-// tell passes a new reason on at once, and new figures soon.
-func (n *Node) tell(s *seat, why refusal) {
+// reportRefusal passes a new reason on at once, and a new message for the same reason soon.
+func (n *Node) reportRefusal(s *podInfo, why refusal) {
 	s.refusal = why
-	if why.reason != s.told.reason {
-		s.told = why
-		s.Tenant.Refuse(why.reason, why.message)
-	} else if why != s.told && !n.figuresDue {
-		n.figuresDue = true
-		time.AfterFunc(figuresEvery, n.tellFigures)
+	if why.reason != s.reported.reason {
+		s.reported = why
+		s.Handler.Refuse(why.reason, why.message)
+	} else if why != s.reported && !n.messagesDue {
+		n.messagesDue = true
+		time.AfterFunc(messagePeriod, n.reportMessages)
 	}
 }
 
-func (n *Node) tellFigures() {
+func (n *Node) reportMessages() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.figuresDue = false
+	n.messagesDue = false
 	for s := range n.waiting {
-		if s.told != s.refusal {
-			s.told = s.refusal
-			s.Tenant.Refuse(s.told.reason, s.told.message)
+		if s.reported != s.refusal {
+			s.reported = s.refusal
+			s.Handler.Refuse(s.reported.reason, s.reported.message)
 		}
 	}
 }

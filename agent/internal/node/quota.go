@@ -19,9 +19,9 @@ type quota struct {
 	used v1.ResourceList
 }
 
-// meaning says what a quota's entry counts: a resource's requests or, if ofLimits, its limits. It is "" for an entry
+// quotaResource says what a quota's entry counts: a resource's requests or, if ofLimits, its limits. It is "" for an entry
 // that is not about pods.
-func meaning(entry v1.ResourceName) (name v1.ResourceName, ofLimits bool) {
+func quotaResource(entry v1.ResourceName) (name v1.ResourceName, ofLimits bool) {
 	if entry == v1.ResourcePods || entry == "count/pods" {
 		return v1.ResourcePods, false
 	}
@@ -46,7 +46,7 @@ func (q quota) charge(pod *v1.Pod) v1.ResourceList {
 	requests, limits, charge := requestsOf(pod), limitsOf(pod), v1.ResourceList{}
 	requests[v1.ResourcePods] = count(1)
 	for entry := range q.Spec.Hard {
-		if name, ofLimits := meaning(entry); ofLimits {
+		if name, ofLimits := quotaResource(entry); ofLimits {
 			charge[entry] = limits[name]
 		} else if name != "" {
 			charge[entry] = requests[name]
@@ -85,7 +85,7 @@ func inScope(pod *v1.Pod, r v1.ScopedResourceSelectorRequirement) bool {
 func (q quota) refuses(pod *v1.Pod, used v1.ResourceList) refusal {
 	charge := q.charge(pod)
 	for _, entry := range namesOf(charge) {
-		if container := silentOn(entry, pod); container != "" {
+		if container := containerWithout(entry, pod); container != "" {
 			return refuse(reasonQuota, "ResourceQuota %s caps %s, so container %s must state it, or get it from a LimitRange.", q.Name, entry, container)
 		}
 		wanted, had, hard := charge[entry], used[entry], q.Spec.Hard[entry]
@@ -96,9 +96,9 @@ func (q quota) refuses(pod *v1.Pod, used v1.ResourceList) refusal {
 	return refusal{}
 }
 
-// silentOn names a container that would escape a quota on CPU or memory by stating no amount.
-func silentOn(entry v1.ResourceName, pod *v1.Pod) string {
-	name, ofLimits := meaning(entry)
+// containerWithout names a container that would escape a quota on CPU or memory by stating no amount.
+func containerWithout(entry v1.ResourceName, pod *v1.Pod) string {
+	name, ofLimits := quotaResource(entry)
 	if name != v1.ResourceCPU && name != v1.ResourceMemory || resourcehelper.IsPodLevelResourcesSet(pod) {
 		return ""
 	}
@@ -115,7 +115,7 @@ func silentOn(entry v1.ResourceName, pod *v1.Pod) string {
 }
 
 // quotasOf is empty for a cluster's pod, whose quotas are its control plane's.
-func (n *Node) quotasOf(s *seat) []quota {
+func (n *Node) quotasOf(s *podInfo) []quota {
 	if n.policies == nil || s.Bound {
 		return nil
 	}
@@ -123,12 +123,12 @@ func (n *Node) quotasOf(s *seat) []quota {
 }
 
 // overQuota counts the pods for which room is held too, so that they do not preempt in vain.
-func (n *Node) overQuota(s *seat) refusal {
+func (n *Node) overQuota(s *podInfo) refusal {
 	for _, q := range n.quotasOf(s) {
 		used := maps.Clone(q.used)
-		for holder := range n.holders {
-			if holder.Pod.Namespace == q.Namespace {
-				add(used, q.charge(holder.Pod))
+		for nominee := range n.nominated {
+			if nominee.Pod.Namespace == q.Namespace {
+				add(used, q.charge(nominee.Pod))
 			}
 		}
 		if why := q.refuses(s.Pod, used); why != (refusal{}) {
@@ -138,21 +138,21 @@ func (n *Node) overQuota(s *seat) refusal {
 	return refusal{}
 }
 
-func (n *Node) chargeQuotas(s *seat, book func(total, amounts v1.ResourceList)) {
+func (n *Node) chargeQuotas(s *podInfo, book func(total, amounts v1.ResourceList)) {
 	n.bookQuotas(s, book)
 	for _, q := range n.quotasOf(s) {
 		n.publishQuota(q)
 	}
 }
 
-func (n *Node) bookQuotas(s *seat, book func(total, amounts v1.ResourceList)) {
+func (n *Node) bookQuotas(s *podInfo, book func(total, amounts v1.ResourceList)) {
 	for _, q := range n.quotasOf(s) {
 		book(q.used, q.charge(s.Pod))
 	}
 }
 
 func (n *Node) recountQuotas() {
-	for s := range n.present.members {
+	for s := range n.admitted.members {
 		n.bookQuotas(s, add)
 	}
 	for _, quotas := range n.policies.quotas {
@@ -165,9 +165,9 @@ func (n *Node) recountQuotas() {
 func (n *Node) publishQuota(q quota) {
 	status := v1.ResourceQuotaStatus{Hard: q.Spec.Hard, Used: v1.ResourceList{}}
 	for entry := range q.Spec.Hard {
-		if name, _ := meaning(entry); name != "" {
+		if name, _ := quotaResource(entry); name != "" {
 			status.Used[entry] = q.used[entry]
 		}
 	}
-	n.config.Store.ResourceQuotas.Amend(q.Namespace, q.Name, func(stored *v1.ResourceQuota) { stored.Status = status })
+	n.config.Store.ResourceQuotas.SetStatus(q.ResourceQuota, func(stored *v1.ResourceQuota) { stored.Status = status })
 }

@@ -2,6 +2,7 @@ package node
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"strings"
 
@@ -33,15 +34,22 @@ func (p pressure) as(pressed bool, message string) v1.NodeCondition {
 	return v1.NodeCondition{Type: p.condition, Status: v1.ConditionFalse, Reason: p.relieved, Message: message}
 }
 
-func notReady(message string) v1.NodeCondition {
-	return v1.NodeCondition{Type: v1.NodeReady, Status: v1.ConditionFalse, Reason: "KubeletNotReady", Message: message}
+var errNoAnswerYet = errors.New("containerd has not answered yet")
+
+// updateReady derives the Ready condition. A disk's fault comes first, since it can be the cause of containerd's.
+func (n *Node) updateReady() {
+	ready := v1.NodeCondition{Type: v1.NodeReady, Status: v1.ConditionTrue, Reason: "KubeletReady", Message: "minilet can run pods."}
+	if fault := errors.Join(n.StorageFault(), n.runtimeFault); fault != nil {
+		ready.Status, ready.Reason, ready.Message = v1.ConditionFalse, "KubeletNotReady", strings.ReplaceAll(fault.Error(), "\n", "; ")
+	}
+	n.status.Conditions = withCondition(n.status.Conditions, ready)
 }
 
 func initialConditions() (conditions []v1.NodeCondition) {
 	for _, p := range pressures {
 		conditions = withCondition(conditions, p.as(false, ""))
 	}
-	return withCondition(conditions, notReady("containerd has not answered yet."))
+	return conditions
 }
 
 // SetPressure raises or clears MemoryPressure, DiskPressure or PIDPressure. The taint and admission follow.
@@ -53,16 +61,13 @@ func (n *Node) SetPressure(condition v1.NodeConditionType, pressed bool, message
 	}
 }
 
-// SetRuntime makes the node Ready with this version of containerd, or not ready because of fault.
+// SetRuntime records the version of containerd, or makes the node not ready because of fault.
 func (n *Node) SetRuntime(version string, fault error) {
 	n.update(func() {
-		ready := v1.NodeCondition{Type: v1.NodeReady, Status: v1.ConditionTrue, Reason: "KubeletReady", Message: "minilet can run pods."}
-		if fault != nil {
-			ready = notReady(fault.Error())
-		} else {
+		if n.runtimeFault = fault; fault == nil {
 			n.status.NodeInfo.ContainerRuntimeVersion = "containerd://" + version
 		}
-		n.status.Conditions = withCondition(n.status.Conditions, ready)
+		n.updateReady()
 	})
 }
 
@@ -108,30 +113,35 @@ func conditionOf(conditions []v1.NodeCondition, kind v1.NodeConditionType) v1.No
 	return v1.NodeCondition{}
 }
 
-// update makes a change to the record or the status, publishes it, and draws the consequences for the pods.
+// update makes a change to the status, serves that with the declared Node, and draws the consequences for the pods.
 func (n *Node) update(change func()) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	storageFault := n.storageFault.Load()
 	change()
 	before, after := n.object, n.compose()
 	n.object = after
 	n.config.Store.Nodes.Put(after)
-	n.announceChanges(before, after)
+	n.recordChanges(before, after)
 	same := equality.Semantic.DeepEqual
-	if !same(before.Spec, after.Spec) || !same(before.Labels, after.Labels) || !same(before.Status.Allocatable, after.Status.Allocatable) {
+	if !same(before.Spec, after.Spec) || !same(before.Labels, after.Labels) || !same(before.Status.Allocatable, after.Status.Allocatable) ||
+		storageFault != n.storageFault.Load() {
 		n.enforceTaints()
 		n.admitWaiting()
 	}
 }
 
 func (n *Node) compose() *v1.Node {
-	r := n.record
+	declared := n.declared()
 	node := &v1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: n.config.Name, UID: r.UID, CreationTimestamp: r.Created, Labels: r.Labels, Annotations: r.Annotations},
-		Spec:       v1.NodeSpec{Unschedulable: r.Cordoned, Taints: slices.Clone(r.Taints)},
-		Status:     n.status,
+		ObjectMeta: metav1.ObjectMeta{
+			Name: n.config.Name, UID: declared.UID, CreationTimestamp: declared.CreationTimestamp, Labels: declared.Labels, Annotations: declared.Annotations,
+		},
+		Spec:   v1.NodeSpec{Unschedulable: declared.Spec.Unschedulable, Taints: slices.Clone(declared.Spec.Taints)},
+		Status: n.status,
 	}
-	if r.Cordoned {
+	n.showRanges(node)
+	if declared.Spec.Unschedulable {
 		node.Spec.Taints = append(node.Spec.Taints, noSchedule(v1.TaintNodeUnschedulable))
 	}
 	for _, p := range pressures {
@@ -150,12 +160,12 @@ func derived(taint v1.Taint) bool {
 		(taint.Key == v1.TaintNodeUnschedulable || slices.ContainsFunc(pressures, func(p pressure) bool { return p.taint == taint.Key }))
 }
 
-func (n *Node) announceChanges(before, after *v1.Node) {
+func (n *Node) recordChanges(before, after *v1.Node) {
 	switch {
 	case after.Spec.Unschedulable && !before.Spec.Unschedulable:
-		n.announce(v1.EventTypeNormal, "NodeNotSchedulable", "The node is cordoned.")
+		n.recordEvent(v1.EventTypeNormal, "NodeNotSchedulable", "The node is cordoned.")
 	case before.Spec.Unschedulable && !after.Spec.Unschedulable:
-		n.announce(v1.EventTypeNormal, "NodeSchedulable", "The node is no longer cordoned.")
+		n.recordEvent(v1.EventTypeNormal, "NodeSchedulable", "The node is no longer cordoned.")
 	}
 	for _, condition := range after.Status.Conditions {
 		reason, isOurs := strings.CutPrefix(condition.Reason, "Kubelet")
@@ -166,6 +176,6 @@ func (n *Node) announceChanges(before, after *v1.Node) {
 		if (condition.Status == v1.ConditionTrue) == (condition.Type == v1.NodeReady) {
 			eventType = v1.EventTypeNormal
 		}
-		n.announce(eventType, "Node"+reason, condition.Message)
+		n.recordEvent(eventType, "Node"+reason, condition.Message)
 	}
 }

@@ -7,9 +7,9 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// anchor moves the recorded times that something waits for from the wall clock, which is all that a disk can keep, to
+// toMonotonic moves the recorded times that something waits for from the wall clock, which is all that a disk can keep, to
 // this process's, which cannot jump. As the clock may have been set back since, none stays further off than it can have been.
-func (s *state) anchor(now time.Time) {
+func (s *state) toMonotonic(now time.Time) {
 	within := func(t *time.Time, limit time.Duration) {
 		if !t.IsZero() {
 			*t = now.Add(min(t.Sub(now), limit))

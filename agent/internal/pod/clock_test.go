@@ -8,7 +8,7 @@ import (
 func TestClockSetBackAcrossARestartDelaysNoKillBeyondItsGracePeriod(t *testing.T) {
 	for name, stop := range map[string]func(*world){
 		"deleted":   func(w *world) { w.delete(w.gracePeriod(), w.now) },
-		"unhealthy": func(w *world) { w.condemn(w.current(0), nil, w.now) },
+		"unhealthy": func(w *world) { w.markForStop(w.current(0), nil, w.now) },
 		"expired":   func(*world) {},
 	} {
 		w := worldOf(t, `{restartPolicy: Never, activeDeadlineSeconds: 3600, containers: [{name: deaf}]}`)

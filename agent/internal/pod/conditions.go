@@ -58,7 +58,7 @@ func (s *state) conditions() []v1.PodCondition {
 		condition(v1.ContainersReady, len(unready) == 0, reason, message),
 		condition(v1.PodScheduled, true, "", ""),
 	}
-	if s.Ending != nil && s.Ending.Cause == evicted {
+	if s.Ending != nil && (s.Ending.Cause == evicted || s.Ending.Disrupted) {
 		conditions = append(conditions, v1.PodCondition{
 			Type: v1.DisruptionTarget, Status: v1.ConditionTrue, Reason: v1.PodReasonTerminationByKubelet, Message: s.Ending.Message,
 		})

@@ -1,4 +1,4 @@
-// Package pod runs pods. One worker goroutine owns each name, and the pods that bear it one after another.
+// Package pod runs pods. One worker goroutine owns each name, and runs the pods of that name one after another.
 //
 // A worker holds a state: a record, which is kept on disk, and what only this process knows. Messages change the
 // state, and after each the worker asks plan, a pure function, which steps should be under way. It starts those that
@@ -13,7 +13,8 @@
 //  1. A run is on disk before its process starts, so nothing runs that the next agent would not know.
 //  2. An exit is on disk before containerd is told to forget it.
 //  3. A status is published after its record is on disk, so a restart takes back nothing that was shown.
-//  4. A record is deleted last, and the next pod of that name begins only then.
+//  4. A record is deleted last, and the next pod of that name begins only then. That of a pod which an edit has
+//     replaced stays until its successor's admission is on disk.
 //
 // A pod comes from the directory or from a cluster, and each source can take back only its own. A cluster's pod keeps
 // its UID and has no successor: its refusal or eviction is final, and its record stays until the cluster has dropped it.

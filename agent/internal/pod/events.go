@@ -31,14 +31,14 @@ func (m *Manager) warn(about v1.ObjectReference, reason, message string) {
 func (w *worker) reportFailure(st step, message string) {
 	switch st.verb {
 	case save, forget:
-		w.warn(w.reference(), "FailedRecord", message)
+		w.manager.warn(w.reference(), "FailedRecord", message)
 	case vacate, prepare, connect:
-		w.warn(w.reference(), "FailedCreatePodSandBox", message)
+		w.manager.warn(w.reference(), "FailedCreatePodSandBox", message)
 	case mount:
-		w.warn(w.reference(), "FailedMount", message)
+		w.manager.warn(w.reference(), "FailedMount", message)
 	case tearDown:
-		w.warn(w.reference(), "FailedKillPod", message)
+		w.manager.warn(w.reference(), "FailedKillPod", message)
 	default:
-		w.warn(w.containerReference(st.container), "Failed", message)
+		w.manager.warn(w.containerReference(st.container), "Failed", message)
 	}
 }

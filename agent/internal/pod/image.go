@@ -10,6 +10,7 @@ import (
 
 	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/runtime"
+	"github.com/minilet/minilet/runtime/images"
 )
 
 // progressEventEvery keeps a long pull's events to a few; its status changes every second.
@@ -17,13 +18,13 @@ const progressEventEvery = 15 * time.Second
 
 // obtainImage follows a container's pull policy. progress gets a line for the status, and "" when the pull has ended.
 // lastImage is the ID of the image that the container has run before.
-func (m *Manager) obtainImage(ctx context.Context, run runtime.Run, lastImage string, about v1.ObjectReference, progress func(string)) (*runtime.Image, error) {
+func (m *Manager) obtainImage(ctx context.Context, run runtime.Run, lastImage string, about v1.ObjectReference, progress func(string)) (*images.Image, error) {
 	name, policy := run.Container.Image, run.Container.ImagePullPolicy
-	local, err := m.Runtime.Image(ctx, name)
+	local, err := m.Images.Get(ctx, name)
 	switch {
-	case errors.Is(err, runtime.ErrImageName):
+	case errors.Is(err, images.ErrInvalidName):
 		return nil, waitError{reasonImageName, err}
-	case err != nil && !errors.Is(err, runtime.ErrNoImage):
+	case err != nil && !errors.Is(err, images.ErrNotFound):
 		return nil, waitError{reasonCreateError, err}
 	case local != nil && policy != v1.PullAlways:
 		m.inform(about, "Pulled", fmt.Sprintf("Container image %q already present on machine", name))
@@ -44,7 +45,7 @@ func (m *Manager) obtainImage(ctx context.Context, run runtime.Run, lastImage st
 	}
 }
 
-func (m *Manager) pull(ctx context.Context, run runtime.Run, about v1.ObjectReference, progress func(string)) (*runtime.Image, error) {
+func (m *Manager) pull(ctx context.Context, run runtime.Run, about v1.ObjectReference, progress func(string)) (*images.Image, error) {
 	name := run.Container.Image
 	pulling := fmt.Sprintf("Pulling image %q", name)
 	m.inform(about, "Pulling", pulling)
@@ -53,7 +54,7 @@ func (m *Manager) pull(ctx context.Context, run runtime.Run, about v1.ObjectRefe
 
 	began := time.Now()
 	announced := began
-	image, err := m.Runtime.Pull(ctx, name, m.pullSecrets(run.Pod, about), func(p runtime.Progress) {
+	image, err := m.Images.Pull(ctx, name, m.pullSecrets(run.Pod, about), func(p images.Progress) {
 		const mebibyte = 1 << 20
 		text := fmt.Sprintf("%s: %.1f of %.1f MiB", pulling, float64(p.Done)/mebibyte, float64(p.Total)/mebibyte)
 		progress(text)

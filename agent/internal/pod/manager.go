@@ -1,6 +1,7 @@
 package pod
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -11,14 +12,15 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/minilet/minilet/agent/internal/node"
-	"github.com/minilet/minilet/agent/internal/podenv"
 	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/agent/internal/volume"
 	"github.com/minilet/minilet/cgroups"
 	"github.com/minilet/minilet/probes"
 	"github.com/minilet/minilet/runtime"
+	"github.com/minilet/minilet/runtime/images"
 )
 
 // Config is what pods are run with.
@@ -31,18 +33,29 @@ type Config struct {
 	// Cluster must be set before the first Bind, and before Run unless UnbindAll has been called.
 	Cluster Cluster
 
+	// Complete is closed once the store declares every pod that is wanted. Recovered pods that it lacks are then stopped.
+	Complete <-chan struct{}
+	// AwaitReservations returns once the node keeps the places that go with the pods declared or dropped so far.
+	// Like Complete, it must be set before Run.
+	AwaitReservations func()
+	// RecheckStorage returns once the node's storage fault is up to date.
+	RecheckStorage func()
+
 	Services Services
 
-	Store   *store.Store // gets statuses and events; has the ConfigMaps and Secrets
+	Store   *store.Store // has the declared pods and what they name; gets the pods that run, and events
 	Node    *node.Node
 	Cgroups *cgroups.Tree
 	Volumes *volume.Manager
 	Runtime *runtime.Runtime
+	Images  *images.Store
 	Log     *slog.Logger
 }
 
-// Services is what sends traffic to pods. Both methods also return when their attempt has failed.
+// Services is what sends traffic to pods. The methods also return when their attempt has failed.
 type Services interface {
+	// Sync returns once the Services that the store has now are served.
+	Sync()
 	// Unlist returns once no new connection goes to a pod that is about to be stopped.
 	Unlist(context.Context, types.UID)
 	// CatchUp returns once no new connection goes to a pod for having been ready, if the store says that it is not.
@@ -52,51 +65,69 @@ type Services interface {
 // Manager routes changes to the workers. Only its methods that take a context wait for one.
 type Manager struct {
 	Config
-	archive   archive
-	boot      string
-	unstarted *mailbox[*worker]
-	damaged   bool // a record was, so its pod still runs unknown
+	recordFiles recordFiles
+	boot        string
+	started     chan struct{}
+	unstarted   *mailbox[func(context.Context)] // workers and proposals, for Run
+	lostPods    bool                            // a record was damaged, so its pod may still run unknown
+
+	telling sync.Mutex                       // held while the workers are told of changes
+	told    map[types.NamespacedName]*v1.Pod // the declared pods, as the workers know them
 
 	mu      sync.Mutex
 	workers map[types.NamespacedName]*worker
-	// unheard are the directory's recovered pods of which it has not spoken yet.
-	unheard map[types.NamespacedName]bool
+	// undeclared has the pods found on disk that no source has declared yet. A cluster's pods are not among them.
+	undeclared map[types.NamespacedName]bool
+	damage     damage
+	proposals  sets.Set[*proposal]
 }
 
 // Recover reads the records, and puts their pods back in the store and on the node as they were. Nothing is started or
 // stopped before Run.
 func Recover(config Config) (*Manager, error) {
 	m := &Manager{
-		Config: config, archive: archive{filepath.Join(config.StateDir, "records")}, unstarted: newMailbox[*worker](),
-		workers: map[types.NamespacedName]*worker{}, unheard: map[types.NamespacedName]bool{},
+		Config: config, recordFiles: recordFiles{filepath.Join(config.StateDir, recordsFolder)}, started: make(chan struct{}), unstarted: newMailbox[func(context.Context)](),
+		workers: map[types.NamespacedName]*worker{}, undeclared: map[types.NamespacedName]bool{}, proposals: sets.New[*proposal](),
 	}
 	var err error
 	if m.boot, err = bootID(config.RunDir); err != nil {
 		return nil, fmt.Errorf("identify this boot: %w", err)
 	}
-	records, err := m.archive.load(func(damage error) {
-		m.damaged = true
-		m.warn(m.Node.Reference(), "DamagedRecord", "A pod's record cannot be read, so the pod is made anew: "+damage.Error())
+	records, err := m.recordFiles.load(func(path string, cause error) {
+		m.lostPods, m.damage.paths = true, append(m.damage.paths, path)
+		m.warn(m.Node.Reference(), reasonDamaged, fmt.Sprintf("A pod's record cannot be read, so the pod is made anew, unless it may have finished: %s: %v", path, cause))
 	})
 	if err != nil {
 		return nil, fmt.Errorf("load the pods' records: %w", err)
 	}
-	// Pods that have a place on the node take it before any that waits for one.
-	slices.SortFunc(records, func(a, b record) int { return node.ByPrecedence(a.Pod, b.Pod) })
-	for _, admitted := range []bool{true, false} {
-		for _, r := range records {
-			if admitted == (r.Admission != nil) {
-				m.recover(r)
-			}
-		}
+	slices.SortFunc(records, byRecoveryOrder)
+	for _, r := range records {
+		m.recover(r)
 	}
 	return m, nil
 }
 
+// byRecoveryOrder has pods that have a place take it first, then those that only keep one for a successor, and last
+// those that wait. Of two records with one name, the first counts.
+func byRecoveryOrder(a, b record) int {
+	rank := func(r record) int {
+		switch {
+		case r.Admission == nil:
+			return 3
+		case r.Ending == nil || !r.Ending.Replaced:
+			return 0
+		case r.Sandbox != removed:
+			return 1
+		}
+		return 2
+	}
+	return cmp.Or(cmp.Compare(rank(a), rank(b)), node.ByPrecedence(a.Pod, b.Pod))
+}
+
 func (m *Manager) recover(r record) {
 	name := nameOf(r.Pod)
-	if m.workers[name] != nil { // from a backup, say; the sweep clears what it has left
-		err := m.archive.delete(r.Pod.UID)
+	if m.workers[name] != nil { // from an edit that was cut short, or a backup; the sweep clears what it has left
+		err := m.recordFiles.delete(r.Pod.UID)
 		m.Log.Warn("Dropping a second record of one pod", "namespace", name.Namespace, "pod", name.Name, "error", err)
 		return
 	}
@@ -104,16 +135,38 @@ func (m *Manager) recover(r record) {
 	w.resume(r)
 	m.workers[name] = w
 	if r.Source == directory {
-		m.unheard[name] = true
+		m.undeclared[name] = true
 	}
-	m.unstarted.post(w)
+	m.unstarted.post(w.run)
 }
 
-// Run runs the workers until ctx ends, which leaves the pods as they are.
+// Run follows the store's declared pods and runs their workers, until ctx ends. That leaves the pods as they are.
 func (m *Manager) Run(ctx context.Context) {
+	var following sync.WaitGroup
+	defer following.Wait()
+	m.follow(ctx, &following)
+	m.runWorkers(ctx)
+}
+
+// Started is closed once Run has told the workers of the pods that were declared when it began.
+func (m *Manager) Started() <-chan struct{} { return m.started }
+
+// RemoveAll stops and removes every pod, in place of Run. It fails if some are left when ctx ends.
+func (m *Manager) RemoveAll(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	defer running.Wait()
-	if m.damaged {
+	defer cancel()
+	m.withdrawUndeclared()
+	m.UnbindAll()
+	running.Go(func() { m.runWorkers(ctx) })
+	return m.awaitRemoval(ctx)
+}
+
+func (m *Manager) runWorkers(ctx context.Context) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	if m.lostPods {
 		m.sweepFirst(ctx)
 	}
 	running.Go(func() { m.sweepRegularly(ctx) })
@@ -122,20 +175,21 @@ func (m *Manager) Run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-m.unstarted.filled:
-			for _, w := range m.unstarted.take() {
-				running.Go(func() { w.run(ctx) })
+			for _, run := range m.unstarted.take() {
+				running.Go(func() { run(ctx) })
 			}
 		}
 	}
 }
 
-// Declare starts a pod, replaces the one of its name if their specs differ, or else only updates its metadata.
-func (m *Manager) Declare(pod *v1.Pod) {
-	name := nameOf(pod)
+// declare starts a pod, replaces the one of its name if their specs differ, or else only updates its metadata.
+func (m *Manager) declare(pod *v1.Pod) {
+	name, pod := nameOf(pod), asDeclared(pod)
 	m.mu.Lock()
-	delete(m.unheard, name)
+	m.failIfMayHaveRun(pod)
+	delete(m.undeclared, name)
 	m.mu.Unlock()
-	m.deliver(name, func(w *worker) { w.declare(asDeclared(pod)) })
+	m.deliver(name, func(w *worker) { w.declare(pod) })
 }
 
 // deliver gives a message to the worker of a name, which it makes if need be.
@@ -150,38 +204,45 @@ func (m *Manager) deliver(name types.NamespacedName, message func(*worker)) {
 	w := newWorker(m, name)
 	message(w)
 	m.workers[name] = w
-	m.unstarted.post(w)
+	m.unstarted.post(w.run)
 }
 
-// Withdraw stops a declared pod gracefully, and removes it.
-func (m *Manager) Withdraw(name types.NamespacedName) {
+// withdraw stops a declared pod gracefully, and removes it.
+func (m *Manager) withdraw(name types.NamespacedName) {
 	m.Node.Withdraw(name)
 	m.tell(name, func(w *worker) { w.declare(nil) })
 }
 
-// WithdrawUndeclared withdraws the recovered pods that have not been declared since. Call it once their source has been read.
-func (m *Manager) WithdrawUndeclared() {
+// withdrawUndeclared withdraws the recovered pods that have not been declared since.
+func (m *Manager) withdrawUndeclared() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for name := range m.unheard {
-		m.Node.Withdraw(name)
-		w := m.workers[name]
-		w.inbox.post(func() { w.declare(nil) })
+	for name := range m.undeclared {
+		m.withdrawRecovered(name)
 	}
-	clear(m.unheard)
+	m.clearDamage()
 }
 
-// Changed tells the pods that name a ConfigMap, Secret or claim that it has come, changed or gone.
-func (m *Manager) Changed(kind, namespace, name string) {
-	for _, w := range m.allWorkers() {
-		if pod := w.pod.Load(); pod != nil && pod.Namespace == namespace && podenv.Refers(pod, kind, name) {
-			w.inbox.post(w.refresh)
-		}
+// StopIfUndeclared stops a pod that was found on disk and is not declared, without waiting for Complete.
+func (m *Manager) StopIfUndeclared(name types.NamespacedName) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if _, declared := m.Store.Pods.Declared.Get(name.Namespace, name.Name); m.undeclared[name] && !declared {
+		m.withdrawRecovered(name)
 	}
+}
+
+// withdrawRecovered needs the manager's lock.
+func (m *Manager) withdrawRecovered(name types.NamespacedName) {
+	m.Node.Withdraw(name)
+	w := m.workers[name]
+	w.inbox.post(func() { w.declare(nil) })
+	delete(m.undeclared, name)
 }
 
 // Refresh has every pod try again at once what has failed, and show the node's addresses as they are now.
 func (m *Manager) Refresh() {
+	m.retryProposals()
 	for _, w := range m.allWorkers() {
 		w.inbox.post(w.refresh)
 	}
@@ -222,7 +283,7 @@ func (m *Manager) allWorkers() []*worker {
 	return slices.Collect(maps.Values(m.workers))
 }
 
-// retire lets a worker without a pod go, unless it has mail.
+// retire lets a worker without a pod go, unless it has messages.
 func (m *Manager) retire(w *worker) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -230,7 +291,7 @@ func (m *Manager) retire(w *worker) bool {
 		return false
 	}
 	delete(m.workers, w.name)
-	delete(m.unheard, w.name)
+	delete(m.undeclared, w.name)
 	return true
 }
 

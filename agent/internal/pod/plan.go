@@ -66,14 +66,14 @@ func (p *planner) keepRecord() {
 	switch {
 	case p.obsolete() && !p.busyBeyond(forget):
 		p.want(step{verb: forget})
-	case !p.durable && !p.obsolete() && !p.busy[step{verb: forget}] && !p.gathering():
+	case !p.durable && !p.obsolete() && !p.busy[step{verb: forget}] && !p.deferSave():
 		p.want(step{verb: save})
 	}
 }
 
-// gathering says that the record can wait. A new pod's network and first container are made side by side, and its start
+// deferSave says that saving the record can wait. A new pod's network and first container are made side by side, and its start
 // needs both on disk, so one write serves the two. A crash before it only repeats those steps.
-func (p *planner) gathering() bool {
+func (p *planner) deferSave() bool {
 	underWay := p.busy[step{verb: connect}] || p.busy[step{create, 0, 0}]
 	uneventful := p.Ending == nil && len(p.faults) == 0 && len(p.pulls) == 0
 	return p.shown && underWay && uneventful && !p.everStarted() && !p.reached(p.Admission.At.Add(gatherFor))
@@ -120,7 +120,7 @@ func (p *planner) keepSupplied() {
 // each first starts only once those before it have, postStart hooks included.
 func (p *planner) launch() {
 	queued := false
-	for i := range min(p.frontier()+1, len(p.Containers)) {
+	for i := range min(p.nextInit()+1, len(p.Containers)) {
 		r := p.current(i)
 		switch {
 		case r.live() && !r.running():
@@ -159,7 +159,7 @@ func (p *planner) starting(i int) bool {
 	return p.onFirstRun(i) && r.live() && !r.PostStarted && r.Unhealthy.IsZero() && p.keepsTurn(step{start, i, r.Attempt})
 }
 
-// keepsTurn bears with failures in containerd for a while. Most pass, but an image that cannot be unpacked looks the same.
+// keepsTurn says that later containers still wait for one whose steps fail in containerd. Most pass, but an image that cannot be unpacked looks the same.
 func (p *planner) keepsTurn(st step) bool {
 	f := p.faults[st]
 	return !p.failing(st) || (f.reason == reasonCreateError || f.reason == reasonRunError) && f.count < triesPerTurn
@@ -259,13 +259,13 @@ func (p *planner) releaseRuns() {
 
 // keepsInit says that an init container is done, and that those after it may be as quick.
 func (p *planner) keepsInit(i int) bool {
-	return p.Ending == nil && !p.initialized() && i < p.frontier() && !p.reached(p.advancedAt.Add(keepInitFor))
+	return p.Ending == nil && !p.initialized() && i < p.nextInit() && !p.reached(p.advancedAt.Add(keepInitFor))
 }
 
 func (p *planner) dismantle() {
 	switch {
 	case p.busy[step{verb: tearDown}]:
-	case p.quiet() && p.recorded() && !p.busyBeyond(save):
+	case p.allStopped() && p.recorded() && !p.busyBeyond(save):
 		p.want(step{verb: tearDown})
 	default:
 		p.releaseRuns()

@@ -145,7 +145,7 @@ func TestOneGracePeriodCoversHookAndSignal(t *testing.T) {
 
 func TestFailedProbeRestartsEvenAfterACleanExit(t *testing.T) {
 	w := worldOf(t, `{restartPolicy: OnFailure, containers: [{name: c, livenessProbe: {}}]}`)
-	w.condemn(w.current(0), new(int64(5)), w.now)
+	w.markForStop(w.current(0), new(int64(5)), w.now)
 	w.settle()
 	w.expect("0s start c", "0s signal c", "0s start c")
 }
@@ -155,7 +155,7 @@ func TestExitThatTakesAHookOrProbeWithItIsNoFailure(t *testing.T) {
 		w := worldOf(t, `{restartPolicy: OnFailure, containers: [{name: c, livenessProbe: {}}]}`)
 		w.processes[runKey{}].end(0, w.now)
 		w.now = w.now.Add(time.Millisecond)
-		w.condemn(w.current(0), nil, w.now)
+		w.markForStop(w.current(0), nil, w.now)
 		w.finish(heard...)
 		w.finish(step{verb: await})
 		w.settle()
@@ -290,7 +290,7 @@ func TestQuickInitContainersAreReleasedOnlyOnceTheAppHasStarted(t *testing.T) {
 
 func TestUnhealthyContainerIsOutOfItsServicesBeforeItIsSignalled(t *testing.T) {
 	w := worldOf(t, `containers: [{name: c}]`)
-	w.condemn(w.current(0), nil, w.now)
+	w.markForStop(w.current(0), nil, w.now)
 	for _, st := range []step{{verb: save}, {divert, 0, 0}} {
 		if w.replan(); !slices.Equal(w.completable(), []step{st}) {
 			t.Fatalf("%v is due, and %v under way", st, w.completable())

@@ -136,7 +136,7 @@ func (w *world) judge(random *rand.Rand, i int, r *run) {
 	case asked(probeStartup):
 		r.Up = true
 	case asked(probeLiveness) && random.IntN(2) == 0:
-		w.condemn(r, nil, w.now)
+		w.markForStop(r, nil, w.now)
 	default:
 		w.processes[runKey{i, r.Attempt}].end(random.Int32N(3)/2, w.now)
 	}

@@ -1,6 +1,7 @@
 package pod
 
 import (
+	"net/netip"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -63,6 +64,10 @@ type ending struct {
 	Deadline time.Time `json:"deadline"`
 	// Abrupt skips hooks and the stop signal.
 	Abrupt bool `json:"abrupt,omitempty"`
+	// Replaced says that an edit has stopped the pod, whose successor gets its place.
+	Replaced bool `json:"replaced,omitempty"`
+	// Disrupted says that it was evicted while it stopped, as by a drain, which takes that place away.
+	Disrupted bool `json:"disrupted,omitempty"`
 	// Over says that all has stopped, which makes the phase final.
 	Over bool `json:"over,omitempty"`
 	// ReturnAt is when an evicted pod makes way for its successor, if it has one.
@@ -96,6 +101,8 @@ type run struct {
 	Epoch   int    `json:"epoch,omitempty"`
 	Image   string `json:"image"`
 	ImageID string `json:"imageID"`
+	// NodeIP is the node's address as the run's variables have it, if they do.
+	NodeIP netip.Addr `json:"nodeIP,omitzero"`
 	// Crashes counts the short runs just before this one.
 	Crashes int `json:"crashes,omitempty"`
 
@@ -106,7 +113,7 @@ type run struct {
 
 	// Unhealthy is the end of the grace period that a failed probe or hook began.
 	Unhealthy   time.Time `json:"unhealthy,omitzero"`
-	Outdated    bool      `json:"outdated,omitempty"` // or a change of image, after which the container starts again
+	Outdated    bool      `json:"outdated,omitempty"` // or a change of image or of NodeIP, after which the container starts again
 	PreStopped  bool      `json:"preStopped,omitempty"`
 	SignalledAt time.Time `json:"signalledAt,omitzero"`
 

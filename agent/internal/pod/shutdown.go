@@ -42,8 +42,8 @@ func (m *Manager) Suspend(ctx context.Context, budget time.Duration) error {
 	return awaitRest(ctx, m.allWorkers())
 }
 
-// AwaitRemoval returns when all pods, having been withdrawn, are gone.
-func (m *Manager) AwaitRemoval(ctx context.Context) error { return awaitRest(ctx, m.allWorkers()) }
+// awaitRemoval returns when all pods, having been withdrawn, are gone.
+func (m *Manager) awaitRemoval(ctx context.Context) error { return awaitRest(ctx, m.allWorkers()) }
 
 func awaitRest(ctx context.Context, workers []*worker) error {
 	for _, w := range workers {
@@ -58,5 +58,5 @@ func awaitRest(ctx context.Context, workers []*worker) error {
 
 // Purge deletes all records. Call it after Run has returned.
 func (m *Manager) Purge() error {
-	return errors.Join(os.RemoveAll(m.archive.dir), os.Remove(filepath.Join(m.RunDir, bootFile)))
+	return errors.Join(os.RemoveAll(m.recordFiles.dir), os.Remove(filepath.Join(m.RunDir, bootFile)))
 }

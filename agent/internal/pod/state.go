@@ -14,7 +14,7 @@ type state struct {
 	backoff Backoff
 
 	durable  bool // the record is on disk as it stands
-	shown    bool // it has been since the pod was admitted, so the API has the pod
+	shown    bool // the record has been saved since the pod was admitted, so the API has the pod
 	prepared bool
 	unlisted bool
 	// advancedAt is when this process last saw an init container succeed.
@@ -78,7 +78,7 @@ func (s *state) creation(i int) step {
 
 func (s *state) failing(st step) bool { return s.faults[st].count > 0 }
 
-// recorded lets cleaning up go on where the disk takes no more: that may be what frees it.
+// recorded says that the record is saved, or cannot be. Cleaning up goes on in both cases, since it may free the disk.
 func (s *state) recorded() bool { return s.durable || s.failing(step{verb: save}) }
 
 func (s *state) gracePeriod() time.Duration {
@@ -100,8 +100,8 @@ func (s *state) expiry() (time.Time, bool) {
 	return s.Admission.At.Add(seconds(*limit)), true
 }
 
-// frontier is the init container that the rest wait for. It is len(s.Containers) once they wait for none.
-func (s *state) frontier() int {
+// nextInit is the index of the init container that the rest wait for. It is len(s.Containers) once they wait for none.
+func (s *state) nextInit() int {
 	for i := range s.inits() {
 		if !s.passed(i) {
 			return i
@@ -110,7 +110,7 @@ func (s *state) frontier() int {
 	return len(s.Containers)
 }
 
-func (s *state) initialized() bool { return s.frontier() == len(s.Containers) }
+func (s *state) initialized() bool { return s.nextInit() == len(s.Containers) }
 
 func (s *state) passed(i int) bool {
 	r := s.current(i)
@@ -141,8 +141,8 @@ func (s *state) everStarted() bool {
 	})
 }
 
-// quiet says that nothing runs or is about to, and that every log is as complete as it will get.
-func (s *state) quiet() bool {
+// allStopped says that nothing runs or is about to, and that every log is as complete as it will get.
+func (s *state) allStopped() bool {
 	for i, h := range s.Containers {
 		if h.Current.live() || s.busy[s.creation(i)] {
 			return false

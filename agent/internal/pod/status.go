@@ -82,7 +82,7 @@ func (s *state) explanation() (reason, message string) {
 	case s.Admission == nil && s.refusal.reason != "":
 		return s.refusal.reason, s.refusal.message
 	}
-	return "", cmp.Or(s.firstFault(save, forget, tearDown, vacate, prepare, connect, mount).message, s.postponed)
+	return "", cmp.Or(s.postponed, s.firstFault(save, forget, tearDown, vacate, prepare, connect, mount).message)
 }
 
 func (s *state) firstFault(verbs ...verb) fault {
@@ -142,7 +142,7 @@ func (s *state) waiting(i int) *v1.ContainerStateWaiting {
 		return &v1.ContainerStateWaiting{Reason: reasonPullBackoff, Message: f.message}
 	case f.reason != "":
 		return &v1.ContainerStateWaiting{Reason: f.reason, Message: f.message}
-	case i > s.frontier():
+	case i > s.nextInit():
 		return &v1.ContainerStateWaiting{Reason: reasonInitializing}
 	case r.exited() && r.Epoch == s.Epoch && r.Exit.Backoff > 0:
 		return &v1.ContainerStateWaiting{Reason: reasonCrashLoop, Message: s.backoffMessage(i)}

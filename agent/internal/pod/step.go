@@ -32,7 +32,7 @@ const (
 	probeStartup   verb = "probeStartup"
 	probeLiveness  verb = "probeLiveness"
 	probeReadiness verb = "probeReadiness"
-	divert         verb = "divert" // have Services pass over the pod, which a failed run has made unready
+	divert         verb = "divert" // wait until Services send nothing to the pod, which a failed run has made unready
 	preStop        verb = "preStop"
 	terminate      verb = "terminate"
 	kill           verb = "kill"

@@ -12,9 +12,10 @@ import (
 
 	"github.com/minilet/minilet/agent/internal/node"
 	"github.com/minilet/minilet/runtime"
+	"github.com/minilet/minilet/runtime/images"
 )
 
-// This file has the ways in which a state changes. Those that only a cluster causes are in bound.go.
+// This file has the ways in which a state changes. Those that only a cluster causes are in cluster.go.
 
 // advance draws the conclusions that need no message, and comes before each plan.
 func (s *state) advance(now time.Time) {
@@ -31,14 +32,14 @@ func (s *state) advance(now time.Time) {
 		}
 	}
 	// A scheduler takes the place of a finished pod for free, so its pods must have left theirs.
-	if s.Ending != nil && s.Ending.Cause != suspended && s.quiet() && (!s.fromCluster() || s.Sandbox == removed) {
+	if s.Ending != nil && s.Ending.Cause != suspended && s.allStopped() && (!s.fromCluster() || s.Sandbox == removed) {
 		s.Ending.Over = true
 	}
 	s.updateConditions(now)
 }
 
-// compared notes whether the disk has the record as it stands.
-func (s *state) compared(same bool) {
+// setDurable notes whether the disk has the record as it stands.
+func (s *state) setDurable(same bool) {
 	s.durable, s.shown = same, s.shown || same && s.Admission != nil
 }
 
@@ -93,7 +94,7 @@ func (s *state) fail(st step, reason, message string, inputs int, now time.Time)
 	s.faults[st] = f
 }
 
-func (s *state) created(i int, image *runtime.Image) {
+func (s *state) created(i int, image *images.Image) {
 	next := &run{Attempt: s.creation(i).attempt, Epoch: s.Epoch, Image: image.Name, ImageID: image.ID}
 	last := s.current(i)
 	if last != nil && last.Epoch == s.Epoch && !last.Outdated {
@@ -117,8 +118,8 @@ func (s *state) postStarted(i int) {
 	r.PostStarted, r.Up = true, s.container(i).StartupProbe == nil
 }
 
-// condemn begins to stop one run, with the grace period of the probe that failed if it has one.
-func (s *state) condemn(r *run, graceSeconds *int64, now time.Time) {
+// markForStop begins to stop one run, with the grace period of the probe that failed if it has one.
+func (s *state) markForStop(r *run, graceSeconds *int64, now time.Time) {
 	grace := s.gracePeriod()
 	if graceSeconds != nil {
 		grace = seconds(*graceSeconds)
@@ -127,7 +128,7 @@ func (s *state) condemn(r *run, graceSeconds *int64, now time.Time) {
 	r.untouchedUntil = r.Unhealthy
 }
 
-// markDiverted clears the way for a condemned run's preStop hook and signal.
+// markDiverted clears the way for a failed run's preStop hook and signal.
 func (r *run) markDiverted(now time.Time) {
 	r.diverted, r.untouchedUntil = true, earliest(r.untouchedUntil, now)
 }
@@ -183,7 +184,7 @@ func (s *state) end(e ending) {
 		}
 		return
 	}
-	s.Ending = &e
+	s.Ending, s.postponed = &e, ""
 	if s.Admission == nil {
 		s.Sandbox = removed
 	}
@@ -214,6 +215,9 @@ func (s *state) evict(eviction node.Eviction, now time.Time) {
 		}
 		e.ReturnAt = now.Add(s.backoff.After(s.Evictions + 1))
 	}
+	if s.Ending != nil && s.Ending.Cause == deleted && !s.fromCluster() {
+		s.Ending.Disrupted = true
+	}
 	s.end(e)
 }
 
@@ -233,7 +237,7 @@ func (s *state) resume(boot string, now time.Time) {
 		s.nextEpoch(now)
 	}
 	s.Boot = boot
-	s.anchor(now)
+	s.toMonotonic(now)
 }
 
 // nextEpoch gives up the sandbox and all that ran in it.

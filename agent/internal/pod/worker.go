@@ -9,28 +9,31 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/uuid"
 )
 
-// worker owns one name. Others reach it through its inbox; all else belongs to its goroutine.
+// worker runs the pods of one name, one after another. Other goroutines use only its inbox, pod and atRest.
 type worker struct {
-	*Manager
-	name  types.NamespacedName
-	inbox *mailbox[func()]
-	// pod lets others see the UID and declared spec of the pod that bears the name.
+	manager *Manager // for the parts that all workers share
+	name    types.NamespacedName
+	inbox   *mailbox[func()]
+	// pod lets others see the UID and declared spec of the current pod.
 	pod atomic.Pointer[v1.Pod]
 	// atRest is closed when the worker has retired, or has stopped its pod for a shutdown.
 	atRest chan struct{}
 
-	declared   *v1.Pod // what the directory wants under this name, if anything
+	declared   *v1.Pod // what the store declares under this name, if anything
 	bound      *v1.Pod // the same, from the cluster
-	state      *state  // the pod that bears the name now, if any
-	seated     bool    // the node counts that pod, or has it waiting
+	state      *state  // the current pod of that name, if any
+	requested  bool    // the node has admitted that pod, or has it waiting
+	outdated   bool    // that pod's spec is not the declared one
 	suspending bool
 	hostIPs    []string // the node's, as of the last refresh
+
+	edit        edit
+	postponedBy *proposal // whose reason the status shows
 
 	encoded, saved []byte // the record, and what the disk has of it
 	interrupts     map[step]context.CancelFunc
@@ -38,7 +41,7 @@ type worker struct {
 
 func newWorker(m *Manager, name types.NamespacedName) *worker {
 	return &worker{
-		Manager: m, name: name, inbox: newMailbox[func()](), atRest: make(chan struct{}),
+		manager: m, name: name, inbox: newMailbox[func()](), atRest: make(chan struct{}),
 		hostIPs: m.Node.IPs(), interrupts: map[step]context.CancelFunc{},
 	}
 }
@@ -54,9 +57,10 @@ func (w *worker) run(ctx context.Context) {
 		case <-alarm.C:
 		}
 		w.readInbox()
+		w.followEdit()
 		alarm.Stop()
 		if w.state == nil {
-			if w.retire(w) {
+			if w.manager.retire(w) {
 				w.rest()
 				return
 			}
@@ -75,6 +79,7 @@ func (w *worker) readInbox() {
 // reconcile brings the steps under way into line with the plan, and the status into line with the state.
 func (w *worker) reconcile(ctx context.Context, now time.Time) (wake time.Time) {
 	s := w.state
+	w.restartForNodeIP(now)
 	w.advance(now)
 	steps, wake := plan(s, now)
 	for st, interrupt := range w.interrupts {
@@ -88,7 +93,7 @@ func (w *worker) reconcile(ctx context.Context, now time.Time) (wake time.Time) 
 		}
 	}
 	if s.Sandbox == removed && !w.replacing() && !w.suspending {
-		w.leaveNode()
+		w.releaseAdmission()
 	}
 	if s.recorded() || s.failing(step{verb: forget}) {
 		w.publish()
@@ -104,26 +109,25 @@ func (w *worker) advance(now time.Time) {
 	going := s.Ending == nil
 	s.advance(now)
 	if going && s.Ending != nil && s.Ending.Cause == expired {
-		w.warn(w.reference(), s.Ending.Reason, s.Ending.Message)
+		w.manager.warn(w.reference(), s.Ending.Reason, s.Ending.Message)
 	}
-	if s.postponed != "" && s.Ending != nil { // there is nothing left to lose
-		s.postponed = ""
-		w.delete(nil)
+	if going && s.Ending != nil { // so a postponed edit has nothing left to lose
+		w.followEdit()
 	}
 	var err error
 	if w.encoded, err = json.Marshal(s.record); err != nil { // only a year beyond 9999 can cause it
 		s.fail(step{verb: save}, "", err.Error(), s.inputs, now)
 	}
-	if s.compared(bytes.Equal(w.encoded, w.saved)); s.durable && err == nil {
+	if s.setDurable(bytes.Equal(w.encoded, w.saved)); s.durable && err == nil {
 		delete(s.faults, step{verb: save})
 	}
 }
 
-func (w *worker) publish() { w.Store.Pods.Put(w.state.published(w.Node.IPs())) }
+func (w *worker) publish() { w.manager.Store.Pods.Put(w.state.published(w.manager.Node.IPs())) }
 
 // declare says what should run under the worker's name; nil is nothing.
 func (w *worker) declare(pod *v1.Pod) {
-	w.declared = pod
+	w.declared, w.outdated = pod, w.state != nil && w.state.differs(pod)
 	switch s := w.state; {
 	case w.suspending:
 	case s == nil:
@@ -134,13 +138,11 @@ func (w *worker) declare(pod *v1.Pod) {
 		}
 	case pod == nil:
 		w.delete(nil)
-	case !equality.Semantic.DeepEqual(pod.Spec, s.Pod.Spec):
-		w.makeWayFor(pod)
-	case s.Pod.DeletionTimestamp == nil:
-		s.postponed = ""
+		s.Ending.Replaced = false
+	case !w.outdated && s.Pod.DeletionTimestamp == nil:
 		s.relabel(pod)
-		if w.seated {
-			w.enterNode()
+		if w.requested {
+			w.requestAdmission()
 		}
 	}
 }
@@ -148,7 +150,7 @@ func (w *worker) declare(pod *v1.Pod) {
 // begin makes a new pod of what is declared, or else bound.
 func (w *worker) begin(evictions int) {
 	if w.declared == nil || w.suspending {
-		w.leaveNode()
+		w.releaseAdmission()
 		if w.bound != nil && !w.suspending {
 			w.beginBound()
 		}
@@ -156,12 +158,12 @@ func (w *worker) begin(evictions int) {
 	}
 	pod := *w.declared
 	pod.UID, pod.CreationTimestamp = uuid.NewUUID(), metav1.Now()
-	w.adopt(record{Version: recordVersion, Boot: w.boot, Source: directory, Pod: &pod, Evictions: evictions, Containers: noHistory(&pod.Spec)})
-	w.enterNode()
+	w.adopt(record{Version: recordVersion, Boot: w.manager.boot, Source: directory, Pod: &pod, Evictions: evictions, Containers: noHistory(&pod.Spec)})
+	w.requestAdmission()
 }
 
 func (w *worker) adopt(r record) {
-	w.state, w.saved = newState(r, w.Backoff), nil
+	w.state, w.saved, w.outdated = newState(r, w.manager.Backoff), nil, false
 	w.pod.Store(r.Pod)
 }
 
@@ -169,18 +171,19 @@ func (w *worker) adopt(r record) {
 func (w *worker) resume(r record) {
 	w.adopt(r)
 	w.saved, _ = json.Marshal(r) // or else it is saved again
-	w.state.resume(w.boot, time.Now())
+	w.state.resume(w.manager.boot, time.Now())
 	if w.state.Sandbox != removed && !r.Unbound {
-		w.enterNode()
+		w.requestAdmission()
 		w.readInbox()
 	}
+	w.followEdit()
 	w.advance(time.Now())
 	w.publish()
 }
 
 func (w *worker) refresh() {
 	before := w.hostIPs
-	w.hostIPs = w.Node.IPs()
+	w.hostIPs = w.manager.Node.IPs()
 	if w.state == nil {
 		return
 	}
@@ -196,12 +199,19 @@ func (w *worker) refresh() {
 	}
 }
 
-// forgotten follows the last step of a pod.
-func (w *worker) forgotten() {
+// forgotten follows the last step of a pod. kept is the predecessor whose record stays on disk, if any.
+func (w *worker) forgotten(kept predecessor) {
 	s := w.state
+	if w.edit.predecessor = kept; kept.uid != "" && w.declared == nil && !w.suspending {
+		s.Ending.Replaced = false // so the step is taken again, and leaves nothing
+		return
+	}
+	if kept.uid == "" {
+		w.reserve(nil)
+	}
 	w.state = nil
 	w.pod.Store(nil)
-	w.Store.Pods.Delete(w.name.Namespace, w.name.Name)
+	w.manager.Store.Pods.Delete(w.name.Namespace, w.name.Name)
 	if s.Pod.DeletionTimestamp == nil {
 		w.begin(s.Evictions + 1)
 	} else {

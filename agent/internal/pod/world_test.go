@@ -14,11 +14,12 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/minilet/minilet/runtime"
+	"github.com/minilet/minilet/runtime/images"
 )
 
 var (
 	testBackoff = Backoff{Initial: 10 * time.Second, Max: 40 * time.Second}
-	testImage   = &runtime.Image{Name: "app", ID: "app@digest"}
+	testImage   = &images.Image{Name: "app", ID: "app@digest"}
 	dawn        = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 )
 
@@ -95,7 +96,7 @@ func (w *world) replan() {
 		return
 	}
 	w.advance(w.now)
-	w.compared(slices.Equal(w.encode(), w.disk))
+	w.setDurable(slices.Equal(w.encode(), w.disk))
 	w.wanted, w.wake = plan(w.state, w.now)
 	for _, st := range w.wanted {
 		if !w.busy[st] {

@@ -10,6 +10,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/minilet/minilet/agent/internal/kinds"
 )
 
 // Field is the value of a fieldRef.
@@ -111,7 +113,7 @@ func Resource(pod *v1.Pod, own *v1.Container, ref *v1.ResourceFieldSelector, all
 }
 
 func containerNamed(pod *v1.Pod, name string) *v1.Container {
-	for c := range containers(pod) {
+	for _, c := range kinds.Containers(&pod.Spec, nil) {
 		if c.Name == name {
 			return c
 		}

@@ -1,20 +1,27 @@
 package podenv
 
 import (
-	"iter"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
+
+	"github.com/minilet/minilet/agent/internal/kinds"
 )
 
 // NeedsPodIP reports whether a container's environment cannot be resolved until the pod has its address.
-func NeedsPodIP(c *v1.Container) bool {
+func NeedsPodIP(c *v1.Container) bool { return readsField(c, "status.podIP", "status.podIPs") }
+
+// NeedsNodeIP reports whether a container's environment has the node's address.
+func NeedsNodeIP(pod *v1.Pod, c *v1.Container) bool {
+	return readsField(c, "status.hostIP", "status.hostIPs") || pod.Spec.HostNetwork && NeedsPodIP(c)
+}
+
+func readsField(c *v1.Container, paths ...string) bool {
 	return slices.ContainsFunc(c.Env, func(variable v1.EnvVar) bool {
-		if variable.ValueFrom == nil || variable.ValueFrom.FieldRef == nil {
-			return false
-		}
-		path := variable.ValueFrom.FieldRef.FieldPath
-		return path == "status.podIP" || path == "status.podIPs"
+		from := variable.ValueFrom
+		return from != nil && from.FieldRef != nil && slices.Contains(paths, from.FieldRef.FieldPath)
 	})
 }
 
@@ -27,76 +34,95 @@ func Refers(pod *v1.Pod, kind, name string) bool {
 type Reference struct{ Kind, Name string }
 
 // References lists what a pod names, as often as it does.
-func References(pod *v1.Pod) []Reference {
-	var found references
-	for _, secret := range pod.Spec.ImagePullSecrets {
-		found.add("Secret", secret.Name)
+func References(pod *v1.Pod) (references []Reference) {
+	for _, use := range Uses(&pod.Spec, nil) {
+		references = append(references, use.Reference)
 	}
-	for c := range containers(pod) {
-		found.addEnvironment(c)
+	return references
+}
+
+// Use is one place at which a pod names an object.
+type Use struct {
+	Reference
+	Path     *field.Path
+	Keys     []string // those that it names, if any
+	Optional bool
+	Volume   string // the name of the volume, if it is in one
+}
+
+// Uses lists all that a spec, which stands at path, names.
+func Uses(spec *v1.PodSpec, path *field.Path) []Use {
+	var found uses
+	for i, secret := range spec.ImagePullSecrets {
+		found.add(path.Child("imagePullSecrets").Index(i), "Secret", secret.Name, nil)
 	}
-	for _, volume := range pod.Spec.Volumes {
-		found.addVolume(volume.VolumeSource)
+	for path, c := range kinds.Containers(spec, path) {
+		found.addEnvironment(c, path)
+	}
+	for i, volume := range spec.Volumes {
+		before := len(found)
+		found.addVolume(volume.VolumeSource, path.Child("volumes").Index(i))
+		for i := before; i < len(found); i++ {
+			found[i].Volume = volume.Name
+		}
 	}
 	return found
 }
 
-type references []Reference
+type uses []Use
 
-func (r *references) add(kind, name string) {
+func (u *uses) add(path *field.Path, kind, name string, optional *bool, keys ...string) {
 	if name != "" {
-		*r = append(*r, Reference{kind, name})
+		*u = append(*u, Use{Reference: Reference{kind, name}, Path: path, Keys: keys, Optional: ptr.Deref(optional, false)})
 	}
 }
 
-func (r *references) addEnvironment(c *v1.Container) {
-	for _, from := range c.EnvFrom {
-		if from.ConfigMapRef != nil {
-			r.add("ConfigMap", from.ConfigMapRef.Name)
+func (u *uses) addEnvironment(c *v1.Container, path *field.Path) {
+	for i, from := range c.EnvFrom {
+		if ref := from.ConfigMapRef; ref != nil {
+			u.add(path.Child("envFrom").Index(i), "ConfigMap", ref.Name, ref.Optional)
 		}
-		if from.SecretRef != nil {
-			r.add("Secret", from.SecretRef.Name)
+		if ref := from.SecretRef; ref != nil {
+			u.add(path.Child("envFrom").Index(i), "Secret", ref.Name, ref.Optional)
 		}
 	}
-	for _, variable := range c.Env {
-		switch from := variable.ValueFrom; {
-		case from == nil:
-		case from.ConfigMapKeyRef != nil:
-			r.add("ConfigMap", from.ConfigMapKeyRef.Name)
-		case from.SecretKeyRef != nil:
-			r.add("Secret", from.SecretKeyRef.Name)
+	for i, variable := range c.Env {
+		if variable.ValueFrom == nil {
+			continue
+		}
+		if ref := variable.ValueFrom.ConfigMapKeyRef; ref != nil {
+			u.add(path.Child("env").Index(i), "ConfigMap", ref.Name, ref.Optional, ref.Key)
+		}
+		if ref := variable.ValueFrom.SecretKeyRef; ref != nil {
+			u.add(path.Child("env").Index(i), "Secret", ref.Name, ref.Optional, ref.Key)
 		}
 	}
 }
 
-func (r *references) addVolume(volume v1.VolumeSource) {
+func (u *uses) addVolume(volume v1.VolumeSource, path *field.Path) {
 	switch {
 	case volume.ConfigMap != nil:
-		r.add("ConfigMap", volume.ConfigMap.Name)
+		u.add(path, "ConfigMap", volume.ConfigMap.Name, volume.ConfigMap.Optional, keysOf(volume.ConfigMap.Items)...)
 	case volume.Secret != nil:
-		r.add("Secret", volume.Secret.SecretName)
+		u.add(path, "Secret", volume.Secret.SecretName, volume.Secret.Optional, keysOf(volume.Secret.Items)...)
 	case volume.PersistentVolumeClaim != nil:
-		r.add("PersistentVolumeClaim", volume.PersistentVolumeClaim.ClaimName)
+		u.add(path, "PersistentVolumeClaim", volume.PersistentVolumeClaim.ClaimName, nil)
 	case volume.Projected != nil:
-		for _, source := range volume.Projected.Sources {
-			if source.ConfigMap != nil {
-				r.add("ConfigMap", source.ConfigMap.Name)
+		for i, source := range volume.Projected.Sources {
+			path := path.Child("projected", "sources").Index(i)
+			if ref := source.ConfigMap; ref != nil {
+				u.add(path, "ConfigMap", ref.Name, ref.Optional, keysOf(ref.Items)...)
 			}
-			if source.Secret != nil {
-				r.add("Secret", source.Secret.Name)
+			if ref := source.Secret; ref != nil {
+				u.add(path, "Secret", ref.Name, ref.Optional, keysOf(ref.Items)...)
 			}
 		}
 	}
 }
 
-func containers(pod *v1.Pod) iter.Seq[*v1.Container] {
-	return func(yield func(*v1.Container) bool) {
-		for _, list := range [][]v1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
-			for i := range list {
-				if !yield(&list[i]) {
-					return
-				}
-			}
-		}
+func keysOf(items []v1.KeyToPath) (keys []string) {
+	for _, item := range items {
+		keys = append(keys, item.Key)
 	}
+	return keys
 }

@@ -45,6 +45,14 @@ type Pod struct {
 	Restarts  int32          `json:"restarts"`
 }
 
+// StateOf reads the State from the store, at each call of its result.
+func StateOf(objects *store.Store, nodeName string, requested func() v1.ResourceList) func() State {
+	return func() State {
+		node, _ := objects.Nodes.Get("", nodeName)
+		return Describe(node, requested(), objects.Pods.List(""))
+	}
+}
+
 // Describe makes a State.
 func Describe(node *v1.Node, requested v1.ResourceList, pods []*v1.Pod) State {
 	state := State{Node: node, Requested: requested, Pods: make([]Pod, len(pods))}

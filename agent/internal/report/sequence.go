@@ -3,7 +3,6 @@ package report
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"log/slog"
 	"os"
@@ -11,6 +10,7 @@ import (
 	"time"
 
 	"github.com/minilet/minilet/agent/internal/durable"
+	"github.com/minilet/minilet/runtime/versioned"
 )
 
 const (
@@ -35,27 +35,12 @@ type reservation struct {
 
 func openSequence(stateDir string, log *slog.Logger) *sequence {
 	s := &sequence{path: filepath.Join(stateDir, sequenceDir, "sequence.json"), log: log}
-	reserved, err := s.load()
+	reserved, err := versioned.Read[reservation](s.path, sequenceVersion)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		log.Warn("Numbering reports from the clock alone", "file", s.path, "error", err)
 	}
-	s.last = max(reserved, time.Now().UnixMilli())
+	s.last = max(reserved.UpTo, time.Now().UnixMilli())
 	return s
-}
-
-func (s *sequence) load() (int64, error) {
-	data, err := os.ReadFile(s.path)
-	if err != nil {
-		return 0, err
-	}
-	var stored reservation
-	if err := json.Unmarshal(data, &stored); err != nil {
-		return 0, err
-	}
-	if stored.Version != sequenceVersion {
-		return 0, fmt.Errorf("unknown version %d", stored.Version)
-	}
-	return stored.UpTo, nil
 }
 
 // next cannot fail: a node whose disk is full is one to hear from.

@@ -15,9 +15,9 @@ import (
 
 const firstNodePort, nodePortCount = 30000, 2768
 
-// grant is what one Service holds, for as long as it is declared.
-type grant struct {
-	// Since decides between Services that want the same.
+// allocation is what one Service holds, for as long as it is declared. It is the State of the Service's entry in the store.
+type allocation struct {
+	// Since decides between Services that want the same address or port. A creation time has only whole seconds.
 	Since     time.Time        `json:"since"`
 	ClusterIP netip.Addr       `json:"clusterIP,omitzero"`
 	NodePorts map[string]int32 `json:"nodePorts,omitempty"` // by the port's name
@@ -26,15 +26,13 @@ type grant struct {
 
 func numberOf(port v1.ServicePort) string { return fmt.Sprintf("%d/%s", port.Port, port.Protocol) }
 
-// grants are by "namespace/name".
-type grants map[string]grant
+// allocations are by "namespace/name".
+type allocations map[string]allocation
 
-func (g grants) of(service *v1.Service) grant { return g[nameOf(service).String()] }
+func (all allocations) of(service *v1.Service) allocation { return all[nameOf(service).String()] }
 
-func (g grants) equal(other grants) bool {
-	return maps.EqualFunc(g, other, func(a, b grant) bool {
-		return a.ClusterIP == b.ClusterIP && maps.Equal(a.NodePorts, b.NodePorts) && maps.Equal(a.ByNumber, b.ByNumber)
-	})
+func (a allocation) equal(other allocation) bool {
+	return a.Since.Equal(other.Since) && a.ClusterIP == other.ClusterIP && maps.Equal(a.NodePorts, other.NodePorts) && maps.Equal(a.ByNumber, other.ByNumber)
 }
 
 type nodePort struct {
@@ -45,7 +43,7 @@ type nodePort struct {
 // allocator hands out each address and port once.
 type allocator struct {
 	cidr      netip.Prefix
-	granted   grants
+	allocated allocations
 	addresses map[netip.Addr]*v1.Service
 	ports     map[nodePort]*v1.Service
 	faults    []fault
@@ -53,27 +51,27 @@ type allocator struct {
 
 // allocate lets each Service keep what it holds, then serves those that name an address or port, and then the rest.
 // It sorts the services, oldest first.
-func allocate(services []*v1.Service, held grants, cidr netip.Prefix, now time.Time) (grants, []fault) {
-	a := allocator{cidr: cidr, granted: grants{}, addresses: map[netip.Addr]*v1.Service{}, ports: map[nodePort]*v1.Service{}}
+func allocate(services []*v1.Service, held allocations, cidr netip.Prefix, now time.Time) (allocations, []fault) {
+	a := allocator{cidr: cidr, allocated: allocations{}, addresses: map[netip.Addr]*v1.Service{}, ports: map[nodePort]*v1.Service{}}
 	for _, s := range services {
-		a.granted[nameOf(s).String()] = grant{Since: cmp.Or(held.of(s).Since, now), NodePorts: map[string]int32{}, ByNumber: map[string]int32{}}
+		a.allocated[nameOf(s).String()] = allocation{Since: cmp.Or(held.of(s).Since, now), NodePorts: map[string]int32{}, ByNumber: map[string]int32{}}
 	}
 	slices.SortFunc(services, func(x, y *v1.Service) int {
-		return cmp.Or(a.granted.of(x).Since.Compare(a.granted.of(y).Since), cmp.Compare(x.Namespace, y.Namespace), cmp.Compare(x.Name, y.Name))
+		return cmp.Or(a.allocated.of(x).Since.Compare(a.allocated.of(y).Since), cmp.Compare(x.Namespace, y.Namespace), cmp.Compare(x.Name, y.Name))
 	})
 	for _, s := range services {
 		a.keep(s, held.of(s))
 	}
 	for _, s := range services {
-		a.grantNamed(s)
+		a.assignNamed(s)
 	}
 	for _, s := range services {
-		a.grantAny(s)
+		a.assignAny(s)
 	}
-	return a.granted, a.faults
+	return a.allocated, a.faults
 }
 
-func (a *allocator) keep(s *v1.Service, held grant) {
+func (a *allocator) keep(s *v1.Service, held allocation) {
 	if s.Spec.ClusterIP == held.ClusterIP.String() || s.Spec.ClusterIP == "" && a.cidr.Contains(held.ClusterIP) {
 		a.takeAddress(s, held.ClusterIP)
 	}
@@ -86,13 +84,13 @@ func (a *allocator) keep(s *v1.Service, held grant) {
 }
 
 func (a *allocator) keepPort(s *v1.Service, port v1.ServicePort, held int32) {
-	if held != 0 && a.granted.of(s).NodePorts[port.Name] == 0 && (port.NodePort == held || port.NodePort == 0 && getsNodePorts(s)) {
+	if held != 0 && a.allocated.of(s).NodePorts[port.Name] == 0 && (port.NodePort == held || port.NodePort == 0 && getsNodePorts(s)) {
 		a.takePort(s, port, held)
 	}
 }
 
-func (a *allocator) grantNamed(s *v1.Service) {
-	has := a.granted.of(s)
+func (a *allocator) assignNamed(s *v1.Service) {
+	has := a.allocated.of(s)
 	if address, err := netip.ParseAddr(s.Spec.ClusterIP); err == nil && !has.ClusterIP.IsValid() && !a.takeAddress(s, address) {
 		a.refuse(s, "The clusterIP %s is taken by Service %s.", address, nameOf(a.addresses[address]))
 	}
@@ -103,9 +101,9 @@ func (a *allocator) grantNamed(s *v1.Service) {
 	}
 }
 
-// grantAny starts each search at a place that depends on the name, so that like nodes tend to get like addresses.
-func (a *allocator) grantAny(s *v1.Service) {
-	has := a.granted.of(s)
+// assignAny starts each search at a place that depends on the name, so that like nodes tend to get like addresses.
+func (a *allocator) assignAny(s *v1.Service) {
+	has := a.allocated.of(s)
 	if s.Spec.ClusterIP == "" && !has.ClusterIP.IsValid() {
 		first := binary.BigEndian.Uint32(a.cidr.Masked().Addr().AsSlice()) + 1
 		found := search(nameOf(s).String(), 1<<(32-a.cidr.Bits())-2, func(i uint32) bool {
@@ -138,9 +136,9 @@ func (a *allocator) takeAddress(s *v1.Service, address netip.Addr) bool {
 	if a.addresses[address] != nil {
 		return false
 	}
-	has := a.granted.of(s)
+	has := a.allocated.of(s)
 	has.ClusterIP = address
-	a.addresses[address], a.granted[nameOf(s).String()] = s, has
+	a.addresses[address], a.allocated[nameOf(s).String()] = s, has
 	return true
 }
 
@@ -149,7 +147,7 @@ func (a *allocator) takePort(s *v1.Service, port v1.ServicePort, number int32) b
 	if a.ports[wanted] != nil {
 		return false
 	}
-	has := a.granted.of(s)
+	has := a.allocated.of(s)
 	a.ports[wanted], has.NodePorts[port.Name], has.ByNumber[numberOf(port)] = s, number, number
 	return true
 }

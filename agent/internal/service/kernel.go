@@ -10,10 +10,11 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/agent/internal/hostnet"
 )
 
-// routeProtocol marks the route as minilet's. No routing daemon has this number.
-const routeProtocol = 87
+const routeProtocol = hostnet.ServiceRouteProtocol
 
 // routeRange keeps a route to the Services' range while there are any, and none to a range that they had before. The host
 // looks for a route before the rules see its packet, and an offline host has no default one.
@@ -67,10 +68,10 @@ func udpOf(routes []route) []route {
 func forgetStaleFlows(previous, current []route) error {
 	udp := staleFlows{}
 	for _, r := range previous {
-		udp[r.front] = nil
+		udp[r.frontend] = nil
 	}
 	for _, r := range current {
-		udp[r.front] = r.backends
+		udp[r.frontend] = r.backends
 	}
 	if len(udp) == 0 {
 		return nil
@@ -79,15 +80,15 @@ func forgetStaleFlows(previous, current []route) error {
 	return err
 }
 
-// staleFlows matches the flows that go to one of its fronts, but to none of that front's backends.
-type staleFlows map[front][]backend
+// staleFlows matches the flows that go to one of its frontends, but to none of that frontend's backends.
+type staleFlows map[frontend][]backend
 
-func (fronts staleFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
+func (frontends staleFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 	sentTo, _ := netip.AddrFromSlice(flow.Forward.DstIP.To4())
 	answerer, _ := netip.AddrFromSlice(flow.Reverse.SrcIP.To4())
-	backends, ours := fronts[front{sentTo, flow.Forward.DstPort, v1.ProtocolUDP}]
+	backends, ours := frontends[frontend{sentTo, flow.Forward.DstPort, v1.ProtocolUDP}]
 	if !ours {
-		backends, ours = fronts[front{port: flow.Forward.DstPort, protocol: v1.ProtocolUDP}]
+		backends, ours = frontends[frontend{port: flow.Forward.DstPort, protocol: v1.ProtocolUDP}]
 	}
 	answers := func(b backend) bool { return b.address == netip.AddrPortFrom(answerer, flow.Reverse.SrcPort) }
 	return ours && flow.Forward.Protocol == unix.IPPROTO_UDP && !slices.ContainsFunc(backends, answers)

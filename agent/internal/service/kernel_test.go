@@ -4,6 +4,7 @@ package service
 
 import (
 	"fmt"
+	"log/slog"
 	"net/netip"
 	"os/exec"
 	"strings"
@@ -13,16 +14,18 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/test/testhost"
 )
 
 // onHost returns a Manager that writes to the test host's kernel, and checks that Purge takes it all back.
 func onHost(t *testing.T, cidr string) *Manager {
 	testhost.Require(t)
-	m, err := Open(Config{CIDR: netip.MustParsePrefix(cidr), StateDir: t.TempDir()})
-	if err != nil {
-		t.Fatal(err)
-	}
+	log := slog.New(slog.DiscardHandler)
+	m := New(Config{
+		CIDR: netip.MustParsePrefix(cidr), Store: store.New(log, "node"), Log: log,
+		NodeIP: func() netip.Addr { return testNodeIP }, Serves: func(*v1.Pod) bool { return true },
+	})
 	t.Cleanup(func() {
 		if err := m.Purge(); err != nil || tableExists() || routedRanges(t) != "" {
 			t.Errorf("Purge gives %v, and leaves the routes %q; the table exists: %t", err, routedRanges(t), tableExists())
@@ -53,8 +56,8 @@ func manyRoutes(services, pods int, affinity time.Duration) []route {
 	routes := make([]route, services)
 	for i := range routes {
 		routes[i] = route{
-			front:   front{netip.AddrFrom4([4]byte{10, 86, byte(i >> 8), byte(i)}), 80, v1.ProtocolTCP},
-			service: types.NamespacedName{Namespace: "shop", Name: fmt.Sprint("web-", i)}, internal: true, affinity: affinity, backends: backends,
+			frontend: frontend{netip.AddrFrom4([4]byte{10, 86, byte(i >> 8), byte(i)}), 80, v1.ProtocolTCP},
+			service:  types.NamespacedName{Namespace: "shop", Name: fmt.Sprint("web-", i)}, internal: true, affinity: affinity, backends: backends,
 		}
 	}
 	return routes
@@ -104,5 +107,19 @@ func TestRangeThatHoldsTheHostsAddressCutsNothingOff(t *testing.T) {
 	}
 	if tableExists() || routedRanges(t) != "" {
 		t.Errorf("the routes %q are left; the table exists: %t", routedRanges(t), tableExists())
+	}
+}
+
+func TestRulesOfLostServicesStayUntilTheStoreIsComplete(t *testing.T) {
+	m := onHost(t, "10.86.0.0/16")
+	mustWrite(t, onHost(t, "10.86.0.0/16"), manyRoutes(1, 1, 0)) // the last run's
+	if m.Sync(); !tableExists() || routedRanges(t) == "" {
+		t.Error("a store that is not complete has taken the rules away")
+	}
+	if err := m.config.Store.Stage(func(tx *store.Tx) error { tx.MarkComplete(); return nil }); err != nil {
+		t.Fatal(err)
+	}
+	if err := m.sync(); err != nil || tableExists() {
+		t.Errorf("with a complete store, the table exists: %t (%v)", tableExists(), err)
 	}
 }

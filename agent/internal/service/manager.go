@@ -12,7 +12,6 @@ import (
 	"log/slog"
 	"maps"
 	"net/netip"
-	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -27,8 +26,6 @@ import (
 
 const (
 	retryAfter = 2 * time.Second
-	// recheckEvery bounds the outage after a firewall's reload has flushed the table, or the host has moved into the range.
-	recheckEvery = 10 * time.Second
 	// restPerObject spaces the syncs that follow the pods. One visits every pod and Service, so at a fixed pace each pod
 	// that came or went would cost more, the more there are.
 	restPerObject = 500 * time.Microsecond
@@ -36,8 +33,8 @@ const (
 
 // Config is what Services are served with.
 type Config struct {
-	CIDR     netip.Prefix
-	StateDir string
+	CIDR   netip.Prefix // until HostChanged gives another
+	Domain string       // ends the Services' full names
 	// NodeIP is where a LoadBalancer answers. Store.Nodes changes when it does.
 	NodeIP func() netip.Addr
 	// Serves says whether a pod belongs to the same source as the Services.
@@ -52,19 +49,17 @@ type Config struct {
 // Manager is safe for concurrent use.
 type Manager struct {
 	config  Config
-	ledger  ledger
 	changed chan struct{}
 	names   atomic.Pointer[hostsFiles]
-	settled atomic.Bool // nothing has been declared or withdrawn since the last Sync
+	synced  atomic.Int64 // the last change to the declared Services that a sync has acted on
 
-	mu       sync.Mutex
-	declared map[types.NamespacedName]*v1.Service
-	leaving  map[types.UID]bool // the pods that are about to be stopped
+	mu      sync.Mutex
+	leaving map[types.UID]bool // the pods that are about to be stopped
 
-	syncing pulse.Mutex // guards what follows
-	started bool
-	grants  grants
-	unsaved bool
+	syncing pulse.Mutex        // guards what follows
+	started bool               // Sync has been called
+	serving bool               // the rules and names of the last run have been taken over
+	bridge  netip.Addr         // the pods' gateway, if there is one
 	visited int                // how many pods and Services the last sync did
 	routes  []route            // in the kernel
 	written bool               // or else what is in the kernel is unknown
@@ -78,41 +73,21 @@ type fault struct {
 	message string
 }
 
-// Open reads the addresses that Services hold. It leaves the kernel's rules as they are until the first Sync.
-func Open(config Config) (*Manager, error) {
-	m := &Manager{
-		config: config, ledger: ledger{filepath.Join(config.StateDir, "services.json")}, changed: make(chan struct{}, 1),
-		declared: map[types.NamespacedName]*v1.Service{}, leaving: map[types.UID]bool{}, hosts: map[types.UID]bool{},
-	}
+// New serves the addresses that the store's Services hold. It leaves the kernel's rules as they are until the first Sync.
+func New(config Config) *Manager {
+	m := &Manager{config: config, changed: make(chan struct{}, 1), leaving: map[types.UID]bool{}, hosts: map[types.UID]bool{}}
 	m.names.Store(new(hostsFiles))
-	var err error
-	if m.grants, err = m.ledger.load(); errors.Is(err, errDamaged) {
-		config.Log.Warn("Services get their addresses anew", "error", err)
-	} else if err != nil {
-		return nil, err
+	declared := readServices(config.Store)
+	for _, service := range declared.services {
+		config.Store.Services.SetStatus(service, showAddresses(declared.held.of(service), nil))
 	}
-	return m, nil
+	return m
 }
 
-// Declare adds or changes a Service, for the next Sync.
-func (m *Manager) Declare(service *v1.Service) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.declared[nameOf(service)] = service
-	m.settled.Store(false)
-}
-
-// Withdraw removes a Service, for the next Sync.
-func (m *Manager) Withdraw(name types.NamespacedName) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	delete(m.declared, name)
-	m.settled.Store(false)
-}
-
-// Sync acts on what has been declared. Call it first when all Services are known, and before any pod is started.
+// Sync returns once the rules and names are those of the Services that the store has now, or the attempt at that has
+// failed. Run sees to that too, but only after the first call. It is cheap if no Service has changed.
 func (m *Manager) Sync() {
-	if !m.settled.CompareAndSwap(false, true) {
+	if store.Version(m.synced.Load()) == m.config.Store.Services.Declared.LastChange() {
 		return
 	}
 	m.syncing.Lock()
@@ -146,45 +121,41 @@ func (m *Manager) Hosts(pod *v1.Pod) []byte {
 	if !m.getsNames(pod) {
 		return nil
 	}
-	return m.names.Load().of(pod.Namespace)
+	return m.names.Load().of(pod.Namespace, m.config.Domain)
 }
 
 func (m *Manager) getsNames(pod *v1.Pod) bool { return m.config.Serves(pod) && usesClusterNames(pod) }
 
-// Run follows the pods and the node until ctx ends.
+// Run follows the Services, the pods and the node until ctx ends.
 func (m *Manager) Run(ctx context.Context) {
+	go m.config.Store.Services.Declared.Notify(ctx, m.changed)
 	go m.config.Store.Pods.Notify(ctx, m.changed)
 	go m.config.Store.Nodes.Notify(ctx, m.changed)
+	complete := m.config.Store.Complete()
 	var again <-chan time.Time
 	var lastFailure string
 	for {
-		recheck := false
 		select {
 		case <-ctx.Done():
 			return
 		case <-m.changed:
+		case <-complete:
+			complete = nil
 		case <-again:
-			again, recheck = nil, true
+			again = nil
 		}
 		m.syncing.Lock()
-		// The host may have got its address since, as it does after a boot.
-		if recheck && (!tableExists() || checkRange(m.config.CIDR) != nil) {
-			m.written = false
-		}
 		err := m.sync()
-		serving, rest := len(m.routes) > 0, time.Duration(m.visited)*restPerObject
+		rest := time.Duration(m.visited) * restPerObject
 		m.syncing.Unlock()
 
-		switch {
-		case err != nil:
+		if err == nil {
+			lastFailure = ""
+		} else {
 			if err.Error() != lastFailure {
 				m.config.Log.Error("Services may be out of date; trying again", "error", err)
 			}
 			again, lastFailure = time.After(retryAfter), err.Error()
-		case serving && again == nil:
-			again, lastFailure = time.After(recheckEvery), ""
-		default:
-			lastFailure = ""
 		}
 		select {
 		case <-ctx.Done():
@@ -196,10 +167,8 @@ func (m *Manager) Run(ctx context.Context) {
 // Responsive fails if a sync hangs, in Run or in a caller.
 func (m *Manager) Responsive() error { return m.syncing.Check("Service", pulse.Patience) }
 
-// Purge removes the rules, the route and the record of addresses.
-func (m *Manager) Purge() error {
-	return errors.Join(m.install(nil), m.ledger.save(nil))
-}
+// Purge removes the rules and the routes.
+func (m *Manager) Purge() error { return m.install(nil) }
 
 func (m *Manager) wake() {
 	select {
@@ -212,19 +181,30 @@ func (m *Manager) sync() error {
 	if !m.started {
 		return nil
 	}
-	services, pods, leaving := m.snapshot()
+	complete := m.config.Store.IsComplete() // read first, or the list could be older than the completion
+	defer m.synced.Store(int64(m.config.Store.Services.Declared.LastChange()))
+	declared := readServices(m.config.Store)
+	if complete && len(declared.standIns) > 0 {
+		deleteStandIns(m.config.Store, declared.standIns)
+		declared = readServices(m.config.Store)
+	}
+	// The store may have lost its Services. Their rules and names go on working, so they stay until there is a need to write.
+	if m.serving = m.serving || complete || len(declared.services) > len(declared.standIns); !m.serving {
+		return nil
+	}
+	return m.serve(declared)
+}
+
+func (m *Manager) serve(declared stored) error {
+	services := declared.services
+	pods, leaving := m.listPods(len(services) > 0)
 	m.visited = len(services) + len(pods)
 	pods = slices.DeleteFunc(pods, func(pod *v1.Pod) bool { return !m.config.Serves(pod) })
-	granted, faults := allocate(services, m.grants, m.config.CIDR, time.Now())
-	m.unsaved = m.unsaved || !granted.equal(m.grants)
-	m.grants = granted
-	var saveErr error
-	if m.unsaved {
-		saveErr = m.ledger.save(granted)
-		m.unsaved = saveErr != nil
-	}
+	allocated, faults := allocate(services, declared.held, m.config.CIDR, time.Now())
+	saveErr := saveAllocations(m.config.Store, declared, allocated)
 
-	views, nodeIP := resolve(services, granted, pods, leaving), m.config.NodeIP()
+	views, nodeIP := resolve(services, allocated, pods, leaving), m.config.NodeIP()
+	reachLoopbackAt(m.bridge, views)
 	routes, clashes := planRoutes(views, nodeIP)
 	routeErr := m.writeRoutes(routes)
 	hostsErr := m.writeNames(namesOf(views))
@@ -237,12 +217,12 @@ func (m *Manager) sync() error {
 	return errors.Join(saveErr, routeErr, hostsErr)
 }
 
-// snapshot returns the Services, the pods, and which of those are about to be stopped.
-func (m *Manager) snapshot() (services []*v1.Service, pods []*v1.Pod, leaving map[types.UID]bool) {
+// listPods returns the pods, and which of them are about to be stopped. With no Services it spares itself the work.
+func (m *Manager) listPods(anyServices bool) (pods []*v1.Pod, leaving map[types.UID]bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if len(m.declared) == 0 && len(m.leaving) == 0 {
-		return nil, nil, nil
+	if !anyServices && len(m.leaving) == 0 {
+		return nil, nil
 	}
 	pods, leaving = m.config.Store.Pods.List(""), map[types.UID]bool{}
 	for _, pod := range pods {
@@ -251,7 +231,7 @@ func (m *Manager) snapshot() (services []*v1.Service, pods []*v1.Pod, leaving ma
 		}
 	}
 	m.leaving = maps.Clone(leaving)
-	return slices.Collect(maps.Values(m.declared)), pods, leaving
+	return pods, leaving
 }
 
 func (m *Manager) writeRoutes(routes []route) error {
@@ -283,7 +263,7 @@ func (m *Manager) install(routes []route) error {
 	if clash != nil {
 		routes = nil
 	}
-	return errors.Join(clash, writeTable(routes, m.config.CIDR), routeRange(m.config.CIDR, len(routes) > 0))
+	return errors.Join(clash, writeTable(routes, m.config.CIDR), routeRange(m.config.CIDR, len(routes) > 0), routeNamedAddresses(routes, m.config.CIDR))
 }
 
 // writeNames also covers each pod that is new in the store: its file may date from just before the last change.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/minilet/minilet/agent/internal/pulse"
 	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/agent/internal/store/storetest"
 )
 
 // headlessNode follows one headless Service, which needs no rules, on synctest's clock.
@@ -27,9 +28,8 @@ type headlessNode struct {
 
 func startHeadlessNode(t *testing.T) *headlessNode {
 	n, log := &headlessNode{files: map[string][]byte{}}, slog.New(slog.DiscardHandler)
-	var err error
-	n.Manager, err = Open(Config{
-		CIDR: testCIDR, StateDir: t.TempDir(), Store: store.New(log, "node"), Log: log,
+	n.Manager = New(Config{
+		CIDR: testCIDR, Domain: "edge.test", Store: store.New(log, "node"), Log: log,
 		NodeIP: func() netip.Addr { return testNodeIP }, Serves: func(pod *v1.Pod) bool { return !store.FromCluster(pod) },
 		RewriteHosts: func(pod *v1.Pod) error {
 			n.mu.Lock()
@@ -39,11 +39,8 @@ func startHeadlessNode(t *testing.T) *headlessNode {
 			return nil
 		},
 	})
-	if err != nil {
-		t.Fatal(err)
-	}
 	n.written = true // so the machine's own rules are never looked at
-	n.Declare(newService("web", withIP(v1.ClusterIPNone)))
+	storetest.Declare(t, n.config.Store, newService("web", withIP(v1.ClusterIPNone)))
 	n.Sync()
 	go n.Run(t.Context())
 	return n
@@ -95,6 +92,17 @@ func TestPodThatGetsNoNamesKeepsItsHostsFile(t *testing.T) {
 	})
 }
 
+func TestServiceNamesEndInTheClusterDomain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := startHeadlessNode(t)
+		n.start(1)
+		n.settle()
+		if file := n.files["web-1"]; !bytes.Contains(file, []byte("\tweb.shop.svc.edge.test ")) || bytes.Contains(file, []byte("cluster.local")) {
+			t.Errorf("the pod has:%s", file)
+		}
+	})
+}
+
 func TestStoppingPodLeavesAHeadlessServiceAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := startHeadlessNode(t)
@@ -123,11 +131,35 @@ func TestSyncHangsOnlyIfOnePodTakesTooLong(t *testing.T) {
 				return nil
 			}
 			n.syncing.Unlock()
-			n.Declare(newService("other", withIP(v1.ClusterIPNone)))
-			n.Sync()
-			if hung != want {
+			storetest.Declare(t, n.config.Store, newService("other", withIP(v1.ClusterIPNone)))
+			time.Sleep(5 * delay)
+			if n.settle(); hung != want {
 				t.Errorf("with %v for each pod, taken for hung: %t", delay, hung)
 			}
 		})
 	}
+}
+
+func TestStandInHoldsItsAddressUntilTheStoreIsComplete(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := startHeadlessNode(t)
+		objects, standIn := n.config.Store, newService("lost", withIP("10.86.0.5"), func(s *v1.ServiceSpec) { s.Ports = nil })
+		stage := func(change func(*store.Tx) error) {
+			if err := objects.Stage(change); err != nil {
+				t.Fatal(err)
+			}
+			n.settle()
+		}
+		stage(func(tx *store.Tx) error { return tx.Put(store.Retained, standIn) })
+		storetest.Declare(t, objects, newService("new", withIP("10.86.0.5"), func(s *v1.ServiceSpec) { s.Ports = nil }))
+		n.settle()
+		if got, _ := objects.Services.Get("shop", "new"); got.Spec.ClusterIP != "" {
+			t.Errorf("another Service has got the address %s", got.Spec.ClusterIP)
+		}
+		stage(func(tx *store.Tx) error { tx.MarkComplete(); return nil })
+		got, _ := objects.Services.Get("shop", "new")
+		if _, stays := objects.Services.Get("shop", "lost"); stays || got.Spec.ClusterIP != "10.86.0.5" {
+			t.Errorf("the stand-in stays: %t; the other Service has the address %q", stays, got.Spec.ClusterIP)
+		}
+	})
 }

@@ -12,15 +12,16 @@ import (
 
 // route says where the connections to one address and port go.
 type route struct {
-	front
+	frontend
 	service  types.NamespacedName
 	internal bool // the address is the cluster IP
+	toHost   bool // a backend may be on the host's network
 	affinity time.Duration
 	backends []backend
 }
 
-// front is what clients connect to. Without an address it is a node port, on all of the host's addresses but loopback.
-type front struct {
+// frontend is what clients connect to. Without an address it is a node port, on all of the host's addresses but loopback.
+type frontend struct {
 	address  netip.Addr
 	port     uint16
 	protocol v1.Protocol
@@ -32,8 +33,8 @@ type backend struct {
 }
 
 func (r route) equal(other route) bool {
-	return r.front == other.front && r.service == other.service && r.internal == other.internal &&
-		r.affinity == other.affinity && slices.Equal(r.backends, other.backends)
+	return r.frontend == other.frontend && r.service == other.service && r.internal == other.internal &&
+		r.toHost == other.toHost && r.affinity == other.affinity && slices.Equal(r.backends, other.backends)
 }
 
 func (r route) leadsTo(pod types.UID) bool {
@@ -42,15 +43,17 @@ func (r route) leadsTo(pod types.UID) bool {
 
 // planRoutes gives an address and port that two Services want to the first.
 func planRoutes(views []view, nodeIP netip.Addr) (routes []route, clashes []fault) {
-	owners := map[front]types.NamespacedName{}
+	owners := map[frontend]types.NamespacedName{}
 	for _, v := range views {
+		toHost := slices.ContainsFunc(slices.Concat(v.endpoints, v.stopping), func(e endpoint) bool { return e.pod.Spec.HostNetwork })
 		for _, port := range v.Spec.Ports {
 			r := route{service: nameOf(v.Service), affinity: v.affinity()}
-			for _, r.front = range v.fronts(port, nodeIP) {
-				r.backends = v.backends(port, r.front)
-				switch owner, taken := owners[r.front]; {
+			for _, r.frontend = range v.frontends(port, nodeIP) {
+				r.backends = v.backends(port, r.frontend)
+				r.toHost = toHost && len(r.backends) > 0
+				switch owner, taken := owners[r.frontend]; {
 				case !taken:
-					owners[r.front], r.internal = r.service, r.address.IsValid() && r.address == v.ClusterIP
+					owners[r.frontend], r.internal = r.service, r.address.IsValid() && r.address == v.ClusterIP
 					routes = append(routes, r)
 				case owner != r.service:
 					clashes = append(clashes, fault{r.service, fmt.Sprintf("Port %d/%s of %s is taken by Service %s.", r.port, r.protocol, r.address, owner)})
@@ -61,7 +64,7 @@ func planRoutes(views []view, nodeIP netip.Addr) (routes []route, clashes []faul
 	return routes, clashes
 }
 
-func (v view) fronts(port v1.ServicePort, nodeIP netip.Addr) (fronts []front) {
+func (v view) frontends(port v1.ServicePort, nodeIP netip.Addr) (frontends []frontend) {
 	if v.headless() {
 		return nil
 	}
@@ -75,20 +78,20 @@ func (v view) fronts(port v1.ServicePort, nodeIP netip.Addr) (fronts []front) {
 	}
 	for _, address := range addresses {
 		if routable(address) {
-			fronts = append(fronts, front{address, uint16(port.Port), port.Protocol})
+			frontends = append(frontends, frontend{address, uint16(port.Port), port.Protocol})
 		}
 	}
 	if number := v.NodePorts[port.Name]; number != 0 {
-		fronts = append(fronts, front{port: uint16(number), protocol: port.Protocol})
+		frontends = append(frontends, frontend{port: uint16(number), protocol: port.Protocol})
 	}
-	return fronts
+	return frontends
 }
 
 func routable(address netip.Addr) bool { return address.Is4() && !address.IsLoopback() }
 
-// backends are the ready pods. But one on the host's network that listens on the front itself has it, ready or not: its
+// backends are the ready pods. But one on the host's network that listens on the frontend itself has it, ready or not: its
 // probes and hooks go there too, and would never reach it.
-func (v view) backends(port v1.ServicePort, f front) (backends []backend) {
+func (v view) backends(port v1.ServicePort, f frontend) (backends []backend) {
 	for _, e := range slices.Concat(v.endpoints, v.stopping) {
 		number, ok := targetPort(port, e.pod)
 		switch to := (backend{e.pod.UID, netip.AddrPortFrom(e.address, uint16(number))}); {

@@ -2,12 +2,9 @@ package service
 
 import (
 	"fmt"
-	"maps"
+	"log/slog"
 	"math/rand/v2"
 	"net/netip"
-	"os"
-	"path/filepath"
-	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -17,6 +14,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/agent/internal/store/storetest"
 )
 
 var (
@@ -57,8 +58,8 @@ func newPod(n int, port int32, edits ...func(*v1.Pod)) *v1.Pod {
 }
 
 func viewsOf(pods []*v1.Pod, services ...*v1.Service) []view {
-	granted, _ := allocate(services, nil, testCIDR, dawn)
-	return resolve(services, granted, pods, nil)
+	allocated, _ := allocate(services, nil, testCIDR, dawn)
+	return resolve(services, allocated, pods, nil)
 }
 
 func TestOnlyReadyPodsOfTheServiceGetTraffic(t *testing.T) {
@@ -108,7 +109,7 @@ func TestSecondLoadBalancerOnAPortIsToldWhoHasIt(t *testing.T) {
 	if len(routes) != 5 || len(clashes) != 1 || !strings.Contains(clashes[0].message, "taken by Service shop/first") {
 		t.Errorf("the routes are %v, and the clashes %v", routes, clashes)
 	}
-	first, second := views[0].published(routes, testNodeIP).Status.LoadBalancer.Ingress, views[1].published(routes, testNodeIP).Status.LoadBalancer.Ingress
+	first, second := views[0].ingress(routes, testNodeIP), views[1].ingress(routes, testNodeIP)
 	if len(first) != 1 || first[0].IP != testNodeIP.String() || second != nil {
 		t.Errorf("they answer on %v and %v", first, second)
 	}
@@ -117,7 +118,7 @@ func TestSecondLoadBalancerOnAPortIsToldWhoHasIt(t *testing.T) {
 func TestLoadBalancerShowsTheNodesAddressThoughItIsAnExternalIPToo(t *testing.T) {
 	views := viewsOf(nil, newService("web", withType(v1.ServiceTypeLoadBalancer), func(s *v1.ServiceSpec) { s.ExternalIPs = []string{testNodeIP.String()} }))
 	routes, _ := planRoutes(views, testNodeIP)
-	if got := views[0].published(routes, testNodeIP).Status.LoadBalancer.Ingress; len(got) != 1 || got[0].IP != testNodeIP.String() {
+	if got := views[0].ingress(routes, testNodeIP); len(got) != 1 || got[0].IP != testNodeIP.String() {
 		t.Errorf("it answers on %v", got)
 	}
 }
@@ -125,34 +126,82 @@ func TestLoadBalancerShowsTheNodesAddressThoughItIsAnExternalIPToo(t *testing.T)
 func TestShortNamesResolveOnlyInTheirOwnNamespace(t *testing.T) {
 	member := newPod(1, 80, func(p *v1.Pod) { p.Spec.Hostname, p.Spec.Subdomain = "db-0", "db" })
 	all := namesOf(viewsOf([]*v1.Pod{member}, newService("db", withIP("None")), newService("web", withIP("10.86.0.5"))))
-	_, own, _ := strings.Cut(string(all.hostsFile("shop")), ".\n")
+	_, own, _ := strings.Cut(string(all.hostsFile("shop", "cluster.local")), ".\n")
 	const want = "10.86.0.5\tweb.shop.svc.cluster.local web.shop.svc web.shop web\n" +
 		"10.87.0.1\tdb.shop.svc.cluster.local db.shop.svc db.shop db\n" +
 		"10.87.0.1\tdb-0.db.shop.svc.cluster.local db-0.db.shop.svc db-0.db.shop db-0.db\n"
-	if other := strings.Fields(string(all.hostsFile("other"))); own != want || slices.Contains(other, "web") || !slices.Contains(other, "web.shop") {
+	if other := strings.Fields(string(all.hostsFile("other", "cluster.local"))); own != want || slices.Contains(other, "web") || !slices.Contains(other, "web.shop") {
 		t.Errorf("its own namespace has:\n%sand another %q", own, other)
 	}
 }
 
-// Services come and go at random in a range of six addresses, through the ledger, and some name what they want.
+func TestAmbiguousNameGoesToWhatTheSearchDomainsFindFirst(t *testing.T) {
+	member := newPod(1, 80, func(p *v1.Pod) { p.Spec.Hostname, p.Spec.Subdomain = "main", "db" })
+	namesake := newService("main", withIP("10.86.0.5"))
+	namesake.Namespace = "db"
+	all := namesOf(viewsOf([]*v1.Pod{member}, newService("db", withIP("None")), namesake))
+	for namespace, want := range map[string]string{"shop": "10.87.0.1", "other": "10.86.0.5"} {
+		var got []string
+		for line := range strings.Lines(string(all.hostsFile(namespace, "cluster.local"))) {
+			if fields := strings.Fields(line); slices.Contains(fields, "main.db") {
+				got = append(got, fields[0])
+			}
+		}
+		if !slices.Equal(got, []string{want}) {
+			t.Errorf("in %s, main.db is %v, not %s", namespace, got, want)
+		}
+	}
+}
+
+func TestEndpointSlicesHaveValidNamesOfTheirOwn(t *testing.T) {
+	onPorts := func(numbers ...int32) func(*v1.ServiceSpec) {
+		return func(s *v1.ServiceSpec) {
+			s.Ports = nil
+			for _, number := range numbers {
+				s.Ports = append(s.Ports, v1.ServicePort{Name: fmt.Sprint("p", number), Port: number, TargetPort: intstr.FromInt32(number)})
+			}
+		}
+	}
+	var many []int32
+	for i := range int32(100) {
+		many = append(many, 30000+i)
+	}
+	names := map[string]bool{}
+	for _, v := range viewsOf([]*v1.Pod{newPod(1, 80), newPod(2, 81)},
+		newService("a", onPorts(80, 81)), newService("a-80", onPorts(81)), newService("many", onPorts(many...)), newService("named")) {
+		for _, slice := range v.endpointSlices() {
+			names[slice.Name] = true
+			if faults := validation.IsDNS1123Subdomain(slice.Name); len(faults) > 0 {
+				t.Errorf("%s: %v", slice.Name, faults)
+			}
+		}
+	}
+	if len(names) != 5 {
+		t.Errorf("five slices have the names %v", names)
+	}
+}
+
+// Services come and go at random in a range of six addresses, through the store, and some name what they want.
 func TestAddressesAndPortsAreUniqueAndStay(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 0))
-	file := ledger{filepath.Join(t.TempDir(), "services.json")}
+	objects := store.New(slog.New(slog.DiscardHandler), "node")
 	declared := map[string]*v1.Service{}
+	var last allocations
 	for step := range 200 {
 		if name := fmt.Sprint("s", random.IntN(12)); declared[name] != nil {
+			storetest.Remove(t, objects, declared[name])
 			delete(declared, name)
-		} else if declared[name] = newService(name, withType(v1.ServiceTypeNodePort)); random.IntN(3) == 0 {
-			declared[name].Spec.ClusterIP, declared[name].Spec.Ports[0].NodePort = fmt.Sprint("10.86.0.", 1+random.IntN(6)), 30000+random.Int32N(3)
+		} else {
+			if declared[name] = newService(name, withType(v1.ServiceTypeNodePort)); random.IntN(3) == 0 {
+				declared[name].Spec.ClusterIP, declared[name].Spec.Ports[0].NodePort = fmt.Sprint("10.86.0.", 1+random.IntN(6)), 30000+random.Int32N(3)
+			}
+			storetest.Declare(t, objects, declared[name])
 		}
-		held, err := file.load()
-		if err != nil {
-			t.Fatal(err)
-		}
-		granted, faults := allocate(slices.Collect(maps.Values(declared)), held, testCIDR, dawn.Add(time.Duration(step)))
+		before := readServices(objects)
+		allocated, faults := allocate(before.services, before.held, testCIDR, dawn.Add(time.Duration(step)))
 		taken := map[string]bool{}
 		for _, s := range declared {
-			has, had := granted.of(s), held.of(s)
+			has, had := allocated.of(s), last.of(s)
 			if had.ClusterIP.IsValid() && has.ClusterIP != had.ClusterIP || had.NodePorts[""] != 0 && has.NodePorts[""] != had.NodePorts[""] {
 				t.Fatalf("%s had %v, and has %v", s.Name, had, has)
 			}
@@ -162,12 +211,13 @@ func TestAddressesAndPortsAreUniqueAndStay(t *testing.T) {
 			}
 			for _, holding := range []string{has.ClusterIP.String(), fmt.Sprint(has.NodePorts[""])} {
 				if taken[holding] && holding != "invalid IP" && holding != "0" || holding == "10.86.0.0" || holding == "10.86.0.7" {
-					t.Fatalf("%s has %s among %v", s.Name, holding, granted)
+					t.Fatalf("%s has %s among %v", s.Name, holding, allocated)
 				}
 				taken[holding] = true
 			}
 		}
-		if err := file.save(granted); err != nil {
+		last = allocated
+		if err := saveAllocations(objects, before, allocated); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -186,25 +236,5 @@ func TestNodePortOutlastsItsPortsRenaming(t *testing.T) {
 		if held, _ = allocate(withPorts(ports...), held, testCIDR, dawn); held["shop/web"].NodePorts["http"] != want {
 			t.Fatalf("the node port was %d, and with %v there are %v", want, ports, held["shop/web"].NodePorts)
 		}
-	}
-}
-
-func TestLedgerOfTheFirstFormatOpensWhole(t *testing.T) {
-	want := grants{
-		"shop/db":  {Since: dawn},
-		"shop/web": {dawn.Add(1500 * time.Millisecond), netip.MustParseAddr("10.86.0.5"), map[string]int32{"http": 30001, "metrics": 30002}, nil},
-	}
-	if held, err := (ledger{"testdata/services-v1.json"}).load(); err != nil || !reflect.DeepEqual(held, want) {
-		t.Errorf("got %v, %v", held, err)
-	}
-}
-
-func TestLedgerOfALaterReleaseIsRefused(t *testing.T) {
-	file := ledger{filepath.Join(t.TempDir(), "services.json")}
-	if err := os.WriteFile(file.path, fmt.Appendf(nil, `{"version":%d,"services":[]}`, ledgerVersion+1), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := file.load(); err == nil || !strings.Contains(err.Error(), "later release") {
-		t.Errorf("got %v", err)
 	}
 }

@@ -74,7 +74,7 @@ func (r *recorder) count(o occurrence) {
 	}
 	event.Count++
 	event.LastTimestamp = now
-	r.known[o] = r.byAge.PushBack(keyOf(&event))
+	r.known[o] = r.byAge.PushBack(nameOf(&event))
 	r.events.Put(&event)
 	r.prune()
 }

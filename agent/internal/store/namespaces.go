@@ -1,8 +1,6 @@
 package store
 
 import (
-	"slices"
-
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -11,47 +9,34 @@ import (
 // impliedAnnotation marks a Namespace that exists only because it is in use.
 const impliedAnnotation = "minilet.dev/implied"
 
-// tenant is a table whose objects keep their namespace in being.
-type tenant interface {
-	occupies(namespace string) bool
-	onResize(func(types.NamespacedName))
+// settleNamespace follows the coming or going of a served object.
+func (t *table) settleNamespace(name types.NamespacedName) {
+	if t == t.store.Namespaces.table {
+		t.store.implyNamespace(name.Name)
+	} else if t.kind.Namespaced {
+		t.store.implyNamespace(name.Namespace)
+	}
 }
 
-// implyNamespaces keeps a Namespace for "default" and for each namespace in use. Declaring one is optional here,
+// implyNamespace serves a Namespace for "default" and for each namespace in use. Declaring one is optional here,
 // but kubectl blames a missing namespace for any object that it cannot find.
-func implyNamespaces(namespaces *Table[*v1.Namespace], tenants ...tenant) {
-	settle := func(name string) {
-		namespaces.mu.Lock()
-		defer namespaces.mu.Unlock()
-		key := types.NamespacedName{Name: name}
-		current, exists := namespaces.objects[key]
-		needed := name == metav1.NamespaceDefault ||
-			slices.ContainsFunc(tenants, func(t tenant) bool { return t.occupies(name) })
-		switch {
-		case needed && !exists:
-			namespaces.put(&v1.Namespace{
-				ObjectMeta: metav1.ObjectMeta{
-					Name:        name,
-					Labels:      map[string]string{v1.LabelMetadataName: name},
-					Annotations: map[string]string{impliedAnnotation: "true"},
-				},
-				Status: v1.NamespaceStatus{Phase: v1.NamespaceActive},
-			})
-		case !needed && exists && metav1.HasAnnotation(current.ObjectMeta, impliedAnnotation):
-			namespaces.remove(key)
-		}
+func (s *Store) implyNamespace(name string) {
+	needed := name == metav1.NamespaceDefault
+	for _, t := range s.tables {
+		needed = needed || t != s.Events.table && t.served.sizes[name] > 0
 	}
-	for _, t := range tenants {
-		t.onResize(func(key types.NamespacedName) { settle(key.Namespace) })
+	namespaces, key := s.Namespaces.table, types.NamespacedName{Name: name}
+	switch current, exists := namespaces.served.objects[key]; {
+	case needed && !exists:
+		namespaces.served.put(&v1.Namespace{
+			ObjectMeta: metav1.ObjectMeta{
+				Name:        name,
+				Labels:      map[string]string{v1.LabelMetadataName: name},
+				Annotations: map[string]string{impliedAnnotation: "true"},
+			},
+			Status: v1.NamespaceStatus{Phase: v1.NamespaceActive},
+		})
+	case !needed && exists && current.GetAnnotations()[impliedAnnotation] != "" && namespaces.declared.objects[key] == nil:
+		namespaces.served.remove(key)
 	}
-	namespaces.onResize(func(key types.NamespacedName) { settle(key.Name) })
-	settle(metav1.NamespaceDefault)
-}
-
-func (t *Table[T]) onResize(f func(types.NamespacedName)) { t.resized = f }
-
-func (t *Table[T]) occupies(namespace string) bool {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	return t.sizes[namespace] > 0
 }

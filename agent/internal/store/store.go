@@ -1,13 +1,16 @@
-// Package store holds, in memory, the Kubernetes objects that the local API serves.
+// Package store holds every object of the node: what its sources declare, and what the API serves.
 //
-// Stored objects are immutable: DeepCopy one before changing it. A writer never waits for a reader, and memory is
+// Sources declare objects in a transaction. Controllers watch a table's Declared view, and set the status that the
+// table serves. Declared objects are saved, each with its source, its identity and the little that its controller cannot
+// work out again; statuses, events and what controllers derive live in memory only.
+//
+// Stored objects are immutable: DeepCopy one before changing it. A writer never waits for a watcher, and memory is
 // bounded by the live objects plus a short history per table, however many watchers there are and however slow.
 package store
 
 import (
 	"log/slog"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -15,31 +18,36 @@ import (
 	v1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
+
+	"github.com/minilet/minilet/agent/internal/kinds"
 )
 
-// FileAnnotation names the file, relative to the manifest directory, that declares an object.
-const FileAnnotation = "minilet.dev/file"
-
-// How many changes a table remembers. A watcher that falls further behind has to list again.
 const (
-	history = 512
-	// Kinds that change far less often than pods.
-	smallHistory = 128
-	// A ConfigMap or Secret may hold a megabyte, and they seldom change.
-	bulkyHistory = 32
+	// FileAnnotation names the file, relative to the manifest directory, that declares an object.
+	FileAnnotation = "minilet.dev/file"
+	// RefusedAnnotation has the first errors of an object's file, while the object stands as that file's last good version.
+	RefusedAnnotation = "minilet.dev/refused-edit"
 )
 
-// Store has one table per kind. It is safe for concurrent use.
+type (
+	// Object is a pointer to a Kubernetes object.
+	Object = kinds.Object
+	// Key identifies an object.
+	Key = kinds.Key
+)
+
+// Store has one table per kind; the fields are those that other packages name. It is safe for concurrent use.
 type Store struct {
+	// Pods serves the pods that run, as their workers put them. Pods.Declared has those that are wanted.
 	Pods       *Table[*v1.Pod]
 	ConfigMaps *Table[*v1.ConfigMap]
 	Secrets    *Table[*v1.Secret]
 	Claims     *Table[*v1.PersistentVolumeClaim]
-	// Namespaces also lists "default" and every namespace in use, declared or not.
+	// Namespaces also serves "default" and every namespace in use, declared or not.
 	Namespaces *Table[*v1.Namespace]
 	Nodes      *Table[*v1.Node]
 	Events     *Table[*v1.Event]
-	Manifests  *Table[*Manifest]
+	Manifests  *Table[*kinds.Manifest]
 
 	PriorityClasses *Table[*schedulingv1.PriorityClass]
 	LimitRanges     *Table[*v1.LimitRange]
@@ -58,44 +66,96 @@ type Store struct {
 
 	recorder *recorder
 	supplies sync.Map // by pod UID
+	saver    *saver   // nil in a store that lives in memory
+	complete chan struct{}
+
+	writing sync.Mutex // held for the length of a transaction
+
+	// One lock for all tables, so that a reader sees all of a transaction or none. It is never held during I/O.
+	mu       sync.RWMutex
+	version  Version
+	tables   map[*kinds.Kind]*table
+	entries  map[Key]*Entry
+	bySource map[Source]map[Key]bool
+	lost     bool
+	lastSave time.Time
 }
 
-// New returns a store that holds only the default namespace. Events are logged to log, and name nodeName as their source.
+// New returns a store that lives in memory, and holds only the default namespace. Events are logged to log, and name
+// nodeName as their source.
 func New(log *slog.Logger, nodeName string) *Store {
-	// Counting on from the clock makes resource versions grow across restarts, with nothing kept on disk.
-	revision := new(atomic.Int64)
-	revision.Store(time.Now().UnixMicro())
-
-	core, apps, batch := v1.SchemeGroupVersion, appsv1.SchemeGroupVersion, batchv1.SchemeGroupVersion
 	s := &Store{
-		Pods:       newTable[*v1.Pod](core.WithKind("Pod"), revision, history),
-		ConfigMaps: newTable[*v1.ConfigMap](core.WithKind("ConfigMap"), revision, bulkyHistory),
-		Secrets:    newTable[*v1.Secret](core.WithKind("Secret"), revision, bulkyHistory),
-		Claims:     newTable[*v1.PersistentVolumeClaim](core.WithKind("PersistentVolumeClaim"), revision, history),
-		Namespaces: newTable[*v1.Namespace](core.WithKind("Namespace"), revision, history),
-		Nodes:      newTable[*v1.Node](core.WithKind("Node"), revision, bulkyHistory),
-		Events:     newTable[*v1.Event](core.WithKind("Event"), revision, history),
-		Manifests:  newTable[*Manifest](ManifestKind, revision, history),
-
-		PriorityClasses: newTable[*schedulingv1.PriorityClass](schedulingv1.SchemeGroupVersion.WithKind("PriorityClass"), revision, smallHistory),
-		LimitRanges:     newTable[*v1.LimitRange](core.WithKind("LimitRange"), revision, smallHistory),
-		ResourceQuotas:  newTable[*v1.ResourceQuota](core.WithKind("ResourceQuota"), revision, smallHistory),
-
-		Deployments:            newTable[*appsv1.Deployment](apps.WithKind("Deployment"), revision, smallHistory),
-		ReplicaSets:            newTable[*appsv1.ReplicaSet](apps.WithKind("ReplicaSet"), revision, smallHistory),
-		ReplicationControllers: newTable[*v1.ReplicationController](core.WithKind("ReplicationController"), revision, smallHistory),
-		DaemonSets:             newTable[*appsv1.DaemonSet](apps.WithKind("DaemonSet"), revision, smallHistory),
-		StatefulSets:           newTable[*appsv1.StatefulSet](apps.WithKind("StatefulSet"), revision, smallHistory),
-		Jobs:                   newTable[*batchv1.Job](batch.WithKind("Job"), revision, smallHistory),
-		CronJobs:               newTable[*batchv1.CronJob](batch.WithKind("CronJob"), revision, smallHistory),
-
-		Services:       newTable[*v1.Service](core.WithKind("Service"), revision, smallHistory),
-		EndpointSlices: newTable[*discoveryv1.EndpointSlice](discoveryv1.SchemeGroupVersion.WithKind("EndpointSlice"), revision, smallHistory),
+		// Counting on from the clock makes resource versions grow across restarts, with nothing kept on disk.
+		version: Version(time.Now().UnixMicro()), complete: make(chan struct{}),
+		tables: map[*kinds.Kind]*table{}, entries: map[Key]*Entry{}, bySource: map[Source]map[Key]bool{},
 	}
+	for _, kind := range kinds.All() {
+		s.tables[kind] = newTable(s, kind)
+	}
+	bind(s, &s.Pods)
+	bind(s, &s.ConfigMaps)
+	bind(s, &s.Secrets)
+	bind(s, &s.Claims)
+	bind(s, &s.Namespaces)
+	bind(s, &s.Nodes)
+	bind(s, &s.Events)
+	bind(s, &s.Manifests)
+	bind(s, &s.PriorityClasses)
+	bind(s, &s.LimitRanges)
+	bind(s, &s.ResourceQuotas)
+	bind(s, &s.Deployments)
+	bind(s, &s.ReplicaSets)
+	bind(s, &s.ReplicationControllers)
+	bind(s, &s.DaemonSets)
+	bind(s, &s.StatefulSets)
+	bind(s, &s.Jobs)
+	bind(s, &s.CronJobs)
+	bind(s, &s.Services)
+	bind(s, &s.EndpointSlices)
 	s.recorder = newRecorder(s.Events, log, nodeName)
-	implyNamespaces(s.Namespaces, s.Pods, s.ConfigMaps, s.Secrets, s.Claims, s.LimitRanges, s.ResourceQuotas,
-		s.Deployments, s.ReplicaSets, s.ReplicationControllers, s.DaemonSets, s.StatefulSets, s.Jobs, s.CronJobs, s.Services)
+	s.implyNamespace(v1.NamespaceDefault)
 	return s
+}
+
+func bind[T Object](s *Store, field **Table[T]) { *field = typed[T](s.tables[kinds.For[T]()]) }
+
+// Table returns the table of any kind.
+func (s *Store) Table(kind *kinds.Kind) *Table[Object] { return typed[Object](s.tables[kind]) }
+
+// Complete is closed once every source has been read in full. Until then, absence is not deletion.
+func (s *Store) Complete() <-chan struct{} { return s.complete }
+
+// IsComplete says whether Complete is closed.
+func (s *Store) IsComplete() bool {
+	select {
+	case <-s.complete:
+		return true
+	default:
+		return false
+	}
+}
+
+// Lost says that saved objects have been lost, and that their sources have not yet been read in full again.
+func (s *Store) Lost() bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.lost
+}
+
+// LastSave is when the files that the store was opened from were last written, even if they could not be read. It shows
+// how far the clock had come.
+func (s *Store) LastSave() time.Time {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.lastSave
+}
+
+func (s *Store) noteSave(at time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if at.After(s.lastSave) {
+		s.lastSave = at
+	}
 }
 
 // ConfigMap looks up one ConfigMap.
@@ -112,4 +172,10 @@ func (s *Store) Secret(namespace, name string) (*v1.Secret, bool) {
 // each for an hour, with messages cut to 1 KiB.
 func (s *Store) Record(about v1.ObjectReference, eventType, reason, message string) {
 	s.recorder.record(about, eventType, reason, message)
+}
+
+// Reference is the subject of an object's events.
+func Reference(object Object) v1.ObjectReference {
+	apiVersion, kind := kinds.Of(object).ToAPIVersionAndKind()
+	return v1.ObjectReference{APIVersion: apiVersion, Kind: kind, Namespace: object.GetNamespace(), Name: object.GetName(), UID: object.GetUID()}
 }

@@ -16,6 +16,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/minilet/minilet/agent/internal/kinds"
 )
 
 func newStore() *Store { return New(slog.New(slog.DiscardHandler), "box") }
@@ -75,7 +77,7 @@ func TestSnapshotPlusWatchIsTheTable(t *testing.T) {
 			written := make(chan struct{})
 			go func() {
 				defer close(written)
-				for range history {
+				for range kinds.For[*v1.Pod]().History {
 					if name := fmt.Sprint(random.IntN(8)); random.IntN(3) == 0 {
 						s.Pods.Delete("default", name)
 					} else {
@@ -105,10 +107,10 @@ func TestWatchFromAnUnknownVersionIsGone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newStore()
 		_, start := s.Pods.Snapshot("")
-		for i := range int64(history) {
+		for i := range int64(kinds.For[*v1.Pod]().History) {
 			s.Pods.Put(pod("default", "web", i))
 		}
-		if changes, err := changesAfter(t, s.Pods, start); len(changes) != history || err != nil {
+		if changes, err := changesAfter(t, s.Pods, start); len(changes) != kinds.For[*v1.Pod]().History || err != nil {
 			t.Errorf("a full history gave %d changes, %v", len(changes), err)
 		}
 		s.Pods.Delete("default", "web")

@@ -24,26 +24,24 @@ type Change[T Object] struct {
 // Version is the change's place in the history: a Watch after it goes on with the next.
 func (c Change[T]) Version() Version { return c.version }
 
+func (v View[T]) typed(change Change[Object]) Change[T] {
+	previous, _ := change.Previous.(T)
+	return Change[T]{change.Type, change.Object.(T), previous, change.version}
+}
+
 // Watch calls deliver with each change after a version, in order, until ctx ends, deliver fails or the error is
 // ErrGone. A watcher is only a position in the table's history, so a slow one holds up nothing and costs no memory.
-func (t *Table[T]) Watch(ctx context.Context, after Version, deliver func(Change[T]) error) error {
-	if after > Version(t.revision.Load()) {
-		return ErrGone // the clock was set back between two runs
-	}
+func (v View[T]) Watch(ctx context.Context, after Version, deliver func(Change[T]) error) error {
 	for ctx.Err() == nil {
-		t.mu.RLock()
-		change, found, err := t.log.next(after)
-		grown := t.log.grown
-		t.mu.RUnlock()
-
+		changes, grown, err := v.changesAfter(after, 1)
 		switch {
 		case err != nil:
 			return err
-		case found:
-			if err := deliver(change); err != nil {
+		case len(changes) > 0:
+			if err := deliver(changes[0]); err != nil {
 				return err
 			}
-			after = change.version
+			after = changes[0].version
 		default:
 			select {
 			case <-grown:
@@ -54,22 +52,52 @@ func (t *Table[T]) Watch(ctx context.Context, after Version, deliver func(Change
 	return ctx.Err()
 }
 
+// Changes returns all changes after a version, or ErrGone. It never returns a part of a transaction.
+func (v View[T]) Changes(after Version) ([]Change[T], error) {
+	changes, _, err := v.changesAfter(after, v.collection.kind.History)
+	return changes, err
+}
+
+func (v View[T]) changesAfter(after Version, most int) (changes []Change[T], grown <-chan struct{}, err error) {
+	s, log := v.collection.store, &v.collection.log
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if after < log.floor || after > s.version { // the latter, if the clock was set back between two runs
+		return nil, nil, ErrGone
+	}
+	rest := log.changes[sort.Search(len(log.changes), func(i int) bool { return log.changes[i].version > after }):]
+	for _, change := range rest[:min(len(rest), most)] {
+		changes = append(changes, v.typed(change))
+	}
+	return changes, log.grown, nil
+}
+
+// LastChange is the version of the latest change, by which a reader can tell that what it has read is still current.
+func (v View[T]) LastChange() Version {
+	v.collection.store.mu.RLock()
+	defer v.collection.store.mu.RUnlock()
+	if changes := v.collection.log.changes; len(changes) > 0 {
+		return changes[len(changes)-1].version
+	}
+	return v.collection.log.floor
+}
+
 // Follow calls listed with all the objects and changed with each change after that, until ctx ends. Whenever it has fallen
-// behind, it begins again with listed. As a method it would be linked into the program for every kind.
-func Follow[T Object](ctx context.Context, t *Table[T], listed func([]T), changed func(Change[T])) {
+// behind, it begins again with listed.
+func (v View[T]) Follow(ctx context.Context, listed func([]T), changed func(Change[T])) {
 	for ctx.Err() == nil {
-		all, version := t.Snapshot("")
+		all, version := v.Snapshot("")
 		listed(all)
-		_ = t.Watch(ctx, version, func(change Change[T]) error { changed(change); return nil })
+		_ = v.Watch(ctx, version, func(change Change[T]) error { changed(change); return nil })
 	}
 }
 
 // Notify puts a token into changed, if it has room, at once and after each change, until ctx ends.
-func (t *Table[T]) Notify(ctx context.Context, changed chan<- struct{}) {
+func (v View[T]) Notify(ctx context.Context, changed chan<- struct{}) {
 	for {
-		t.mu.RLock()
-		grown := t.log.grown
-		t.mu.RUnlock()
+		v.collection.store.mu.RLock()
+		grown := v.collection.log.grown
+		v.collection.store.mu.RUnlock()
 		select {
 		case changed <- struct{}{}:
 		default:
@@ -82,32 +110,21 @@ func (t *Table[T]) Notify(ctx context.Context, changed chan<- struct{}) {
 	}
 }
 
-// changeLog is a table's most recent changes, oldest first.
-type changeLog[T Object] struct {
+// changeLog is a collection's most recent changes, oldest first.
+type changeLog struct {
 	limit   int
-	changes []Change[T]
+	changes []Change[Object]
 	floor   Version       // every change after this version is in the log
 	grown   chan struct{} // closed and replaced at each change
 }
 
-func (l *changeLog[T]) append(change Change[T]) {
+func (l *changeLog) append(change Change[Object]) {
 	if len(l.changes) == l.limit {
 		l.floor = l.changes[0].version
-		l.changes[0] = Change[T]{} // or the array would keep its objects alive
+		l.changes[0] = Change[Object]{} // or the array would keep its objects alive
 		l.changes = l.changes[1:]
 	}
 	l.changes = append(l.changes, change)
 	close(l.grown)
 	l.grown = make(chan struct{})
-}
-
-func (l *changeLog[T]) next(after Version) (change Change[T], found bool, err error) {
-	if after < l.floor {
-		return change, false, ErrGone
-	}
-	i := sort.Search(len(l.changes), func(i int) bool { return l.changes[i].version > after })
-	if i == len(l.changes) {
-		return change, false, nil
-	}
-	return l.changes[i], true, nil
 }

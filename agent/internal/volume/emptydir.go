@@ -18,6 +18,9 @@ import (
 
 func (m *Manager) setUpEmptyDir(pod *v1.Pod, source *v1.EmptyDirVolumeSource, dir string) error {
 	mode, group := uint32(ptr.Deref(source.Mode, 0o777)), fsGroup(pod)
+	if source.Mode == nil && source.Medium == v1.StorageMediumMemory {
+		mode |= unix.S_ISVTX // As on a kubelet. Ruby, for one, takes no other folder for its /tmp.
+	}
 	if group != unchanged {
 		mode |= groupDirBits
 	}

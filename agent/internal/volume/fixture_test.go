@@ -14,7 +14,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/minilet/minilet/agent/internal/store"
-	"github.com/minilet/minilet/runtime"
+	"github.com/minilet/minilet/agent/internal/store/storetest"
+	"github.com/minilet/minilet/runtime/ocispec"
 )
 
 // A node is a Manager that is purged, and checked for leftovers, after the test.
@@ -33,6 +34,8 @@ func newNode(t *testing.T) *node {
 	n.restart()
 	t.Cleanup(func() {
 		must(t, n.Purge(true))
+		_, err := n.cfg.Store.Purge()
+		must(t, err)
 		for _, dir := range []string{n.cfg.StateDir, n.cfg.RunDir} {
 			if left, _ := os.ReadDir(dir); len(left) > 0 {
 				t.Errorf("left after Purge: %v", left)
@@ -44,14 +47,35 @@ func newNode(t *testing.T) *node {
 
 func (n *node) restart() {
 	cfg := n.cfg
-	cfg.Store = store.New(cfg.Log, "node")
+	if cfg.Store != nil {
+		cfg.Store.Close()
+	}
 	var err error
+	cfg.Store, err = store.Open(store.Config{StateDir: cfg.StateDir, NodeName: "node", Log: cfg.Log})
+	must(n.t, err)
 	n.Manager, err = Open(cfg)
 	must(n.t, err)
 }
 
+// loseStore restarts with the folders alone.
+func (n *node) loseStore() {
+	n.cfg.Store.Close()
+	must(n.t, os.RemoveAll(filepath.Join(n.cfg.StateDir, "store")))
+	n.restart()
+}
+
+func (n *node) completeStore() {
+	must(n.t, n.cfg.Store.Stage(func(tx *store.Tx) error { tx.MarkComplete(); return nil }))
+}
+
+// put declares a claim, and does what Run would.
+func (n *node) put(claim *v1.PersistentVolumeClaim) {
+	storetest.Declare(n.t, n.cfg.Store, claim)
+	n.syncClaim(claim.Namespace, claim.Name)
+}
+
 // start sets a pod up, and returns the mounts of its first container.
-func (n *node) start(pod *v1.Pod, env ...string) []runtime.Mount {
+func (n *node) start(pod *v1.Pod, env ...string) []ocispec.Mount {
 	n.t.Helper()
 	must(n.t, n.SetUp(pod))
 	mounts, err := n.Mounts(pod, &pod.Spec.Containers[0], env)
@@ -62,7 +86,7 @@ func (n *node) start(pod *v1.Pod, env ...string) []runtime.Mount {
 func (n *node) declare(name string, modes ...v1.PersistentVolumeAccessMode) {
 	claim := &v1.PersistentVolumeClaim{ObjectMeta: named(name), Spec: v1.PersistentVolumeClaimSpec{AccessModes: modes}}
 	claim.Annotations = map[string]string{store.FileAnnotation: "claim.yaml"}
-	must(n.t, n.DeclareClaim(claim))
+	n.put(claim)
 }
 
 func named(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Namespace: "shop", Name: name} }

@@ -13,15 +13,15 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/minilet/minilet/runtime"
+	"github.com/minilet/minilet/runtime/ocispec"
 )
 
 // Mounts are the bind mounts for one run of a container, outer ones first. The pod has been set up, and env is the
 // container's resolved environment. SubPaths are looked up anew, and pinned until the next call.
-func (m *Manager) Mounts(pod *v1.Pod, c *v1.Container, env []string) ([]runtime.Mount, error) {
+func (m *Manager) Mounts(pod *v1.Pod, c *v1.Container, env []string) ([]ocispec.Mount, error) {
 	defer m.lock(pod.UID)()
 
-	var mounts, written []runtime.Mount
+	var mounts, written []ocispec.Mount
 	for i := range c.VolumeMounts {
 		spec := &c.VolumeMounts[i]
 		at := slices.IndexFunc(pod.Spec.Volumes, func(v v1.Volume) bool { return v.Name == spec.Name })
@@ -39,7 +39,7 @@ func (m *Manager) Mounts(pod *v1.Pod, c *v1.Container, env []string) ([]runtime.
 		}
 		mounts = append(mounts, mount)
 	}
-	slices.SortStableFunc(mounts, func(a, b runtime.Mount) int {
+	slices.SortStableFunc(mounts, func(a, b ocispec.Mount) int {
 		return strings.Count(a.Destination, "/") - strings.Count(b.Destination, "/")
 	})
 	for _, outer := range written {
@@ -75,9 +75,9 @@ func (m *Manager) source(pod *v1.Pod, volume *v1.Volume, c *v1.Container, mount 
 	}
 }
 
-func bindMount(source string, volume *v1.Volume, spec *v1.VolumeMount) runtime.Mount {
+func bindMount(source string, volume *v1.Volume, spec *v1.VolumeMount) ocispec.Mount {
 	claim := volume.PersistentVolumeClaim
-	return runtime.Mount{
+	return ocispec.Mount{
 		Source:            source,
 		Destination:       filepath.Join("/", spec.MountPath),
 		ReadOnly:          spec.ReadOnly || hasContent(volume) || claim != nil && claim.ReadOnly,
@@ -110,7 +110,7 @@ func ownCopy(dir string, c *v1.Container, mount int) (path string, needed bool) 
 }
 
 // makeMountPoints makes the places in a read-only volume where other mounts go, which the OCI runtime cannot do.
-func makeMountPoints(outer runtime.Mount, mounts []runtime.Mount) error {
+func makeMountPoints(outer ocispec.Mount, mounts []ocispec.Mount) error {
 	root, err := os.OpenRoot(outer.Source)
 	if err != nil {
 		return err

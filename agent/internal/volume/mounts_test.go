@@ -65,7 +65,7 @@ func TestAMemoryEmptyDirHasTheLeastOfItsLimits(t *testing.T) {
 		write(t, dir+"/file", "kept")
 		n.start(pod)
 		wantFile(t, dir+"/file", "kept")
-		wantAccess(t, dir, "777 0:0")
+		wantAccess(t, dir, "1777 0:0")
 		if stat := statfs(t, dir); stat.Type != unix.TMPFS_MAGIC || int64(stat.Blocks)*stat.Bsize != test.wantMiB<<20 {
 			t.Errorf("%v: %d blocks of %d", test, stat.Blocks, stat.Bsize)
 		}
@@ -79,8 +79,8 @@ func TestEmptyDirsOfEveryMediumBelongToTheFSGroup(t *testing.T) {
 		containers: [{name: c, resources: {requests: {hugepages-2Mi: 4Mi}, limits: {hugepages-2Mi: 4Mi}}, volumeMounts: [
 			{name: h, mountPath: /h}, {name: d, mountPath: /d}, {name: m, mountPath: /m}, {name: d, mountPath: /s, subPath: a/b}]}]`)
 	mounts := n.start(pod)
-	for _, mount := range mounts {
-		wantAccess(t, mount.Source, "2777 0:2000")
+	for i, mode := range []string{"2777", "2777", "3777", "2777"} {
+		wantAccess(t, mounts[i].Source, mode+" 0:2000")
 	}
 	if stat := statfs(t, mounts[0].Source); stat.Type != unix.HUGETLBFS_MAGIC || stat.Blocks != 2 {
 		t.Errorf("hugepages: %+v", stat)

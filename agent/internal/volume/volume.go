@@ -1,9 +1,10 @@
 // Package volume makes pods' volumes on the host, hands them to containers as bind mounts, and keeps claims.
 //
-// All its state is in the file system, so every call can be repeated after a crash or a reboot. It never deletes
-// through a mount, never lets a subPath leave its volume, and never writes a Secret to a disk.
+// Claims are declared in the store, and all else is in the file system, so every call can be repeated after a crash or a
+// reboot. It never deletes through a mount, never lets a subPath leave its volume, and never writes a Secret to a disk.
 //
-//	STATE/claims/NAMESPACE/NAME/{claim.json,data}
+//	STATE/claims/NAMESPACE/NAME/data         a claim's data; a Pending claim has none
+//	STATE/claims/.deleted/claim-UID          a claim that is being deleted
 //	STATE/volumes/UID/disk/VOLUME            an emptyDir on disk
 //	STATE/volumes/UID/claims/NAMESPACE/NAME  says that the pod uses this claim
 //	STATE/volumes/UID/owned/VOLUME           says that fsGroup has been applied to a claim
@@ -50,13 +51,12 @@ type Manager struct {
 	lacksNoswap atomic.Bool // An older kernel complains on the console each time it is asked.
 
 	claimsMu sync.Mutex // orders a claim's use against its deletion
-	declared map[types.NamespacedName]*v1.PersistentVolumeClaim
 }
 
-// Open returns a manager, and puts the claims that it finds on disk into the store.
+// Open returns a manager, and declares a Retained claim for each data folder that the store does not know.
 func Open(cfg Config) (*Manager, error) {
-	m := &Manager{cfg: cfg, declared: map[types.NamespacedName]*v1.PersistentVolumeClaim{}}
-	if err := m.loadClaims(); err != nil {
+	m := &Manager{cfg: cfg}
+	if err := m.recoverClaims(); err != nil {
 		return nil, fmt.Errorf("reading the claims in %s: %w", m.claimRoot(), err)
 	}
 	return m, nil
@@ -154,7 +154,8 @@ func (m *Manager) Purge(claims bool) error {
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
-	err = removeTree(m.trashDir())
+	err = m.finishDeletions()
+	_ = unix.Rmdir(m.trashDir())
 	if claims {
 		err = errors.Join(err, m.purgeClaims())
 	}

@@ -9,11 +9,10 @@ import (
 
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"sigs.k8s.io/yaml"
 
-	"github.com/minilet/minilet/runtime"
+	"github.com/minilet/minilet/agent/internal/store/storetest"
+	"github.com/minilet/minilet/runtime/ocispec"
 )
 
 const dataClaim = "persistentVolumeClaim: {claimName: data}"
@@ -114,7 +113,7 @@ func TestMountsComeOuterFirstWithTheirOptions(t *testing.T) {
 			{name: e, mountPath: /a/b/, readOnly: true, recursiveReadOnly: Enabled},
 			{name: d, mountPath: a}]}]`)
 	empty := n.hostDir(pod, &pod.Spec.Volumes[0])
-	want := []runtime.Mount{
+	want := []ocispec.Mount{
 		{Source: n.claimData("shop", "data"), Destination: "/a", ReadOnly: true, Propagation: v1.MountPropagationNone},
 		{Source: empty, Destination: "/a/b", ReadOnly: true, RecursiveReadOnly: v1.RecursiveReadOnlyEnabled, Propagation: v1.MountPropagationNone},
 		{Source: empty, Destination: "/a/b/c", Propagation: v1.MountPropagationHostToContainer},
@@ -135,8 +134,10 @@ func TestAClaimOutlivesEverythingButItsDeletion(t *testing.T) {
 
 	n.restart()
 	n.declare("data", v1.ReadWriteOnce)
+	wantError(t, n.DeleteClaim("shop", "data"), "has not been read")
+	n.completeStore()
 	wantError(t, n.DeleteClaim("shop", "data"), `manifest "claim.yaml" still declares it`)
-	n.UndeclareClaim("shop", "data")
+	storetest.Remove(t, n.cfg.Store, before)
 	wantFile(t, n.start(second)[0].Source+"/file", "kept")
 
 	n.restart()
@@ -144,6 +145,7 @@ func TestAClaimOutlivesEverythingButItsDeletion(t *testing.T) {
 	if !ok || after.UID != before.UID || after.Status.Phase != v1.ClaimBound || after.Annotations[pathAnnotation] != dir || len(after.Status.AccessModes) != 1 {
 		t.Errorf("after a restart: %v", after)
 	}
+	n.completeStore()
 	wantError(t, n.DeleteClaim("shop", "data"), "in use by pod second")
 	must(t, n.TearDown(second.UID))
 	must(t, n.DeleteClaim("shop", "data"))
@@ -153,38 +155,37 @@ func TestAClaimOutlivesEverythingButItsDeletion(t *testing.T) {
 	}
 }
 
-func TestAClaimOfTheFirstFormatOpensWhole(t *testing.T) {
-	n := newNode(t)
-	record, err := os.ReadFile("testdata/claim-v1.json")
-	must(t, err)
-	write(t, n.cfg.StateDir+"/claims/shop/data/claim.json", string(record))
-	write(t, n.cfg.StateDir+"/claims/shop/data/data/file", "kept")
-	n.restart()
-	wantFile(t, n.start(podMounting(t, "web", dataClaim))[0].Source+"/file", "kept")
-
-	got, _ := n.cfg.Store.Claims.Get("shop", "data")
-	var want v1.PersistentVolumeClaim
-	must(t, yaml.UnmarshalStrict(fmt.Appendf(nil, `{apiVersion: v1, kind: PersistentVolumeClaim,
-		metadata: {namespace: shop, name: data, uid: 7c9e6679-7425-40de-944b-e07fc1f90ae7, creationTimestamp: "2026-01-01T08:00:00Z",
-			resourceVersion: %q, labels: {app: db}, annotations: {example.com/backup: daily, minilet.dev/path: %q}},
-		spec: {accessModes: [ReadWriteOncePod], resources: {requests: {storage: 1Gi}}, volumeMode: Filesystem},
-		status: {phase: Bound, accessModes: [ReadWriteOncePod], capacity: {storage: 1Gi}}}`, got.ResourceVersion, n.claimData("shop", "data")), &want))
-	if !equality.Semantic.DeepEqual(got, &want) {
-		t.Errorf("got %v\nwant %v", got, &want)
-	}
-}
-
-func TestADamagedRecordDoesNotHideAClaimsData(t *testing.T) {
+func TestALostStoreDoesNotHideAClaimsData(t *testing.T) {
 	n := newNode(t)
 	n.declare("data")
 	write(t, n.claimData("shop", "data")+"/file", "kept")
-	write(t, n.claimRecordPath("shop", "data"), `{"vers`)
-	n.restart()
+	n.loseStore()
+	n.wantClaim(v1.ClaimBound)
 	wantFile(t, n.start(podMounting(t, "web", dataClaim))[0].Source+"/file", "kept")
+}
 
-	write(t, n.claimRecordPath("shop", "data"), `{"version":2}`)
-	_, err := Open(n.cfg)
-	wantError(t, err, "has version 2")
+func TestADeletionThatWasNotSavedIsFinishedAtTheNextStart(t *testing.T) {
+	for name, cutShort := range map[string]func(*node) error{
+		"killed after the rename": func(n *node) error { _, err := n.moveToTrash("shop", "data"); return err },
+		"no room to save":         func(n *node) error { return n.DeleteClaim("shop", "data") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := newNode(t)
+			n.declare("data")
+			write(t, n.claimData("shop", "data")+"/file", "doomed")
+			n.completeStore()
+			n.cfg.Store.Close() // so that, on disk, the claim stays a file's
+			storetest.Remove(t, n.cfg.Store, claimNamed("shop", "data"))
+			must(t, cutShort(n))
+
+			n.restart()
+			left, err := os.ReadDir(n.trashDir())
+			if claims := n.cfg.Store.Claims.List(""); len(claims)+len(left) > 0 || err != nil {
+				t.Errorf("the claims are %v, and the trash has %v (%v)", claims, left, err)
+			}
+			wantGone(t, n.claimDir("shop", "data"))
+		})
+	}
 }
 
 func TestAReadWriteOncePodClaimServesOnePodAtATime(t *testing.T) {

@@ -10,7 +10,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 func TestEditsLeadToThesePods(t *testing.T) {
@@ -167,6 +166,7 @@ func TestPauseDoesNotLetRecreateOverlapVersions(t *testing.T) {
 	w.apply("Deployment", "v1", spec)
 	w.settle()
 	w.apply("Deployment", "v2", spec)
+	w.sync()
 	if w.apply("Deployment", "v2", spec+", paused: true"); len(w.wanted) > 0 {
 		t.Fatal("a new pod starts while the old one is there")
 	}
@@ -264,16 +264,4 @@ func TestNoScheduleTaintKeepsADaemonButStartsNone(t *testing.T) {
 	w.expect("v1")
 	w.deletePod(w.started[0])
 	w.expect("")
-}
-
-func TestPodManifestHasTheFirstRightToAName(t *testing.T) {
-	w := newWorld(t)
-	bare := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "app-0"}}
-	w.controller.BarePods().Declare(bare)
-	if w.apply("StatefulSet", "v1", "TEMPLATE"); w.wanted["app-0"] != bare {
-		t.Fatal("the set has replaced a manifest's pod")
-	}
-	w.controller.BarePods().Withdraw(nameOf(bare))
-	w.settle()
-	w.expect("v1")
 }

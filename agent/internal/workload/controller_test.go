@@ -2,13 +2,16 @@ package workload
 
 import (
 	"context"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/pulse"
 	"github.com/minilet/minilet/agent/internal/store"
 )
@@ -39,20 +42,98 @@ func TestLargeWorkloadTakesOneStepForManyChanges(t *testing.T) {
 	})
 }
 
-func TestStepHangsOnlyIfOneClaimTakesTooLong(t *testing.T) {
+func TestStepThatHangsIsNoticed(t *testing.T) {
 	for delay, want := range map[time.Duration]bool{pulse.Patience / 2: false, 2 * pulse.Patience: true} {
 		synctest.Test(t, func(t *testing.T) {
 			w, hung := newWorld(t), false
-			w.controller.MakeClaim = func(*v1.PersistentVolumeClaim) error {
+			w.matches = func(*v1.PodSpec) bool {
+				w.matches = func(*v1.PodSpec) bool { return true }
 				time.Sleep(delay)
-				hung = hung || w.controller.Responsive() != nil
-				return nil
+				hung = w.controller.Responsive() != nil
+				return true
 			}
-			w.apply("StatefulSet", "v1", "TEMPLATE, replicas: 5, podManagementPolicy: Parallel, "+
-				"volumeClaimTemplates: [{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}]")
-			if hung != want {
-				t.Errorf("with %v for each claim, taken for hung: %t", delay, hung)
+			if w.apply("DaemonSet", "v1", "TEMPLATE"); hung != want {
+				t.Errorf("after %v, taken for hung: %t", delay, hung)
 			}
 		})
 	}
+}
+
+// quiesce lets a running Controller finish all that it has to do.
+func (w *world) quiesce() {
+	time.Sleep(time.Second)
+	synctest.Wait()
+	w.Sync()
+}
+
+func TestManifestHasTheFirstRightToAName(t *testing.T) {
+	for kind, test := range map[string]struct{ spec, derived string }{
+		"StatefulSet": {"TEMPLATE", "Pod"}, "Deployment": {"TEMPLATE", "ReplicaSet"}, "CronJob": {everyMinute, "Job"},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			w := newWorld(t)
+			w.apply(kind, "v1", test.spec)
+			w.wait(time.Minute)
+			go w.controller.Run(t.Context())
+			w.quiesce()
+			rival := w.store.Table(kinds.Named(test.derived)).Declared.List("")[0].DeepCopyObject().(store.Object)
+			*kinds.MetaOf(rival) = metav1.ObjectMeta{Namespace: "default", Name: rival.GetName()}
+			key := kinds.KeyOf(rival)
+
+			w.stage(func(tx *store.Tx) error { return tx.Put(store.Directory, rival) })
+			w.quiesce()
+			if entry, _ := w.store.Entry(key); entry.Source != store.Directory || !w.hasEvent("FailedCreate") {
+				t.Fatalf("%s is from %q, and the %s has warned: %t", key, entry.Source, kind, w.hasEvent("FailedCreate"))
+			}
+			w.stage(func(tx *store.Tx) error { return tx.Delete(store.Directory, key) })
+			w.quiesce()
+			if entry, _ := w.store.Entry(key); !entry.Source.IsDerived() {
+				t.Errorf("the %s has not taken back %s", kind, key)
+			}
+		})
+	}
+}
+
+func TestRemovedWorkloadLeavesNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t)
+		w.apply("Deployment", "v1", "TEMPLATE, strategy: {type: Recreate}")
+		w.settle()
+		w.apply("Deployment", "v2", "TEMPLATE, strategy: {type: Recreate}")
+		if w.sync(); len(w.reserved.Successors) != 1 {
+			t.Fatalf("the reservation is %v", w.reserved)
+		}
+		go w.controller.Run(t.Context())
+		w.quiesce()
+		w.stage(func(tx *store.Tx) error { return tx.Delete(store.Directory, kinds.KeyOf(w.object)) })
+		w.store.Pods.Delete("default", w.started[0])
+		if w.quiesce(); len(w.reserved.Successors)+len(w.store.ReplicaSets.List(""))+len(w.wanted)+len(w.controller.podNames) > 0 {
+			t.Errorf("there are still %v, %v, %v and %v", w.reserved, w.store.ReplicaSets.List(""), w.wanted, w.controller.podNames)
+		}
+	})
+}
+
+func TestControllerIsCompleteOnlyAfterTheStore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t)
+		w.apply("Deployment", "v1", "TEMPLATE")
+		w.settle()
+		w.apply("Deployment", "v1", "TEMPLATE, replicas: 0")
+		w.newController()
+		go w.controller.Run(t.Context())
+		<-w.controller.Started()
+		if w.quiesce(); !slices.Equal(w.stopped, w.started) {
+			t.Errorf("of the dropped pods %v, %v have been stopped", w.started, w.stopped)
+		}
+		select {
+		case <-w.controller.Complete():
+			t.Fatal("it is complete before the store")
+		default:
+		}
+		w.put("Job", "v1", "TEMPLATE")
+		w.stage(func(tx *store.Tx) error { tx.MarkComplete(); return nil })
+		if <-w.controller.Complete(); len(w.store.Pods.Declared.List("")) != 1 {
+			t.Error("it is complete before the Job's pod is declared")
+		}
+	})
 }

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/minilet/minilet/agent/internal/node"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -20,28 +21,46 @@ const maxActiveJobs = 100
 type cronJob struct {
 	declared[*batchv1.CronJob]
 	Jobs          []*job       `json:"jobs,omitempty"` // the oldest is first
-	Spent         spent        `json:"spent"`
+	Schedule      string       `json:"schedule"`       // as at the last step, to tell an edit by
+	TimeZone      *string      `json:"timeZone,omitempty"`
+	Elapsed       elapsed      `json:"spent"` // the times that must not fire again
 	LastScheduled *metav1.Time `json:"lastScheduled,omitempty"`
 	LastSucceeded *metav1.Time `json:"lastSucceeded,omitempty"`
 }
 
-// declare lets a schedule count from when it is written: the times that it would have had before were not missed.
-func (c *cronJob) declare(next store.Object) {
-	spec := &next.(*batchv1.CronJob).Spec
-	if c.Object == nil || c.Object.Spec.Schedule != spec.Schedule || !ptr.Equal(c.Object.Spec.TimeZone, spec.TimeZone) {
-		c.Spent = c.Spent.through(next.GetCreationTimestamp().Time)
+func (c *cronJob) setObject(object store.Object) {
+	c.declared.setObject(object)
+	for _, j := range c.Jobs {
+		j.setObject(scheduledJob(j))
 	}
-	c.declared.declare(next)
+}
+
+// scheduledJob makes the object of a CronJob's Job from its state.
+func scheduledJob(j *job) *batchv1.Job {
+	return &batchv1.Job{TypeMeta: metav1.TypeMeta{APIVersion: batchv1.SchemeGroupVersion.String(), Kind: "Job"}, ObjectMeta: *j.Metadata, Spec: *j.Spec}
+}
+
+// followSchedule lets a schedule count from when it is written: the times that it would have had before were not missed.
+func (c *cronJob) followSchedule(p *pass) {
+	spec := &c.Object.Spec
+	if len(c.Elapsed) == 0 {
+		c.Elapsed = c.Elapsed.through(c.Object.CreationTimestamp.Time)
+	} else if c.Schedule != spec.Schedule || !ptr.Equal(c.TimeZone, spec.TimeZone) {
+		c.Elapsed = c.Elapsed.through(p.stamp().Time)
+	}
+	c.Schedule, c.TimeZone = spec.Schedule, spec.TimeZone
 }
 
 func unfinished(j *job) bool { return j.finished() == nil }
 
 func (c *cronJob) step(p *pass) []store.Object {
+	c.followSchedule(p)
+	c.deleteJobs(p, func(j *job) bool { return j.Object.UID == p.deleted.job })
 	jobs := map[*job]*batchv1.Job{}
 	for _, j := range c.Jobs {
 		jobs[j] = j.advance(p, true)
 	}
-	if j := c.fire(p); j != nil {
+	if j := c.startIfDue(p); j != nil {
 		jobs[j] = j.advance(p, true)
 	}
 	c.keepHistory(p)
@@ -51,14 +70,14 @@ func (c *cronJob) step(p *pass) []store.Object {
 	var objects []store.Object
 	for _, j := range c.Jobs {
 		if objects = append(objects, jobs[j]); unfinished(j) {
-			shown.Status.Active = append(shown.Status.Active, reference(j.Object))
+			shown.Status.Active = append(shown.Status.Active, store.Reference(j.Object))
 		}
 	}
 	return append(objects, &shown)
 }
 
-// fire starts a Job for the last time that is due, if there is one and it may run.
-func (c *cronJob) fire(p *pass) *job {
+// startIfDue starts a Job for the last time that is due, if there is one and it may run.
+func (c *cronJob) startIfDue(p *pass) *job {
 	spec := &c.Object.Spec
 	times, err := parseSchedule(spec)
 	if err != nil { // it was valid when it was declared, but the zones may have changed since
@@ -68,15 +87,15 @@ func (c *cronJob) fire(p *pass) *job {
 	if *spec.Suspend {
 		return nil
 	}
-	due := times.lastDue(c.Spent[c.Spent.at(p.now)].To, p.now)
+	due := times.lastDue(c.Elapsed[c.Elapsed.at(p.now)].To, p.now)
 	running := len(slices.DeleteFunc(slices.Clone(c.Jobs), func(j *job) bool { return !unfinished(j) }))
 	if running > 0 && spec.ConcurrencyPolicy == batchv1.ForbidConcurrent {
 		return nil // until it has finished
 	}
 	if !due.IsZero() {
-		c.Spent = c.Spent.through(due)
+		c.Elapsed = c.Elapsed.through(due)
 	}
-	p.reached(times.next(c.Spent[c.Spent.at(p.now)].To))
+	p.reached(times.next(c.Elapsed[c.Elapsed.at(p.now)].To))
 	switch deadline := spec.StartingDeadlineSeconds; {
 	case due.IsZero():
 	case deadline != nil && p.stamp().Sub(due) > seconds(*deadline):
@@ -99,18 +118,14 @@ func (c *cronJob) start(p *pass, due time.Time) *job {
 		serial /= 60
 	}
 	template, name := c.Object.Spec.JobTemplate, fmt.Sprintf("%s-%d", c.Object.Name, serial)
-	j := new(job)
-	j.declare(&batchv1.Job{
-		TypeMeta: metav1.TypeMeta{APIVersion: batchv1.SchemeGroupVersion.String(), Kind: "Job"},
-		ObjectMeta: metav1.ObjectMeta{
-			Name: name, Namespace: c.Object.Namespace, UID: derivedUID(c.Object.UID, name), CreationTimestamp: p.stamp(),
-			Labels: template.Labels, Annotations: with(template.Annotations, batchv1.CronJobScheduledTimestampAnnotation, due.Format(time.RFC3339)),
-			OwnerReferences: controlledBy(c.Object),
-		},
-		Spec: template.Spec,
-	})
+	j := &job{Spec: &template.Spec, Metadata: &metav1.ObjectMeta{
+		Name: name, Namespace: c.Object.Namespace, UID: derivedUID(c.Object.UID, name), CreationTimestamp: p.stamp(), Generation: 1,
+		Labels: template.Labels, Annotations: with(template.Annotations, batchv1.CronJobScheduledTimestampAnnotation, due.Format(time.RFC3339)),
+		OwnerReferences: controlledBy(c.Object),
+	}}
+	j.setObject(scheduledJob(j))
 	c.Jobs, c.LastScheduled = append(c.Jobs, j), new(metav1.NewTime(due))
-	p.note(c.Object, "SuccessfulCreate", "Created job "+name)
+	p.inform(c.Object, "SuccessfulCreate", "Created job "+name)
 	return j
 }
 
@@ -136,10 +151,20 @@ func (c *cronJob) keepHistory(p *pass) {
 func (c *cronJob) deleteJobs(p *pass, chosen func(*job) bool) {
 	for _, j := range c.Jobs {
 		if chosen(j) {
-			p.note(c.Object, "SuccessfulDelete", "Deleted job "+j.Object.Name)
+			p.inform(c.Object, "SuccessfulDelete", "Deleted job "+j.Object.Name)
 		}
 	}
 	c.Jobs = slices.DeleteFunc(c.Jobs, chosen)
+}
+
+// An edit of a CronJob replaces no pod.
+func (*cronJob) reserved(*pass) node.Reservation { return node.Reservation{} }
+
+func (c *cronJob) dependents() (jobs []store.Object) {
+	for _, j := range c.Jobs {
+		jobs = append(jobs, j.Object)
+	}
+	return jobs
 }
 
 func (c *cronJob) pods() (pods []*v1.Pod) {

@@ -7,46 +7,48 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/minilet/minilet/agent/internal/node"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
 type daemonSet struct {
 	declared[*appsv1.DaemonSet]
-	crew
+	podSet
 }
 
 func (d *daemonSet) step(p *pass) []store.Object {
 	spec := &d.Object.Spec
-	health := d.muster(p, spec.MinReadySeconds)
+	stages := d.observe(p, spec.MinReadySeconds)
 	d.revise(p, spec.Template)
 	mayStart, mayStay := d.placement(p)
 
-	var vacancies int32
+	var toAdd int32
 	switch rolling := spec.UpdateStrategy.RollingUpdate; {
 	case !mayStay:
-		d.dismissAll(everyone)
-	case !mayStart:
+		d.Members, d.Vacated = nil, nil
+	case !mayStart && len(d.Members)+len(d.Vacated) == 0: // a successor is no new pod
 	case spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType:
-		d.dismiss(d.count(everyone)-1, everyone, health)
-		vacancies = d.vacancy(p)
+		d.scaleDown(d.count(allMembers)-1, allMembers, stages)
+		toAdd = d.podsToAdd(p)
 	case portion(rolling.MaxSurge, 1, true) > 0:
-		vacancies = d.roll(bounds{replicas: 1, surge: 1}, d.witnessed(p, health, spec.MinReadySeconds))
+		toAdd = d.rollingUpdate(p, bounds{replicas: 1, surge: 1}, d.confirmedStages(p, stages, spec.MinReadySeconds), d.podsOf)
 	default:
-		d.dismissAll(of(d.latest().Hash).others())
-		vacancies = d.vacancy(p)
+		d.replace(p, d.pick(d.outdated()), 1, d.podsOf)
+		toAdd = d.podsToAdd(p)
 	}
-	for range vacancies {
-		p.note(d.Object, "SuccessfulCreate", "Created pod: "+d.hire(d.Object, d.Object.Name, d.latest().Hash).Name)
+	for range toAdd {
+		p.inform(d.Object, "SuccessfulCreate", "Created pod: "+d.addPod(p, d.Object, d.Object.Name, d.latest().Hash).Name)
 	}
+	d.keepVacated(1 - d.count(allMembers))
 	d.forgetRevisions(*spec.RevisionHistoryLimit)
 
 	shown := *d.Object
-	shown.Status = d.status(p, mayStart, health)
+	shown.Status = d.status(p, mayStart, stages)
 	return []store.Object{&shown}
 }
 
-// vacancy is 1 once the node has no pod of the set, not even one that is stopping.
-func (d *daemonSet) vacancy(p *pass) int32 {
+// podsToAdd is 1 once the node has no pod of the set, not even one that is stopping.
+func (d *daemonSet) podsToAdd(p *pass) int32 {
 	if len(d.Members)+len(p.pods) == 0 {
 		return 1
 	}
@@ -80,29 +82,33 @@ func daemonTolerations(spec *v1.PodSpec) []v1.Toleration {
 }
 
 // status counts nodes, of which there is one, and judges it by its oldest pod.
-func (d *daemonSet) status(p *pass, desired bool, health census) appsv1.DaemonSetStatus {
+func (d *daemonSet) status(p *pass, desired bool, stages podStages) appsv1.DaemonSetStatus {
 	status := appsv1.DaemonSetStatus{ObservedGeneration: d.Object.Generation}
-	oldest := crew{Members: d.Members[:min(len(d.Members), 1)]}
+	oldest := podSet{Members: d.Members[:min(len(d.Members), 1)]}
 	if !desired {
-		status.NumberMisscheduled = oldest.count(everyone)
+		status.NumberMisscheduled = oldest.count(allMembers)
 		return status
 	}
-	status.DesiredNumberScheduled, status.CurrentNumberScheduled = 1, oldest.count(everyone)
-	status.UpdatedNumberScheduled = oldest.count(of(d.latest().Hash))
-	status.NumberReady, status.NumberAvailable = oldest.count(health.atLeast(ready)), oldest.count(health.atLeast(available))
+	status.DesiredNumberScheduled, status.CurrentNumberScheduled = 1, oldest.count(allMembers)
+	status.UpdatedNumberScheduled = oldest.count(inRevision(d.latest().Hash))
+	status.NumberReady, status.NumberAvailable = oldest.count(stages.atLeast(ready)), oldest.count(stages.atLeast(available))
 	status.NumberUnavailable = 1 - status.NumberAvailable
-	if message := d.refusal(p); message != "" {
+	if message := d.unschedulable(p); message != "" {
 		reason := reasonNoRoom
-		if len(d.Members) > 1 {
-			reason = reasonSurgeBlocked
+		if obstacle := p.obstacle(); obstacle != "" {
+			reason, message = reasonSurgeBlocked, message+" No old pod stops for it: "+obstacle
 		}
 		status.Conditions = []appsv1.DaemonSetCondition{{Type: "ReplicaFailure", Status: v1.ConditionTrue, Reason: reason, Message: message}}
 	}
 	return status
 }
 
-func (d *daemonSet) pods() []*v1.Pod {
-	return d.makePods(d.Object, func(m member, pod *v1.Pod) {
+func (d *daemonSet) pods() []*v1.Pod { return d.podsOf(d.Members) }
+
+func (d *daemonSet) reserved(p *pass) node.Reservation { return d.reservation(p, d.podsOf) }
+
+func (d *daemonSet) podsOf(members []member) []*v1.Pod {
+	return d.makePods(d.Object, members, func(m member, pod *v1.Pod) {
 		pod.Labels = with(pod.Labels, appsv1.ControllerRevisionHashLabelKey, m.Revision)
 		pod.Labels["pod-template-generation"] = strconv.Itoa(d.revision(m.Revision).Number)
 		pod.Spec.Tolerations = daemonTolerations(&pod.Spec)

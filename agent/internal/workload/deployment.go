@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/minilet/minilet/agent/internal/node"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -20,8 +21,8 @@ const (
 
 type deployment struct {
 	declared[*appsv1.Deployment]
-	crew
-	Replicas   int32                        `json:"replicas"` // what the crew was last sized for
+	podSet
+	Replicas   int32                        `json:"replicas"` // what the pod set was last sized for
 	Progress   progress                     `json:"progress"`
 	Conditions []appsv1.DeploymentCondition `json:"conditions,omitempty"`
 	// Causes has the change-cause annotation that each revision came with.
@@ -31,36 +32,43 @@ type deployment struct {
 func (d *deployment) step(p *pass) []store.Object {
 	spec, b := &d.Object.Spec, d.bounds()
 	before := d.sizes()
-	health := d.muster(p, spec.MinReadySeconds)
-	// A deleted pod is replaced in its own revision, which may be the only one that works.
+	stages := d.observe(p, spec.MinReadySeconds)
+	recreates := spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType
+	// A deleted pod is replaced in its own revision, which may be the only one that works. But to delete the pods that
+	// hold up a Recreate is to force it.
 	for _, r := range d.Revisions {
-		d.add(before[r.Hash]-d.count(of(r.Hash)), r.Hash)
+		if !recreates || spec.Paused || r.Hash == d.latest().Hash {
+			d.add(p, before[r.Hash]-d.count(inRevision(r.Hash)), r.Hash)
+		}
 	}
-	d.growInProportion(b)
+	d.growInProportion(p, b)
 	if !spec.Paused && d.revise(p, spec.Template) {
 		d.Progress = progress{}
 	}
-	var vacancies int32
-	switch recreates := spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType; {
+	var toAdd int32
+	switch {
 	case len(d.Revisions) == 0: // paused from the start
-	case recreates && (!spec.Paused || d.count(of(d.latest().Hash).others()) == 0): // a pause must not cut its wait short
-		vacancies = d.recreate(p, b.replicas, health, templateHashLabel)
+	case recreates && (!spec.Paused || d.count(d.outdated()) == 0): // a pause must not cut its wait short
+		toAdd = d.recreate(p, b.replicas, stages, d.podsOf)
+	case recreates: // paused before the old pods have stopped
+		d.scalePaused(b, stages)
 	case spec.Paused:
-		vacancies = d.hold(b, health)
+		toAdd = d.scalePaused(b, stages)
 	default:
-		vacancies = d.roll(b, d.witnessed(p, health, spec.MinReadySeconds))
+		toAdd = d.rollingUpdate(p, b, d.confirmedStages(p, stages, spec.MinReadySeconds), d.podsOf)
 	}
-	d.add(vacancies, d.latest().Hash)
+	d.add(p, toAdd, d.latest().Hash)
+	d.keepVacated(b.replicas - d.count(allMembers))
 
 	after := d.sizes()
 	for _, r := range d.Revisions {
 		if from, to := before[r.Hash], after[r.Hash]; from != to {
 			direction := map[bool]string{true: "up", false: "down"}[to > from]
-			p.note(d.Object, "ScalingReplicaSet", fmt.Sprintf("Scaled %s replica set %s from %d to %d", direction, d.setName(r.Hash), from, to))
+			p.inform(d.Object, "ScalingReplicaSet", fmt.Sprintf("Scaled %s replica set %s from %d to %d", direction, d.setName(r.Hash), from, to))
 		}
 	}
 	d.keepHistory()
-	return d.show(p, b, health)
+	return d.withStatus(p, b, stages)
 }
 
 func (d *deployment) bounds() bounds {
@@ -79,30 +87,30 @@ func (d *deployment) sizes() map[string]int32 {
 	return sizes
 }
 
-func (d *deployment) add(n int32, hash string) {
+func (d *deployment) add(p *pass, n int32, hash string) {
 	for range n {
-		d.hire(d.Object, d.setName(hash), hash)
+		d.addPod(p, d.Object, d.setName(hash), hash)
 	}
 }
 
 // growInProportion gives the old revisions their share of added replicas, since the latest may be one that never works.
-func (d *deployment) growInProportion(b bounds) {
+func (d *deployment) growInProportion(p *pass, b bounds) {
 	if d.Replicas > 0 && b.replicas > d.Replicas {
 		for _, r := range d.Revisions {
-			if size := d.count(of(r.Hash)); r.Hash != d.latest().Hash {
-				d.add(min(size*b.replicas/d.Replicas-size, b.maxPods()-d.count(everyone)), r.Hash)
+			if size := d.count(inRevision(r.Hash)); r.Hash != d.latest().Hash {
+				d.add(p, min(size*b.replicas/d.Replicas-size, b.maxPods()-d.count(allMembers)), r.Hash)
 			}
 		}
 	}
 	d.Replicas = b.replicas
 }
 
-// hold follows the number of replicas while the rollout is paused.
-func (d *deployment) hold(b bounds, health census) (vacancies int32) {
-	updated := of(d.latest().Hash)
-	d.dismiss(d.count(updated)-b.replicas, updated, health)
-	d.dismiss(d.count(everyone)-b.maxPods(), everyone, health)
-	return b.replicas - d.count(everyone)
+// scalePaused follows the number of replicas while the rollout is paused.
+func (d *deployment) scalePaused(b bounds, stages podStages) (toAdd int32) {
+	updated := inRevision(d.latest().Hash)
+	d.scaleDown(d.count(updated)-b.replicas, updated, stages)
+	d.scaleDown(d.count(allMembers)-b.maxPods(), allMembers, stages)
+	return b.replicas - d.count(allMembers)
 }
 
 func (d *deployment) keepHistory() {
@@ -135,17 +143,28 @@ func (d *deployment) replicaSet(r revision) *appsv1.ReplicaSet {
 			OwnerReferences: controlledBy(d.Object),
 		},
 		Spec: appsv1.ReplicaSetSpec{
-			Replicas: new(d.count(of(r.Hash))), MinReadySeconds: d.Object.Spec.MinReadySeconds, Selector: selector, Template: template,
+			Replicas: new(d.count(inRevision(r.Hash))), MinReadySeconds: d.Object.Spec.MinReadySeconds, Selector: selector, Template: template,
 		},
 	}
 }
 
-func (d *deployment) pods() []*v1.Pod {
+func (d *deployment) dependents() (sets []store.Object) {
+	for _, r := range d.Revisions {
+		sets = append(sets, d.replicaSet(r))
+	}
+	return sets
+}
+
+func (d *deployment) pods() []*v1.Pod { return d.podsOf(d.Members) }
+
+func (d *deployment) reserved(p *pass) node.Reservation { return d.reservation(p, d.podsOf) }
+
+func (d *deployment) podsOf(members []member) []*v1.Pod {
 	sets := map[string]*appsv1.ReplicaSet{}
 	for _, r := range d.Revisions {
 		sets[r.Hash] = d.replicaSet(r)
 	}
-	return d.makePods(d.Object, func(m member, pod *v1.Pod) {
+	return d.makePods(d.Object, members, func(m member, pod *v1.Pod) {
 		set := sets[m.Revision]
 		pod.GenerateName, pod.Labels, pod.OwnerReferences = set.Name+"-", set.Labels, controlledBy(set)
 	})

@@ -29,45 +29,45 @@ type progress struct {
 	Complete  bool        `json:"complete,omitempty"`
 }
 
-func (d *deployment) show(p *pass, b bounds, health census) []store.Object {
-	d.judgeAvailability(p, b, health)
-	d.judgeProgress(p, b, health)
-	d.judgeRoom(p, b)
+func (d *deployment) withStatus(p *pass, b bounds, stages podStages) []store.Object {
+	d.updateAvailable(p, b, stages)
+	d.updateProgressing(p, b, stages)
+	d.updateReplicaFailure(p)
 
-	shown, all := *d.Object, d.replicaStatus(everyone, health)
+	shown, all := *d.Object, d.replicaStatus(allMembers, stages)
 	if latest := d.latest(); latest.Hash != "" {
 		shown.Annotations = with(shown.Annotations, revisionAnnotation, strconv.Itoa(latest.Number))
 	}
 	shown.Status = appsv1.DeploymentStatus{
 		ObservedGeneration: shown.Generation, Conditions: slices.Clone(d.Conditions),
 		Replicas: all.Replicas, ReadyReplicas: all.ReadyReplicas, AvailableReplicas: all.AvailableReplicas,
-		UnavailableReplicas: max(all.Replicas, b.replicas) - all.AvailableReplicas, TerminatingReplicas: new(int32(len(d.leaving(p)))),
+		UnavailableReplicas: max(all.Replicas, b.replicas) - all.AvailableReplicas, TerminatingReplicas: new(int32(len(d.terminating(p)))),
 	}
 	var objects []store.Object
 	for _, r := range d.Revisions {
 		set := d.replicaSet(r)
-		set.Status = d.replicaStatus(of(r.Hash), health)
+		set.Status = d.replicaStatus(inRevision(r.Hash), stages)
 		set.Status.ObservedGeneration = set.Generation
 		objects = append(objects, set)
 	}
 	// While paused, the template may have no revision yet.
 	if r := d.find(shown.Spec.Template); r >= 0 {
-		shown.Status.UpdatedReplicas = d.count(of(d.Revisions[r].Hash))
+		shown.Status.UpdatedReplicas = d.count(inRevision(d.Revisions[r].Hash))
 	}
 	return append(objects, &shown)
 }
 
-func (d *deployment) judgeAvailability(p *pass, b bounds, health census) {
-	if d.count(health.atLeast(available)) >= b.minAvailable() {
+func (d *deployment) updateAvailable(p *pass, b bounds, stages podStages) {
+	if d.count(stages.atLeast(available)) >= b.minAvailable() {
 		d.setCondition(p, appsv1.DeploymentAvailable, v1.ConditionTrue, "MinimumReplicasAvailable", "Deployment has minimum availability.")
 	} else {
 		d.setCondition(p, appsv1.DeploymentAvailable, v1.ConditionFalse, "MinimumReplicasUnavailable", "Deployment does not have minimum availability.")
 	}
 }
 
-func (d *deployment) judgeProgress(p *pass, b bounds, health census) {
-	latest, best := of(d.latest().Hash), &d.Progress
-	updated, serving := d.count(latest), d.count(latest.and(health.atLeast(available)))
+func (d *deployment) updateProgressing(p *pass, b bounds, stages podStages) {
+	latest, best := inRevision(d.latest().Hash), &d.Progress
+	updated, serving := d.count(latest), d.count(latest.and(stages.atLeast(available)))
 	if best.At.IsZero() || best.At.After(p.now) || updated > best.Updated || serving > best.Available {
 		best.At, best.Updated, best.Available = p.stamp(), max(updated, best.Updated), max(serving, best.Available)
 	}
@@ -76,13 +76,13 @@ func (d *deployment) judgeProgress(p *pass, b bounds, health census) {
 	case d.Object.Spec.Paused:
 		*best = progress{}
 		d.setCondition(p, appsv1.DeploymentProgressing, v1.ConditionUnknown, reasonPaused, "Deployment is paused")
-	case best.Complete || serving == b.replicas && d.count(everyone) == b.replicas:
+	case best.Complete || serving == b.replicas && d.count(allMembers) == b.replicas:
 		best.Complete = true
 		d.setCondition(p, appsv1.DeploymentProgressing, v1.ConditionTrue, reasonComplete, set+" has successfully progressed.")
 	case !d.timedOut(p):
 		d.setCondition(p, appsv1.DeploymentProgressing, v1.ConditionTrue, reasonUpdating, set+" is progressing.")
 	default:
-		message := set + " has timed out progressing." + d.holdUp(p, health)
+		message := set + " has timed out progressing." + d.describeDelay(p, stages)
 		if d.setCondition(p, appsv1.DeploymentProgressing, v1.ConditionFalse, reasonTimedOut, message) {
 			p.warn(d.Object, reasonTimedOut, message)
 		}
@@ -101,12 +101,14 @@ func (d *deployment) timedOut(p *pass) bool {
 	return p.reached(deadline)
 }
 
-// holdUp says which new pod the rollout waits for, and what serves meanwhile.
-func (d *deployment) holdUp(p *pass, health census) (text string) {
-	latest, serving := of(d.latest().Hash), health.atLeast(available)
-	if i := slices.IndexFunc(d.Members, latest.and(serving.others())); i >= 0 {
+// describeDelay says which new pod the rollout waits for, and what serves meanwhile.
+func (d *deployment) describeDelay(p *pass, stages podStages) (text string) {
+	latest, serving := inRevision(d.latest().Hash), stages.atLeast(available)
+	if obstacle := p.obstacle(); obstacle != "" {
+		text = " The new pods cannot start: " + strings.TrimSuffix(obstacle, ".") + "."
+	} else if i := slices.IndexFunc(d.Members, latest.and(serving.others())); i >= 0 {
 		text = fmt.Sprintf(" Pod %s is not available; describe it to see why.", d.Members[i].Name)
-	} else if len(d.leaving(p)) > 0 {
+	} else if len(d.terminating(p)) > 0 {
 		text = " Old pods have not stopped yet."
 	}
 	if old := d.count(latest.others().and(serving)); old > 0 {
@@ -115,16 +117,15 @@ func (d *deployment) holdUp(p *pass, health census) (text string) {
 	return text
 }
 
-func (d *deployment) judgeRoom(p *pass, b bounds) {
-	message := d.refusal(p)
+func (d *deployment) updateReplicaFailure(p *pass) {
+	message := d.unschedulable(p)
 	if message == "" {
 		d.Conditions = slices.DeleteFunc(d.Conditions, func(c appsv1.DeploymentCondition) bool { return c.Type == appsv1.DeploymentReplicaFailure })
 		return
 	}
 	reason := reasonNoRoom
-	if b.unavailable == 0 && d.count(of(d.latest().Hash).others()) > 0 {
-		reason = reasonSurgeBlocked
-		message = strings.TrimSuffix(message, ".") + ". No old pod may stop before a new one is available: set maxUnavailable to 1, or the strategy to Recreate."
+	if obstacle := p.obstacle(); obstacle != "" {
+		reason, message = reasonSurgeBlocked, message+" No old pod stops for it: "+obstacle
 	}
 	if d.setCondition(p, appsv1.DeploymentReplicaFailure, v1.ConditionTrue, reason, message) {
 		p.warn(d.Object, reason, message)

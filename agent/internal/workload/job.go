@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -11,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/minilet/minilet/agent/internal/node"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -23,8 +25,12 @@ const catchUpTime = 15 * time.Second
 
 // A job counts each pod once, in the same write that marks its member, so the counts outlast the pods.
 type job struct {
-	declared[*batchv1.Job]
-	crew
+	declared[*batchv1.Job] // with Spec for its spec
+	podSet
+	// Spec is what the Job runs by. A declared spec with other work takes its place only by starting the Job afresh.
+	Spec *batchv1.JobSpec `json:"spec"`
+	// Metadata is set for a CronJob's Job, of which the store saves no object.
+	Metadata   *metav1.ObjectMeta     `json:"metadata,omitempty"`
 	Started    *metav1.Time           `json:"started,omitempty"`
 	Succeeded  int32                  `json:"succeeded,omitempty"`
 	Failed     int32                  `json:"failed,omitempty"`
@@ -32,30 +38,57 @@ type job struct {
 	Streak     int                    `json:"streak,omitempty"` // failures since the last success
 	RetryAt    time.Time              `json:"retryAt,omitzero"`
 	Conditions []batchv1.JobCondition `json:"conditions,omitempty"`
+
+	wanted *batchv1.JobSpec // as declared now
 }
 
-// declare starts afresh if the work has changed, or if a Job that has failed is edited in more than its parallelism.
-func (j *job) declare(next store.Object) {
-	if j.Object != nil {
-		was, is := serial(j.Object.Spec), serial(next.(*batchv1.Job).Spec)
-		if !j.has(batchv1.JobFailed) {
-			was, is = work(was), work(is)
-		}
-		if !equality.Semantic.DeepEqual(was, is) {
-			*j = job{}
-		}
+func (j *job) setObject(object store.Object) {
+	running := *object.(*batchv1.Job)
+	j.wanted = &object.(*batchv1.Job).Spec
+	j.Spec = cmp.Or(j.Spec, j.wanted)
+	running.Spec = *j.Spec
+	j.Object = &running
+}
+
+// needsFreshStart says that the work has changed, or that a Job that has failed is edited in more than its parallelism.
+func (j *job) needsFreshStart() bool {
+	was, is := withoutParallelism(*j.Spec), withoutParallelism(*j.wanted)
+	if !j.has(batchv1.JobFailed) {
+		was, is = withoutLimits(was), withoutLimits(is)
 	}
-	j.declared.declare(next)
+	return !equality.Semantic.DeepEqual(was, is)
 }
 
-// serial is a spec as it would be without parallelism, whose absence makes completions default to one.
-func serial(spec batchv1.JobSpec) batchv1.JobSpec {
+// successor returns the Job as it would start afresh. Its UID is the same at each step, since a proposal holds it.
+func (j *job) successor(p *pass) *job {
+	object, next := *j.Object, new(job)
+	object.UID, object.CreationTimestamp, object.Generation, object.Spec = derivedUID(object.UID, "successor"), p.stamp(), 1, *j.wanted
+	next.setObject(&object)
+	return next
+}
+
+// followEdit starts the edited version afresh once its pods can start, in the places of the pods that it stops.
+func (j *job) followEdit(p *pass) {
+	next, spec := j.successor(p), j.wanted
+	next.revise(p, spec.Template)
+	running := j.pick(filter(active).and(p.hasStarted).and(func(m member) bool { return p.pods[m.Name].DeletionTimestamp == nil }))
+	successors := next.updated(running[:min(len(running), int(*spec.Parallelism), int(ptr.Deref(spec.Completions, *spec.Parallelism)))])
+	if len(successors) > 0 && !*spec.Suspend && !p.mayReplace(node.Replacement{Old: p.namesOf(running), New: next.podsOf(successors)}) {
+		return
+	}
+	next.Vacated = j.Vacated
+	next.vacate(p, j.pick(active))
+	*j = *next
+}
+
+// withoutParallelism is a spec as it would be without that field, whose absence makes completions default to one.
+func withoutParallelism(spec batchv1.JobSpec) batchv1.JobSpec {
 	spec.Parallelism, spec.Completions = nil, new(ptr.Deref(spec.Completions, 1))
 	return spec
 }
 
-// work is a spec without what only suspends or limits it.
-func work(spec batchv1.JobSpec) batchv1.JobSpec {
+// withoutLimits is a spec without the fields that only suspend or limit the Job.
+func withoutLimits(spec batchv1.JobSpec) batchv1.JobSpec {
 	spec.Suspend, spec.PodReplacementPolicy = nil, nil
 	spec.BackoffLimit, spec.ActiveDeadlineSeconds, spec.TTLSecondsAfterFinished = nil, nil, nil
 	return spec
@@ -64,11 +97,22 @@ func work(spec batchv1.JobSpec) batchv1.JobSpec {
 func active(m member) bool { return !m.Counted }
 
 func (j *job) step(p *pass) []store.Object {
+	switch {
+	case p.deleted.job == j.Object.UID:
+		*j = *j.successor(p)
+	case j.needsFreshStart():
+		j.followEdit(p)
+	default:
+		j.Spec, j.Object.Spec = j.wanted, *j.wanted
+	}
 	// The pods of the version before an edit stop before any of this one starts.
-	mayStart := !slices.ContainsFunc(j.leaving(p), func(pod *v1.Pod) bool { return !metav1.IsControlledBy(pod, j.Object) })
+	mayStart := !slices.ContainsFunc(j.terminating(p), func(pod *v1.Pod) bool { return !metav1.IsControlledBy(pod, j.Object) })
 	shown := j.advance(p, mayStart)
+	if mayStart {
+		j.keepVacated(0)
+	}
 	if j.expired(p) {
-		j.dismissAll(everyone)
+		j.remove(allMembers)
 	}
 	return []store.Object{shown}
 }
@@ -76,20 +120,20 @@ func (j *job) step(p *pass) []store.Object {
 func (j *job) advance(p *pass, mayStart bool) *batchv1.Job {
 	j.revise(p, j.Object.Spec.Template)
 	j.countEnded(p)
-	health := j.muster(p, 0)
+	stages := j.observe(p, 0)
 	if !j.decided() {
 		j.followSuspension(p)
-		j.judge(p)
+		j.decideOutcome(p)
 	}
 	switch {
 	case j.decided():
 		j.conclude(p)
 	case *j.Object.Spec.Suspend:
-		j.dismissAll(active)
+		j.remove(active)
 	case mayStart:
-		j.staff(p, health)
+		j.scale(p, stages)
 	}
-	return j.show(p, health)
+	return j.withStatus(p, stages)
 }
 
 func (j *job) countEnded(p *pass) {
@@ -108,9 +152,9 @@ func (j *job) countEnded(p *pass) {
 		}
 	}
 	// A name that stayed declared would run again, if its pod has been lost or may come back from an eviction.
-	j.dismissAll(func(m member) bool { return m.Counted && (p.pods[m.Name] == nil || disrupted(p.pods[m.Name])) })
-	surplus := j.count(group(active).others()) - keptPods
-	j.dismissAll(func(m member) bool {
+	j.remove(func(m member) bool { return m.Counted && (p.pods[m.Name] == nil || disrupted(p.pods[m.Name])) })
+	surplus := j.count(filter(active).others()) - keptPods
+	j.remove(func(m member) bool {
 		if m.Counted {
 			surplus--
 		}
@@ -123,24 +167,26 @@ func (j *job) followSuspension(p *pass) {
 	case suspend && !j.has(batchv1.JobSuspended):
 		j.Started = nil
 		j.setCondition(p, batchv1.JobSuspended, v1.ConditionTrue, "JobSuspended", "Job suspended")
-		p.note(j.Object, "Suspended", "Job suspended")
+		p.inform(j.Object, "Suspended", "Job suspended")
 	case !suspend && j.has(batchv1.JobSuspended):
 		j.setCondition(p, batchv1.JobSuspended, v1.ConditionFalse, "JobResumed", "Job resumed")
-		p.note(j.Object, "Resumed", "Job resumed")
+		p.inform(j.Object, "Resumed", "Job resumed")
 	}
 	if j.Started == nil && !j.has(batchv1.JobSuspended) {
 		j.Started = new(p.stamp())
 	}
 }
 
-// judge looks at success first: the pods may have finished in time while the agent was down.
-func (j *job) judge(p *pass) {
+// decideOutcome looks at success first: the pods may have finished in time while the agent was down.
+func (j *job) decideOutcome(p *pass) {
 	spec := &j.Object.Spec
 	switch {
 	case j.Succeeded >= ptr.Deref(spec.Completions, 1) && j.count(active) == 0:
 		j.setCondition(p, batchv1.JobSuccessCriteriaMet, v1.ConditionTrue, batchv1.JobReasonCompletionsReached, "Reached expected number of succeeded pods")
 	case j.Failed > *spec.BackoffLimit || j.restarts(p) >= max(*spec.BackoffLimit, 1):
 		j.setCondition(p, batchv1.JobFailureTarget, v1.ConditionTrue, batchv1.JobReasonBackoffLimitExceeded, "Job has reached the specified backoff limit")
+	case j.mayHaveFinished(p):
+		j.setCondition(p, batchv1.JobFailureTarget, v1.ConditionTrue, reasonDamaged, "A record was damaged, and the Job may have run already. `minilet delete job` runs it again")
 	case spec.ActiveDeadlineSeconds != nil && j.Started != nil && overdue(p, j.Started.Add(seconds(*spec.ActiveDeadlineSeconds))):
 		j.setCondition(p, batchv1.JobFailureTarget, v1.ConditionTrue, batchv1.JobReasonDeadlineExceeded, "Job was active longer than specified deadline")
 	}
@@ -166,7 +212,7 @@ func (j *job) restarts(p *pass) (n int32) {
 // conclude stops what still runs, and makes the verdict final once that has gone.
 func (j *job) conclude(p *pass) {
 	j.Failed += j.count(active)
-	j.dismissAll(active)
+	j.remove(active)
 	if j.finished() != nil || j.stopping(p) > 0 {
 		return
 	}
@@ -176,11 +222,11 @@ func (j *job) conclude(p *pass) {
 	} else {
 		met := j.condition(batchv1.JobSuccessCriteriaMet)
 		j.setCondition(p, batchv1.JobComplete, v1.ConditionTrue, met.Reason, met.Message)
-		p.note(j.Object, "Completed", "Job completed")
+		p.inform(j.Object, "Completed", "Job completed")
 	}
 }
 
-func (j *job) staff(p *pass, health census) {
+func (j *job) scale(p *pass, stages podStages) {
 	spec := &j.Object.Spec
 	wanted := *spec.Parallelism
 	// A work queue is empty once a pod has succeeded. One whose parallelism was removed has got completions: 1 by default.
@@ -189,7 +235,7 @@ func (j *job) staff(p *pass, health census) {
 	} else if spec.Completions != nil {
 		wanted = min(wanted, *spec.Completions-j.Succeeded)
 	}
-	j.dismiss(j.count(active)-wanted, active, health)
+	j.scaleDown(j.count(active)-wanted, active, stages)
 	if *spec.PodReplacementPolicy == batchv1.Failed {
 		wanted -= j.stopping(p)
 	}
@@ -211,9 +257,9 @@ func (j *job) staff(p *pass, health census) {
 			index = taken.firstFree()
 			prefix, taken = j.hostname(index), taken.with(index)
 		}
-		m := j.hire(j.Object, prefix, j.latest().Hash)
+		m := j.addPod(p, j.Object, prefix, j.latest().Hash)
 		m.Ordinal = index
-		p.note(j.Object, "SuccessfulCreate", "Created pod: "+m.Name)
+		p.inform(j.Object, "SuccessfulCreate", "Created pod: "+m.Name)
 	}
 }
 
@@ -226,9 +272,9 @@ func (j *job) hostname(index int32) string {
 
 func (j *job) indexed() bool { return *j.Object.Spec.CompletionMode == batchv1.IndexedCompletion }
 
-// stopping counts the Job's own pods that have been dismissed, and have not ended yet.
+// stopping counts the Job's own pods that are no longer wanted, and have not ended yet.
 func (j *job) stopping(p *pass) (n int32) {
-	for _, pod := range j.leaving(p) {
+	for _, pod := range j.terminating(p) {
 		if metav1.IsControlledBy(pod, j.Object) && !store.Finished(pod) {
 			n++
 		}

@@ -10,6 +10,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
+
+	"github.com/minilet/minilet/agent/internal/node"
 )
 
 // condition returns a condition if it holds.
@@ -38,7 +40,7 @@ func (j *job) setCondition(p *pass, kind batchv1.JobConditionType, status v1.Con
 	})
 }
 
-func (j *job) show(p *pass, health census) *batchv1.Job {
+func (j *job) withStatus(p *pass, stages podStages) *batchv1.Job {
 	shown := *j.Object
 	shown.Spec.Template.Labels = j.podLabels()
 	if shown.Spec.Selector == nil {
@@ -46,7 +48,7 @@ func (j *job) show(p *pass, health census) *batchv1.Job {
 	}
 	shown.Status = batchv1.JobStatus{
 		Conditions: slices.Clone(j.Conditions), StartTime: j.Started, CompletedIndexes: j.Done.String(),
-		Active: j.count(active), Ready: new(j.count(health.atLeast(ready).and(active))), Terminating: new(j.stopping(p)),
+		Active: j.count(active), Ready: new(j.count(stages.atLeast(ready).and(active))), Terminating: new(j.stopping(p)),
 		Succeeded: j.Succeeded, Failed: j.Failed,
 	}
 	if complete := j.condition(batchv1.JobComplete); complete != nil {
@@ -65,9 +67,13 @@ func (j *job) podLabels() map[string]string {
 	return labels
 }
 
-func (j *job) pods() []*v1.Pod {
+func (j *job) pods() []*v1.Pod { return j.podsOf(j.Members) }
+
+func (j *job) reserved(p *pass) node.Reservation { return j.reservation(p, j.podsOf) }
+
+func (j *job) podsOf(members []member) []*v1.Pod {
 	labels := j.podLabels()
-	return j.makePods(j.Object, func(m member, pod *v1.Pod) {
+	return j.makePods(j.Object, members, func(m member, pod *v1.Pod) {
 		if pod.Labels = labels; !j.indexed() {
 			return
 		}

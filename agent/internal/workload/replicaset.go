@@ -4,6 +4,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/minilet/minilet/agent/internal/node"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -13,18 +14,19 @@ const (
 	reasonSurgeBlocked = "SurgeBlocked"
 )
 
-// keep holds the number of pods. Only those that it adds get the template as it is now.
-func (c *crew) keep(p *pass, owner store.Object, template v1.PodTemplateSpec, replicas, minReadySeconds int32) appsv1.ReplicaSetStatus {
-	health := c.muster(p, minReadySeconds)
+// keepReplicas holds the number of pods. Only those that it adds get the template as it is now.
+func (c *podSet) keepReplicas(p *pass, owner store.Object, template v1.PodTemplateSpec, replicas, minReadySeconds int32) appsv1.ReplicaSetStatus {
+	stages := c.observe(p, minReadySeconds)
 	c.revise(p, template)
-	c.dismiss(c.count(everyone)-replicas, everyone, health)
-	for range replicas - c.count(everyone) {
-		p.note(owner, "SuccessfulCreate", "Created pod: "+c.hire(owner, owner.GetName(), c.latest().Hash).Name)
+	c.scaleDown(c.count(allMembers)-replicas, allMembers, stages)
+	for range replicas - c.count(allMembers) {
+		p.inform(owner, "SuccessfulCreate", "Created pod: "+c.addPod(p, owner, owner.GetName(), c.latest().Hash).Name)
 	}
+	c.keepVacated(0)
 	c.forgetRevisions(0)
-	status := c.replicaStatus(everyone, health)
-	status.ObservedGeneration, status.TerminatingReplicas = owner.GetGeneration(), new(int32(len(c.leaving(p))))
-	if message := c.refusal(p); message != "" {
+	status := c.replicaStatus(allMembers, stages)
+	status.ObservedGeneration, status.TerminatingReplicas = owner.GetGeneration(), new(int32(len(c.terminating(p))))
+	if message := c.unschedulable(p); message != "" {
 		status.Conditions = []appsv1.ReplicaSetCondition{
 			{Type: appsv1.ReplicaSetReplicaFailure, Status: v1.ConditionTrue, Reason: reasonNoRoom, Message: message},
 		}
@@ -32,34 +34,38 @@ func (c *crew) keep(p *pass, owner store.Object, template v1.PodTemplateSpec, re
 	return status
 }
 
-func (c *crew) replicaStatus(g group, health census) appsv1.ReplicaSetStatus {
+func (c *podSet) replicaStatus(g filter, stages podStages) appsv1.ReplicaSetStatus {
 	return appsv1.ReplicaSetStatus{
 		Replicas: c.count(g), FullyLabeledReplicas: c.count(g),
-		ReadyReplicas: c.count(g.and(health.atLeast(ready))), AvailableReplicas: c.count(g.and(health.atLeast(available))),
+		ReadyReplicas: c.count(g.and(stages.atLeast(ready))), AvailableReplicas: c.count(g.and(stages.atLeast(available))),
 	}
 }
 
 type replicaSet struct {
 	declared[*appsv1.ReplicaSet]
-	crew
+	podSet
 }
 
 func (s *replicaSet) step(p *pass) []store.Object {
 	shown := *s.Object
-	shown.Status = s.keep(p, s.Object, shown.Spec.Template, *shown.Spec.Replicas, shown.Spec.MinReadySeconds)
+	shown.Status = s.keepReplicas(p, s.Object, shown.Spec.Template, *shown.Spec.Replicas, shown.Spec.MinReadySeconds)
 	return []store.Object{&shown}
 }
 
-func (s *replicaSet) pods() []*v1.Pod { return s.makePods(s.Object, nil) }
+func (s *replicaSet) pods() []*v1.Pod { return s.podsOf(s.Members) }
+
+func (s *replicaSet) reserved(p *pass) node.Reservation { return s.reservation(p, s.podsOf) }
+
+func (s *replicaSet) podsOf(members []member) []*v1.Pod { return s.makePods(s.Object, members, nil) }
 
 type replicationController struct {
 	declared[*v1.ReplicationController]
-	crew
+	podSet
 }
 
 func (r *replicationController) step(p *pass) []store.Object {
 	shown := *r.Object
-	status := r.keep(p, r.Object, *shown.Spec.Template, *shown.Spec.Replicas, shown.Spec.MinReadySeconds)
+	status := r.keepReplicas(p, r.Object, *shown.Spec.Template, *shown.Spec.Replicas, shown.Spec.MinReadySeconds)
 	shown.Status = v1.ReplicationControllerStatus{
 		ObservedGeneration: status.ObservedGeneration, Replicas: status.Replicas, FullyLabeledReplicas: status.FullyLabeledReplicas,
 		ReadyReplicas: status.ReadyReplicas, AvailableReplicas: status.AvailableReplicas,
@@ -72,4 +78,10 @@ func (r *replicationController) step(p *pass) []store.Object {
 	return []store.Object{&shown}
 }
 
-func (r *replicationController) pods() []*v1.Pod { return r.makePods(r.Object, nil) }
+func (r *replicationController) pods() []*v1.Pod { return r.podsOf(r.Members) }
+
+func (r *replicationController) reserved(p *pass) node.Reservation { return r.reservation(p, r.podsOf) }
+
+func (r *replicationController) podsOf(members []member) []*v1.Pod {
+	return r.makePods(r.Object, members, nil)
+}

@@ -9,6 +9,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/minilet/minilet/agent/internal/node"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -16,22 +17,24 @@ import (
 // Its members are in the order of their ordinals.
 type statefulSet struct {
 	declared[*appsv1.StatefulSet]
-	crew
+	podSet
 	// Proven is the last revision at which the whole set was available.
 	Proven string `json:"proven,omitempty"`
 }
 
 func (s *statefulSet) step(p *pass) []store.Object {
 	spec := &s.Object.Spec
-	health := s.muster(p, spec.MinReadySeconds)
+	stages := s.observe(p, spec.MinReadySeconds)
 	s.revise(p, s.template())
-	s.shrink(p, health)
+	s.shrink(p, stages)
 	if spec.UpdateStrategy.Type == appsv1.RollingUpdateStatefulSetStrategyType {
-		s.update(p, s.witnessed(p, health, spec.MinReadySeconds))
+		s.update(p, s.confirmedStages(p, stages, spec.MinReadySeconds))
 	}
-	s.fill(p, health)
+	s.fill(p, stages)
+	first, _, end := s.ordinals()
+	s.Vacated = slices.DeleteFunc(s.Vacated, between(first, end).and(among(s.Members).others()).others())
 	switch latest := s.latest().Hash; {
-	case s.count(everyone) != *spec.Replicas, s.count(of(latest).and(health.atLeast(available))) != *spec.Replicas:
+	case s.count(allMembers) != *spec.Replicas, s.count(inRevision(latest).and(stages.atLeast(available))) != *spec.Replicas:
 	case *spec.Replicas > 0:
 		s.Proven = latest
 	case s.Proven != latest: // with no pods there is nothing to update from, and nothing to show that it works
@@ -43,7 +46,7 @@ func (s *statefulSet) step(p *pass) []store.Object {
 			p.claims = append(p.claims, s.claim(template, m))
 		}
 	}
-	return []store.Object{s.show(p, health)}
+	return []store.Object{s.withStatus(p, stages)}
 }
 
 // template has all that makes a revision. A claim's volume lacks the name, which differs from pod to pod.
@@ -71,7 +74,7 @@ func (s *statefulSet) ordinals() (first, partition, end int32) {
 	return first, first + partition, first + *spec.Replicas
 }
 
-func between(first, end int32) group {
+func between(first, end int32) filter {
 	return func(m member) bool { return first <= m.Ordinal && m.Ordinal < end }
 }
 
@@ -80,56 +83,59 @@ func (s *statefulSet) ordered() bool {
 }
 
 // unavailable counts the wanted ordinals, from first on, that have no available pod.
-func (s *statefulSet) unavailable(first int32, health census) int32 {
+func (s *statefulSet) unavailable(first int32, stages podStages) int32 {
 	_, _, end := s.ordinals()
-	return end - first - s.count(between(first, end).and(health.atLeast(available)))
+	return end - first - s.count(between(first, end).and(stages.atLeast(available)))
 }
 
-func (s *statefulSet) retire(p *pass, m member) {
-	s.dismissAll(named(m.Name))
-	p.note(s.Object, "SuccessfulDelete", "Deleted pod: "+m.Name)
+func (s *statefulSet) noteDeleted(p *pass, m member) {
+	p.inform(s.Object, "SuccessfulDelete", "Deleted pod: "+m.Name)
 }
 
 // shrink drops the members that are no longer wanted. In order, that is from the top, and while the others are well.
-func (s *statefulSet) shrink(p *pass, health census) {
+func (s *statefulSet) shrink(p *pass, stages podStages) {
 	first, _, end := s.ordinals()
 	for _, m := range slices.Backward(slices.Clone(s.Members)) {
 		if between(first, end)(m) {
 			continue
 		}
-		if s.ordered() && (s.unavailable(first, health) > 0 || len(s.leaving(p)) > 0) {
+		if s.ordered() && (s.unavailable(first, stages) > 0 || len(s.terminating(p)) > 0) {
 			return
 		}
-		s.retire(p, m)
+		s.remove(named(m.Name))
+		s.noteDeleted(p, m)
 	}
 }
 
 // update drops outdated members from the top, as far as maxUnavailable allows. One that is unready in a revision that
 // has never worked goes out of turn, so that restoring the file undoes a bad update.
-func (s *statefulSet) update(p *pass, health census) {
+func (s *statefulSet) update(p *pass, stages podStages) {
 	first, partition, end := s.ordinals()
 	limit := max(1, portion(s.Object.Spec.UpdateStrategy.RollingUpdate.MaxUnavailable, end-first, false))
-	down := s.unavailable(first, health)
-	inTurn := !s.ordered() || s.count(between(first, end)) == s.count(everyone) && len(s.leaving(p)) == 0
-	for _, m := range slices.Backward(slices.Clone(s.Members)) {
+	down := s.unavailable(first, stages)
+	inTurn := !s.ordered() || s.count(between(first, end)) == s.count(allMembers) && len(s.terminating(p)) == 0
+	var due []member
+	for _, m := range slices.Backward(s.Members) {
 		if m.Revision == s.latest().Hash || !between(partition, end)(m) {
 			continue
 		}
 		after := down
-		if health[m.Name] == available {
+		if stages[m.Name] == available {
 			after++
 		}
 		// Replacing a pod that is down costs nothing, and a parallel one does not wait for those below to come back.
-		inTurn = inTurn && (after <= limit || after == down && !s.ordered() && s.unavailable(m.Ordinal+1, health) < limit)
-		if inTurn || health[m.Name] < ready && m.Revision != s.Proven {
-			down = after
-			s.retire(p, m)
+		inTurn = inTurn && (after <= limit || after == down && !s.ordered() && s.unavailable(m.Ordinal+1, stages) < limit)
+		if inTurn || stages[m.Name] < ready && m.Revision != s.Proven {
+			down, due = after, append(due, m)
 		}
+	}
+	for _, m := range s.replace(p, due, end-first, s.podsOf) {
+		s.noteDeleted(p, m)
 	}
 }
 
 // fill adds the members that are missing. In order, each waits for those below it to be available.
-func (s *statefulSet) fill(p *pass, health census) {
+func (s *statefulSet) fill(p *pass, stages podStages) {
 	first, partition, end := s.ordinals()
 	for ordinal := first; ordinal < end; ordinal++ {
 		m := member{Name: fmt.Sprintf("%s-%d", s.Object.Name, ordinal), Ordinal: ordinal, Revision: s.latest().Hash}
@@ -138,10 +144,13 @@ func (s *statefulSet) fill(p *pass, health census) {
 			if ordinal < partition {
 				m.Revision = s.current()
 			}
+			if slices.ContainsFunc(s.Vacated, named(m.Name)) {
+				m.Replaces = m.Name
+			}
 			s.Members = slices.Insert(s.Members, i, m)
-			p.note(s.Object, "SuccessfulCreate", "Created pod: "+m.Name)
+			p.inform(s.Object, "SuccessfulCreate", "Created pod: "+m.Name)
 		}
-		if s.ordered() && (!present || health[m.Name] < available) {
+		if s.ordered() && (!present || stages[m.Name] < available) {
 			return
 		}
 	}
@@ -157,15 +166,15 @@ func (s *statefulSet) current() string {
 
 func (s *statefulSet) revisionName(hash string) string { return s.Object.Name + "-" + hash }
 
-func (s *statefulSet) show(p *pass, health census) *appsv1.StatefulSet {
-	shown, all := *s.Object, s.replicaStatus(everyone, health)
+func (s *statefulSet) withStatus(p *pass, stages podStages) *appsv1.StatefulSet {
+	shown, all := *s.Object, s.replicaStatus(allMembers, stages)
 	shown.Status = appsv1.StatefulSetStatus{
 		ObservedGeneration: shown.Generation,
-		Replicas:           all.Replicas + int32(len(s.leaving(p))), ReadyReplicas: all.ReadyReplicas, AvailableReplicas: all.AvailableReplicas,
-		CurrentRevision: s.revisionName(s.current()), CurrentReplicas: s.count(of(s.current())),
-		UpdateRevision: s.revisionName(s.latest().Hash), UpdatedReplicas: s.count(of(s.latest().Hash)),
+		Replicas:           all.Replicas + int32(len(s.terminating(p))), ReadyReplicas: all.ReadyReplicas, AvailableReplicas: all.AvailableReplicas,
+		CurrentRevision: s.revisionName(s.current()), CurrentReplicas: s.count(inRevision(s.current())),
+		UpdateRevision: s.revisionName(s.latest().Hash), UpdatedReplicas: s.count(inRevision(s.latest().Hash)),
 	}
-	if message := s.refusal(p); message != "" {
+	if message := s.unschedulable(p); message != "" {
 		shown.Status.Conditions = []appsv1.StatefulSetCondition{{Type: "ReplicaFailure", Status: v1.ConditionTrue, Reason: reasonNoRoom, Message: message}}
 	}
 	return &shown
@@ -181,8 +190,12 @@ func (s *statefulSet) claim(claim v1.PersistentVolumeClaim, m member) *v1.Persis
 	return &claim
 }
 
-func (s *statefulSet) pods() []*v1.Pod {
-	return s.makePods(s.Object, func(m member, pod *v1.Pod) {
+func (s *statefulSet) pods() []*v1.Pod { return s.podsOf(s.Members) }
+
+func (s *statefulSet) reserved(p *pass) node.Reservation { return s.reservation(p, s.podsOf) }
+
+func (s *statefulSet) podsOf(members []member) []*v1.Pod {
+	return s.makePods(s.Object, members, func(m member, pod *v1.Pod) {
 		pod.Labels = with(pod.Labels, appsv1.StatefulSetPodNameLabel, m.Name)
 		pod.Labels[appsv1.PodIndexLabel] = strconv.Itoa(int(m.Ordinal))
 		pod.Labels[appsv1.StatefulSetRevisionLabel] = s.revisionName(m.Revision)

@@ -2,15 +2,14 @@ package workload
 
 import (
 	"maps"
-	"reflect"
 	"time"
 
 	"github.com/google/uuid"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/minilet/minilet/agent/internal/node"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -18,17 +17,21 @@ import (
 // no clock.
 type workload interface {
 	object() store.Object
-	// declare takes a new version of the object, with the UID and creation time that it gets if it is the first.
-	declare(store.Object)
-	// salvage rebuilds what it can of a lost state from the pods. It follows the first declare.
-	salvage(*pass)
+	// setObject gives a state that has just been decoded its object, as that is declared now.
+	setObject(store.Object)
+	// rebuildState rebuilds what it can of a lost state from the pods.
+	rebuildState(*pass)
 	// step decides which pods should exist now, and returns the object and those that it owns, with their statuses.
 	step(*pass) []store.Object
 	// pods returns the pods that should exist. They share memory with the state.
 	pods() []*v1.Pod
+	// dependents returns the ReplicaSets or Jobs that should exist, without statuses.
+	dependents() []store.Object
+	// reserved returns the places that the node should keep for successors. It follows step.
+	reserved(*pass) node.Reservation
 }
 
-var kinds = map[string]func() workload{
+var workloadKinds = map[string]func() workload{
 	"Deployment":            func() workload { return new(deployment) },
 	"ReplicaSet":            func() workload { return new(replicaSet) },
 	"ReplicationController": func() workload { return new(replicationController) },
@@ -38,42 +41,33 @@ var kinds = map[string]func() workload{
 	"CronJob":               func() workload { return new(cronJob) },
 }
 
-// IsKind says whether objects of a kind are workloads.
-func IsKind(kind string) bool { return kinds[kind] != nil }
-
-// declared holds an object as its manifest has it, with the identity and generation that an API server would give it.
+// declared holds a workload's object for the length of a step. It is the store's, and must not be changed.
 type declared[T store.Object] struct {
-	Object T `json:"object"`
+	Object T `json:"-"`
 }
 
-func (d *declared[T]) object() store.Object { return d.Object }
+func (d *declared[T]) object() store.Object          { return d.Object }
+func (d *declared[T]) setObject(object store.Object) { d.Object = object.(T) }
+func (*declared[T]) dependents() []store.Object      { return nil }
 
-func (d *declared[T]) declare(next store.Object) {
-	next.SetGeneration(1)
-	if last := reflect.ValueOf(d.Object); !last.IsNil() {
-		next.SetUID(d.Object.GetUID())
-		next.SetCreationTimestamp(d.Object.GetCreationTimestamp())
-		next.SetGeneration(d.Object.GetGeneration())
-		spec := func(object reflect.Value) any { return object.Elem().FieldByName("Spec").Interface() }
-		if !equality.Semantic.DeepEqual(spec(last), spec(reflect.ValueOf(next))) {
-			next.SetGeneration(d.Object.GetGeneration() + 1)
-		}
-	}
-	d.Object = next.(T)
-}
-
-// pass is what one step sees, and what it asks for besides pods.
+// pass is the input and output of one step: what it sees, and what it asks for besides pods.
 type pass struct {
 	now        time.Time
-	resumed    time.Time          // when this process took over from an earlier one, if it has
+	resumed    time.Time          // when this process started
 	watched    time.Time          // since when the workers have seen what their pods do; now, while they cannot
 	pods       map[string]*v1.Pod // the workload's own, by name, wanted or not
+	lostPods   bool               // one that is missing may have run
+	stateLost  bool               // the workload may have had a state, which is lost
+	lastSave   time.Time          // as in Config
+	deleted    deletion
 	matches    func(*v1.PodSpec) bool
 	retryAfter func(failures int) time.Duration
+	asked      *proposal // by an earlier step, if any
 
-	wake   time.Time // zero is never
-	claims []*v1.PersistentVolumeClaim
-	events []event
+	awaited *proposal // what the workload waits to have granted, if anything
+	wake    time.Time // zero is never
+	claims  []*v1.PersistentVolumeClaim
+	events  []event
 }
 
 type event struct {
@@ -92,7 +86,7 @@ func (p *pass) reached(t time.Time) bool {
 // stamp is the time as an object keeps it, in whole seconds.
 func (p *pass) stamp() metav1.Time { return metav1.NewTime(p.now.Truncate(time.Second)) }
 
-func (p *pass) note(about store.Object, reason, message string) {
+func (p *pass) inform(about store.Object, reason, message string) {
 	p.events = append(p.events, event{about, v1.EventTypeNormal, reason, message})
 }
 
@@ -101,6 +95,10 @@ func (p *pass) warn(about store.Object, reason, message string) {
 }
 
 func seconds[T int32 | int64](n T) time.Duration { return time.Duration(n) * time.Second }
+
+func nameOf(pod *v1.Pod) types.NamespacedName {
+	return types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}
+}
 
 func controlledBy(owner store.Object) []metav1.OwnerReference {
 	return []metav1.OwnerReference{*metav1.NewControllerRef(owner, owner.GetObjectKind().GroupVersionKind())}

@@ -15,11 +15,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/minilet/minilet/agent/internal/manifest"
+	"github.com/minilet/minilet/agent/internal/kinds"
+	"github.com/minilet/minilet/agent/internal/node"
+	"github.com/minilet/minilet/agent/internal/source/directory"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
-// world is one workload, named "app", with a real Controller and disk, and pods and a clock that move when told to.
+// world is one workload, named "app", with a real Controller and store, and pods and a clock that move when told to.
 type world struct {
 	t          *testing.T
 	dir        string
@@ -28,17 +30,31 @@ type world struct {
 	controller *Controller
 	object     store.Object
 
-	wanted  map[string]*v1.Pod // as declared to the workers
+	wanted  map[string]*v1.Pod // as declared in the store
 	started []string           // each pod that has been made
-	fuse    int                // if positive, the agent dies before that many more calls have reached the workers
+	fuse    int                // if positive, the agent dies at that many more calls to the node or the pod manager, or steps
 	matches func(*v1.PodSpec) bool
+
+	lostPods bool
+	lastSave time.Time
+	stopped  []string // the names given to StopIfUndeclared
+	slots    int      // if positive, the node has room for so many pods
+	cordoned bool
+	obstacle string // what keeps any successor from starting
+	reserved node.Reservation
+	asked    node.Replacement
+	answer   func(obstacle string) // of the open proposal, if any
 }
 
 type killed struct{}
 
 func newWorld(t *testing.T) *world {
+	return newWorldWith(t, store.New(slog.New(slog.DiscardHandler), "node"))
+}
+
+func newWorldWith(t *testing.T, s *store.Store) *world {
 	w := &world{
-		t: t, dir: t.TempDir(), now: time.Date(2030, 1, 1, 0, 0, 30, 0, time.UTC), store: store.New(slog.New(slog.DiscardHandler), "node"),
+		t: t, dir: t.TempDir(), now: time.Date(2030, 1, 1, 0, 0, 30, 0, time.UTC), store: s,
 		matches: func(*v1.PodSpec) bool { return true },
 	}
 	w.restart()
@@ -51,10 +67,44 @@ func (w *world) burn() {
 	}
 }
 
-func (w *world) Declare(pod *v1.Pod)                { w.burn(); w.wanted[pod.Name] = pod }
-func (w *world) Withdraw(name types.NamespacedName) { w.burn(); delete(w.wanted, name.Name) }
-func (w *world) Matches(spec *v1.PodSpec) bool      { return w.matches(spec) }
-func (w *world) Reference() v1.ObjectReference      { return v1.ObjectReference{Kind: "Node", Name: "node"} }
+func (w *world) StopIfUndeclared(name types.NamespacedName) { w.stopped = append(w.stopped, name.Name) }
+func (w *world) DeletePod(_, name string, _ *int64) error {
+	return fmt.Errorf("%s is left to the pod manager", name)
+}
+func (w *world) Matches(spec *v1.PodSpec) bool { return w.matches(spec) }
+func (w *world) Reference() v1.ObjectReference { return v1.ObjectReference{Kind: "Node", Name: "node"} }
+
+func (w *world) Reserve(_ string, reservation node.Reservation) { w.burn(); w.reserved = reservation }
+
+func (w *world) Sync() {
+	w.wanted = map[string]*v1.Pod{}
+	for _, pod := range w.store.Pods.Declared.List("") {
+		w.wanted[pod.Name] = pod
+	}
+}
+
+func (w *world) Propose(replacement node.Replacement, answer func(string)) (withdraw func()) {
+	w.burn()
+	w.asked, w.answer = replacement, answer
+	return func() { w.answer = nil }
+}
+
+// admits says whether the node has a place for a pod. Successors go first, and then the oldest.
+func (w *world) admits(name string) bool {
+	has := func(pods []*v1.Pod, name string) bool {
+		return slices.ContainsFunc(pods, func(pod *v1.Pod) bool { return pod.Name == name })
+	}
+	taken := len(slices.DeleteFunc(w.store.Pods.List(""), func(pod *v1.Pod) bool { return pod.Status.StartTime == nil }))
+	if !has(w.reserved.Successors, name) {
+		taken += len(w.reserved.Successors)
+		for _, older := range w.started[:slices.Index(w.started, name)] {
+			if pod, ok := w.store.Pods.Get("default", older); ok && pod.Status.StartTime == nil && !has(w.reserved.Successors, older) {
+				taken++
+			}
+		}
+	}
+	return (w.slots == 0 || taken < w.slots) && (!w.cordoned || has(w.reserved.Successors, name) || has(w.reserved.Surge, name))
+}
 
 func (w *world) must(err error) {
 	w.t.Helper()
@@ -69,21 +119,36 @@ func (w *world) setContainerd(answers v1.ConditionStatus) {
 	w.store.Nodes.Put(&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node"}, Status: v1.NodeStatus{Conditions: []v1.NodeCondition{ready}}})
 }
 
-func (w *world) restart() {
+func (w *world) stage(change func(*store.Tx) error) {
+	w.t.Helper()
+	w.must(w.store.Stage(change))
+}
+
+func (w *world) entry() store.Entry {
+	entry, _ := w.store.Entry(kinds.KeyOf(w.object))
+	return entry
+}
+
+// newController is a start as far as Run. What is derived has not been saved.
+func (w *world) newController() {
+	if w.object != nil {
+		w.stage(func(tx *store.Tx) error { return tx.Sync(store.DerivedFrom(w.entry().Object.GetUID()), nil) })
+	}
 	w.setContainerd(v1.ConditionTrue)
-	c, err := Recover(Config{
-		StateDir: w.dir, Store: w.store, Node: w, Pods: w,
+	c, err := New(Config{
+		LostPods: w.lostPods, LastSave: w.lastSave, Store: w.store, Node: w, Pods: w,
 		RetryAfter: func(failures int) time.Duration { return time.Duration(failures) * 10 * time.Second },
-		MakeClaim:  func(claim *v1.PersistentVolumeClaim) error { w.store.Claims.Put(claim); return nil },
 	})
 	w.must(err)
-	w.t.Cleanup(c.due.ShutDown)
-	c.now = func() time.Time { return w.now }
-	w.controller, w.wanted, w.fuse = c, map[string]*v1.Pod{}, 0
-	if w.object != nil {
-		c.Declare(w.object.DeepCopyObject().(store.Object))
-	}
-	c.WithdrawUndeclared()
+	w.t.Cleanup(c.queue.ShutDown)
+	c.now, c.startedAt = func() time.Time { return w.now }, w.now
+	w.controller, w.fuse, w.reserved, w.answer = c, 0, node.Reservation{}, nil
+}
+
+func (w *world) restart() {
+	w.newController()
+	w.controller.reconcileAll()
+	w.Sync()
 }
 
 func (w *world) survive(act func()) {
@@ -95,10 +160,19 @@ func (w *world) survive(act func()) {
 		}
 	}()
 	act()
+	w.burn()
+	w.Sync()
 }
 
 // apply declares the workload. In spec, TEMPLATE stands for pods with an image.
 func (w *world) apply(kind, image, spec string) {
+	w.t.Helper()
+	w.put(kind, image, spec)
+	w.survive(w.controller.reconcileAll)
+}
+
+// put is apply without a step.
+func (w *world) put(kind, image, spec string) {
 	w.t.Helper()
 	apiVersion, policy := "batch/v1", "Never"
 	if !strings.HasSuffix(kind, "Job") {
@@ -111,16 +185,27 @@ func (w *world) apply(kind, image, spec string) {
 	text := fmt.Sprintf("apiVersion: %s\nkind: %s\nmetadata: {name: app}\nspec: {%s}", apiVersion, kind, strings.Replace(spec, "TEMPLATE", template, 1))
 	path := filepath.Join(w.dir, "app.yaml")
 	w.must(os.WriteFile(path, []byte(text), 0o600))
-	files, err := manifest.Check([]string{path}, manifest.Options{})
+	files, err := directory.Check([]string{path}, directory.Options{})
 	if w.must(err); len(files[0].Errors) > 0 {
 		w.t.Fatal(files[0].Errors)
 	}
 	w.object = files[0].Objects[0].Object
-	w.survive(func() { w.controller.Declare(w.object.DeepCopyObject().(store.Object)) })
+	w.object.SetCreationTimestamp(metav1.NewTime(w.now)) // the store has another clock
+	if last := w.entry().Object; last != nil {
+		w.object.SetCreationTimestamp(last.GetCreationTimestamp())
+	}
+	w.stage(func(tx *store.Tx) error { return tx.Put(store.Directory, w.object) })
 }
 
+// sync takes a step, and another with the answer to a proposal.
 func (w *world) sync() {
-	w.survive(func() { w.must(w.controller.entries[keyOf(w.object)].sync("")) })
+	step := func() { w.must(w.controller.reconcile(kinds.KeyOf(w.object), deletion{})) }
+	if w.survive(step); w.answer != nil {
+		if !slices.ContainsFunc(w.asked.Surge, func(name types.NamespacedName) bool { return w.admits(name.Name) }) {
+			w.answer(w.obstacle)
+		}
+		w.survive(step)
+	}
 }
 
 func (w *world) wait(d time.Duration) { w.now = w.now.Add(d); w.sync() }
@@ -137,26 +222,30 @@ func (w *world) names() []string {
 // nudge lets a name's worker take one step. Pods with the image "bad" never get ready.
 func (w *world) nudge(name string) (moved bool) {
 	pod, exists := w.store.Pods.Get("default", name)
-	wanted := w.wanted[name]
+	wanted, running := w.wanted[name], v1.PodStatus{Phase: v1.PodRunning, StartTime: new(metav1.NewTime(w.now))}
 	switch pod = pod.DeepCopy(); {
 	case !exists && wanted == nil:
 		return false
 	case !exists:
 		pod, w.started = wanted.DeepCopy(), append(w.started, name)
-		pod.Status = v1.PodStatus{Phase: v1.PodRunning, StartTime: new(metav1.NewTime(w.now))}
+		if pod.Status = running; !w.admits(name) {
+			pod.Status = v1.PodStatus{Phase: v1.PodPending, Conditions: []v1.PodCondition{{Type: v1.PodScheduled, Status: v1.ConditionFalse}}}
+		}
 	case pod.DeletionTimestamp != nil:
 		w.store.Pods.Delete("default", name)
-		w.controller.notice(pod)
+		w.controller.podChanged(pod)
 		return true
 	case wanted == nil || imageOf(wanted) != imageOf(pod):
 		pod.DeletionTimestamp = new(metav1.NewTime(w.now))
+	case pod.Status.Phase == v1.PodPending && w.admits(name):
+		pod.Status = running
 	case pod.Status.Phase == v1.PodRunning && pod.Status.Conditions == nil && imageOf(pod) != "bad":
 		pod.Status.Conditions = []v1.PodCondition{{Type: v1.PodReady, Status: v1.ConditionTrue, LastTransitionTime: metav1.NewTime(w.now)}}
 	default:
 		return false
 	}
 	w.store.Pods.Put(pod)
-	w.controller.notice(pod)
+	w.controller.podChanged(pod)
 	return true
 }
 
@@ -187,9 +276,7 @@ func (w *world) finish(phase v1.PodPhase) {
 }
 
 func (w *world) deletePod(name string) {
-	pod, _ := w.store.Pods.Get("default", name)
-	_, err := w.controller.Dismiss(pod)
-	w.must(err)
+	w.must(w.controller.DeletePod("default", name, nil))
 	w.settle()
 }
 
@@ -206,13 +293,16 @@ func (w *world) serving() (n int) {
 }
 
 // expect compares the images of the pods: in the order of their names in a StatefulSet, and else sorted.
+// A pod that waits for a place has a question mark.
 func (w *world) expect(images string) {
 	w.t.Helper()
 	var got []string
 	for _, pod := range w.store.Pods.List("") {
-		got = append(got, imageOf(pod))
+		if got = append(got, imageOf(pod)); pod.Status.Phase == v1.PodPending {
+			got[len(got)-1] += "?"
+		}
 	}
-	if keyOf(w.object).Kind != "StatefulSet" {
+	if kinds.KeyOf(w.object).Kind != "StatefulSet" {
 		slices.Sort(got)
 	}
 	if strings.Join(got, " ") != images {

@@ -2,11 +2,12 @@ package logs
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 	"slices"
+
+	"github.com/minilet/minilet/runtime/versioned"
 )
 
 const (
@@ -15,8 +16,6 @@ const (
 	// lastCheckpointVersion tells the format of a later release from damage.
 	lastCheckpointVersion = 255
 )
-
-var errNewerCheckpoint = errors.New("a later release of minilet wrote it; install that release again")
 
 // A checkpoint says that the current log file, up to LogSize, holds the spools up to Copied. It is
 // overwritten in place by one small write, which a kill cannot tear and which needs no free space.
@@ -42,7 +41,7 @@ func loadCheckpoint(file *os.File) (c checkpoint, found bool, err error) {
 		return checkpoint{}, false, nil
 	}
 	if c.Version != checkpointVersion {
-		return checkpoint{}, false, fmt.Errorf("read %s: %w", file.Name(), errNewerCheckpoint)
+		return checkpoint{}, false, fmt.Errorf("read %s: %w", file.Name(), versioned.ErrNewer)
 	}
 	if min(c.LogSize, slices.Min(c.Copied[:])) < 0 {
 		return checkpoint{}, false, nil

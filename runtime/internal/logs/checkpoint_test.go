@@ -4,10 +4,9 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
-	v1 "k8s.io/api/core/v1"
+	"github.com/minilet/minilet/runtime/versioned"
 )
 
 // firstFormat copies what a release has stored. Never edit those files: a new format gets a folder beside them.
@@ -28,14 +27,14 @@ func TestFirstFormatOpensWholeAndItsCopyingGoesOn(t *testing.T) {
 	}
 	m := open(t, cfg)
 	awaitLastLine(t, m, "spooled\n")
-	sameText(t, read(t, m, testRun, v1.PodLogOptions{}), "rotated\nwarned\ncopied\nuncounted\nspooled\n")
+	sameText(t, read(t, m, testRun, ReadOptions{}), "rotated\nwarned\ncopied\nuncounted\nspooled\n")
 }
 
 func TestCheckpointOfALaterReleaseIsRefused(t *testing.T) {
 	cfg, file := firstFormat(t)
 	_, err := file.Write([]byte{checkpointVersion + 1})
 	check(t, err)
-	if _, err := Open(cfg); !errors.Is(err, errNewerCheckpoint) {
+	if _, err := Open(cfg); !errors.Is(err, versioned.ErrNewer) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -45,7 +44,5 @@ func TestCheckpointWithAnImpossibleOffsetCountsAsDamaged(t *testing.T) {
 	check(t, checkpoint{LogSize: -1}.save(file))
 	m := open(t, cfg)
 	check(t, m.Finish(testRun))
-	if log := read(t, m, testRun, v1.PodLogOptions{}); !strings.Contains(log, "spooled\n") {
-		t.Errorf("the log has not gone on: %q", log)
-	}
+	sameText(t, read(t, m, testRun, ReadOptions{}), "rotated\nwarned\ncopied\nuncounted\nspooled\n")
 }

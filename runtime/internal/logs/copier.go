@@ -32,6 +32,7 @@ type copier struct {
 
 	mu         sync.Mutex
 	checkpoint *os.File // nil once closed
+	outOfRoom  bool     // the run has faulted
 	lastStamp  time.Time
 	warnedAt   time.Time
 }
@@ -68,21 +69,19 @@ func (c *copier) openFiles(cfg Config, run Run) (err error) {
 	if err := os.MkdirAll(filepath.Dir(base), 0o700); err != nil {
 		return err
 	}
-	flags := os.O_RDWR | os.O_CREATE
 	if _, err := os.Stat(base + checkpointSuffix); errors.Is(err, os.ErrNotExist) {
 		for _, name := range streamNames { // Spools without a checkpoint hold nothing that is not in the log.
 			_ = os.Remove(base + "." + name)
 		}
 	}
 	for i, name := range streamNames {
-		abandoned := hasNoWriter(base + "." + name)
-		file, err := os.OpenFile(base+"."+name, flags, 0o600)
+		file, err := os.OpenFile(base+"."+name, os.O_RDONLY|os.O_CREATE, 0o600)
 		if err != nil {
 			return err
 		}
-		c.spools[i] = &spool{File: file, stream: stream(i), abandoned: abandoned}
+		c.spools[i] = &spool{File: file, stream: stream(i)}
 	}
-	if c.checkpoint, err = os.OpenFile(base+checkpointSuffix, flags, 0o600); err != nil {
+	if c.checkpoint, err = os.OpenFile(base+checkpointSuffix, os.O_RDWR|os.O_CREATE, 0o600); err != nil {
 		return err
 	}
 	c.out, err = openLog(cfg.logPath(run), cfg.MaxSize, cfg.MaxFiles)
@@ -94,7 +93,7 @@ func (c *copier) recover() error {
 	if err != nil {
 		return err
 	}
-	if found && saved.LogSize < c.out.size {
+	if saved.LogSize < c.out.size {
 		end, err := scanRecords(c.out.file, saved.LogSize, c.out.size, func(r record) bool {
 			saved.Copied[r.stream] += int64(len(r.output))
 			return true
@@ -107,21 +106,32 @@ func (c *copier) recover() error {
 		}
 	}
 	for i, s := range c.spools {
-		s.copied, s.reserved = saved.Copied[i], saved.Reserved[i]
-		if err := s.measure(); err != nil {
+		if found {
+			s.copied, s.reserved = saved.Copied[i], saved.Reserved[i]
+		}
+		if err := c.recoverSpool(s, found); err != nil {
 			return err
-		}
-		s.skipHole()
-		if s.abandoned && s.looksCutOff() { // The disk has been full, whether or not it still is.
-			c.fault(fmt.Errorf("container output in %s was cut off while minilet was down: %w", s.Name(), syscall.ENOSPC))
-		}
-		if !found && s.size == 0 { // A new run does not start without room.
-			if err := s.reserve(); err != nil {
-				return err
-			}
 		}
 	}
 	return c.save()
+}
+
+func (c *copier) recoverSpool(s *spool, checkpointed bool) error {
+	if err := s.measure(); err != nil {
+		return err
+	}
+	if s.looksCutOff() { // The disk has been full, whether or not it still is.
+		c.fault(fmt.Errorf("container output in %s was cut off while minilet was down: %w", s.Name(), syscall.ENOSPC))
+	}
+	switch {
+	case checkpointed:
+		s.skipHole()
+		return nil
+	case s.size == 0: // A new run does not start without room.
+		return s.reserve()
+	default:
+		return s.realign(c.out)
+	}
 }
 
 func (c *copier) save() error {
@@ -133,23 +143,28 @@ func (c *copier) save() error {
 }
 
 func (c *copier) fault(err error) {
+	if !c.outOfRoom {
+		c.outOfRoom = true
+		c.faulted <- err
+	}
+}
+
+// signal wakes the reader of a channel with room for one, now or when it next looks.
+func signal(woken chan<- struct{}) {
 	select {
-	case c.faulted <- err:
+	case woken <- struct{}{}:
 	default:
 	}
 }
 
-func (c *copier) wake() {
-	select {
-	case c.woken <- struct{}{}:
-	default:
+func (c *copier) catchUp() {
+	for c.copySome() {
 	}
 }
 
 func (c *copier) copyWhenWoken() {
 	for {
-		for c.copySome() {
-		}
+		c.catchUp()
 		select {
 		case <-c.woken:
 		case <-c.closed:
@@ -166,15 +181,23 @@ func (c *copier) copySome() (progressed bool) {
 		return false
 	}
 	for _, s := range c.measure() {
-		// This comes before any space is freed, which would hide that the shim's write has failed.
-		if err := s.reserve(); err != nil && s.exhausted() {
-			c.fault(err)
-		}
+		c.keepRoom(s) // before any space is freed, which would hide that the shim's write has failed
 		if c.copyBatch(s, false) {
 			progressed = true
 		}
 	}
 	return progressed
+}
+
+// keepRoom reserves no more after a fault. The keeper cannot kill the run, and so the next agent finds
+// the spool as the shim has left it.
+func (c *copier) keepRoom(s *spool) {
+	if c.outOfRoom {
+		return
+	}
+	if err := s.reserve(); err != nil && s.exhausted() {
+		c.fault(err)
+	}
 }
 
 // measure returns the spools, first the one whose last write was earlier: nothing more is known
@@ -201,6 +224,7 @@ func (c *copier) copyBatch(s *spool, ended bool) (progressed bool) {
 		c.warn(err)
 		return false
 	}
+	c.warn(c.out.makeRoom(s.backlog() + min(c.sibling(s).backlog(), c.out.capacity()/2)))
 	ended = ended && s.copied+int64(len(spooled)) == s.size
 
 	next := record{stamp: c.stamp(s), stream: s.stream}
@@ -228,15 +252,18 @@ func (c *copier) copyBatch(s *spool, ended bool) (progressed bool) {
 	return true
 }
 
+func (c *copier) sibling(s *spool) *spool { return c.spools[1-s.stream] }
+
 // nextBlock passes over output that is so far behind that rotation would delete it as soon as it was
-// copied. That bounds the spool of a container that writes faster than the copier.
+// copied. That bounds the spools of a container that writes faster than the copier.
 func (c *copier) nextBlock(s *spool, buffer []byte) ([]byte, error) {
-	oldest := s.size - c.out.capacity()
-	if s.copied >= oldest {
-		return s.next(buffer)
-	}
-	s.copied = oldest
+	from, capacity := s.copied, c.out.capacity()
+	share := max(capacity/2, capacity-c.sibling(s).backlog())
+	s.copied = max(s.copied, s.size-share)
 	block, err := s.next(buffer)
+	if s.copied == from {
+		return block, err
+	}
 	lineStart := bytes.IndexByte(block, '\n') + 1
 	s.copied += int64(lineStart)
 	return block[lineStart:], errors.Join(err, c.save())

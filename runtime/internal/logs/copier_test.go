@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-	v1 "k8s.io/api/core/v1"
 )
 
 const copierDirVariable = "LOGS_TEST_COPY_IN"
@@ -72,11 +71,11 @@ func TestAnyBytesComeBackAsWritten(t *testing.T) {
 			write(t, stdout, string(chunk))
 		}
 		check(t, m.Finish(testRun))
-		sameText(t, read(t, m, testRun, v1.PodLogOptions{}), string(output))
+		sameText(t, read(t, m, testRun, ReadOptions{}), string(output))
 
 		lines := slices.Collect(strings.Lines(string(output)))
 		tail := random.IntN(len(lines) + 2)
-		sameText(t, read(t, m, testRun, v1.PodLogOptions{TailLines: new(int64(tail))}), strings.Join(lines[max(0, len(lines)-tail):], ""))
+		sameText(t, read(t, m, testRun, ReadOptions{TailLines: new(int64(tail))}), strings.Join(lines[max(0, len(lines)-tail):], ""))
 	}
 }
 
@@ -102,7 +101,7 @@ func TestKillingTheCopierLosesAndRepeatsNothing(t *testing.T) {
 	}
 	m = open(t, killedConfig(dir))
 	check(t, m.Finish(testRun))
-	sameText(t, read(t, m, testRun, v1.PodLogOptions{}), numbered(0, rounds*perRound))
+	sameText(t, read(t, m, testRun, ReadOptions{}), numbered(0, rounds*perRound))
 }
 
 // Each case is what a kill between two steps leaves, after "one" was copied and while "two" and "three" are spooled.
@@ -130,7 +129,7 @@ func TestRecoveryFromEachInterruptedStep(t *testing.T) {
 
 			m = open(t, cfg)
 			awaitLastLine(t, m, "three\n")
-			sameText(t, read(t, m, testRun, v1.PodLogOptions{}), "one\ntwo\nthree\n")
+			sameText(t, read(t, m, testRun, ReadOptions{}), "one\ntwo\nthree\n")
 		})
 	}
 }
@@ -160,7 +159,7 @@ func TestSizeLimitHoldsUnderAFastWriter(t *testing.T) {
 	if files := logFiles(t, cfg); len(files) != cfg.MaxFiles {
 		t.Errorf("the log has the files %v", files)
 	}
-	if kept := read(t, m, testRun, v1.PodLogOptions{}); !strings.HasSuffix(strings.Repeat(burst, 10)+"end\n", kept) || len(kept) < 1<<20 {
+	if kept := read(t, m, testRun, ReadOptions{}); !strings.HasSuffix(strings.Repeat(burst, 10)+"end\n", kept) || len(kept) < 1<<20 {
 		t.Errorf("the %d bytes that are kept are not the end of the output", len(kept))
 	}
 }
@@ -179,7 +178,7 @@ func TestOnlyTheCurrentAndPreviousRunAreKept(t *testing.T) {
 		names = append(names, filepath.Base(file))
 	}
 	sameText(t, strings.Join(names, " "), "10.log 10.log.1 11.log 11.log.1")
-	if err := m.Read(t.Context(), testRun, v1.PodLogOptions{}, nil); !errors.Is(err, fs.ErrNotExist) {
+	if err := m.Read(t.Context(), testRun, ReadOptions{}, nil); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("reading a pruned run: %v", err)
 	}
 }
@@ -193,7 +192,7 @@ func TestPrepareAndFinishCanBeRepeated(t *testing.T) {
 		check(t, m.Finish(testRun))
 		check(t, m.Finish(testRun))
 	}
-	sameText(t, read(t, m, testRun, v1.PodLogOptions{}), "one\ntwo\n")
+	sameText(t, read(t, m, testRun, ReadOptions{}), "one\ntwo\n")
 }
 
 func TestOthersLogsInTheDirectoryAreLeftAlone(t *testing.T) {

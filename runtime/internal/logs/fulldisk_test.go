@@ -5,10 +5,10 @@ package logs
 import (
 	"errors"
 	"os"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
-	v1 "k8s.io/api/core/v1"
 
 	"github.com/minilet/minilet/test/testhost"
 )
@@ -50,6 +50,26 @@ func TestASpoolThatRanOutOfRoomFaults(t *testing.T) {
 	})
 }
 
+// The keeper cannot kill the run, so it must leave the signs for the next agent.
+func TestAFaultOutlastsTheKeeper(t *testing.T) {
+	cfg, fill := smallDisk(t)
+	cfg.LogDir = t.TempDir()
+	keeper, stdout, _ := stalledCopier(t, cfg)
+	filler := fill()
+	lines := strings.Repeat("fifteen letters\n", 100000) // They are cut off after a newline.
+	if _, err := stdout.WriteString(lines); !errors.Is(err, unix.ENOSPC) {
+		t.Fatalf("the shim's write: %v", err)
+	}
+	keeper.copySome()
+	check(t, errors.Join(stdout.Close(), os.Remove(filler)))
+	keeper.catchUp()
+	check(t, keeper.close())
+
+	if agent := open(t, cfg); len(agent.Faulted(testRun)) == 0 {
+		t.Error("the agent would leave the container hanging")
+	}
+}
+
 func runOutOfRoom(t *testing.T, beforeResuming func(spool *os.File, filler string)) {
 	cfg, fill := smallDisk(t)
 	m := open(t, cfg)
@@ -69,7 +89,7 @@ func runOutOfRoom(t *testing.T, beforeResuming func(spool *os.File, filler strin
 		t.Errorf("got %v", err)
 	}
 	check(t, m.Finish(testRun))
-	sameText(t, read(t, m, testRun, v1.PodLogOptions{LimitBytes: new(int64(7))}), "before\n")
+	sameText(t, read(t, m, testRun, ReadOptions{LimitBytes: new(int64(7))}), "before\n")
 }
 
 func TestARunDoesNotStartWithoutRoom(t *testing.T) {

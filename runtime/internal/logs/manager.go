@@ -4,6 +4,9 @@
 // is down. A copier follows the two spools into a rotated log in CRI format and frees the spool
 // behind it. Killing the agent at any moment neither loses nor repeats a line.
 //
+// The agent copies while it runs, and the keeper, a process that outlives it, when it does not. A lock
+// on SpoolDir admits one of them at a time.
+//
 //	SpoolDir/NAMESPACE_POD_UID/CONTAINER.ATTEMPT.{stdout,stderr,checkpoint}
 //	LogDir/NAMESPACE_POD_UID/CONTAINER/ATTEMPT.log[.SEGMENT]
 //
@@ -24,7 +27,10 @@ import (
 	"sync"
 
 	"github.com/fsnotify/fsnotify"
+	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/minilet/minilet/runtime/versioned"
 )
 
 // Config says where logs go and how much of them is kept.
@@ -41,9 +47,25 @@ func (cfg Config) logTrouble(run Run, err error) {
 	cfg.Log.Warn("Cannot keep up a container's log; lines may be lost", "pod", run.Namespace+"/"+run.Pod, "container", run.Container, "error", err)
 }
 
+// complete fills in the defaults, and checks the limits.
+func (cfg Config) complete() (Config, error) {
+	cfg.MaxSize = cmp.Or(cfg.MaxSize, 10<<20)
+	cfg.MaxFiles = cmp.Or(cfg.MaxFiles, 5)
+	cfg.Log = cmp.Or(cfg.Log, slog.Default())
+	if cfg.Trouble == nil {
+		cfg.Trouble = cfg.logTrouble
+	}
+	if cfg.MaxSize < 0 || cfg.MaxFiles < 2 {
+		return cfg, fmt.Errorf("cannot rotate container logs at %d bytes in %d files: give a positive size and at least 2 files",
+			cfg.MaxSize, cfg.MaxFiles)
+	}
+	return cfg, nil
+}
+
 // Manager keeps the logs of all runs on the node.
 type Manager struct {
 	cfg     Config
+	lock    *os.File
 	watcher *fsnotify.Watcher
 
 	mu      sync.Mutex
@@ -52,28 +74,27 @@ type Manager struct {
 	bySpool map[string]*copier
 }
 
-// Open resumes the copying for every run that was not finished.
+// Open resumes the copying for every run that was not finished. It waits until no other Manager has SpoolDir.
 func Open(cfg Config) (*Manager, error) {
-	cfg.MaxSize = cmp.Or(cfg.MaxSize, 10<<20)
-	cfg.MaxFiles = cmp.Or(cfg.MaxFiles, 5)
-	cfg.Log = cmp.Or(cfg.Log, slog.Default())
-	if cfg.Trouble == nil {
-		cfg.Trouble = cfg.logTrouble
+	cfg, err := cfg.complete()
+	if err != nil {
+		return nil, err
 	}
-	if cfg.MaxSize < 0 || cfg.MaxFiles < 2 {
-		return nil, fmt.Errorf("cannot rotate container logs at %d bytes in %d files: give a positive size and at least 2 files",
-			cfg.MaxSize, cfg.MaxFiles)
-	}
-	entries, err := os.ReadDir(cfg.SpoolDir)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	lock, err := lockDir(cfg.SpoolDir)
+	if err != nil {
 		return nil, fmt.Errorf("resume container logs: %w", err)
+	}
+	entries, err := lock.ReadDir(0)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("resume container logs: %w", err), lock.Close())
 	}
 	watcher, err := fsnotify.NewWatcher()
 	if err != nil {
-		return nil, fmt.Errorf("watch container logs (check fs.inotify.max_user_instances): %w", err)
+		return nil, errors.Join(fmt.Errorf("watch container logs (check fs.inotify.max_user_instances): %w", err), lock.Close())
 	}
 	m := &Manager{
 		cfg:     cfg,
+		lock:    lock,
 		watcher: watcher,
 		folders: map[types.UID]string{},
 		copiers: map[runKey]*copier{},
@@ -86,6 +107,21 @@ func Open(cfg Config) (*Manager, error) {
 		}
 	}
 	return m, nil
+}
+
+// lockDir makes a directory, and locks it until the result is closed or the process ends.
+func lockDir(path string) (*os.File, error) {
+	if err := os.MkdirAll(path, 0o700); err != nil {
+		return nil, err
+	}
+	dir, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX); err != nil {
+		return nil, errors.Join(fmt.Errorf("lock %s: %w", path, err), dir.Close())
+	}
+	return dir, nil
 }
 
 // resumePod fails only for a later release's files. Any other fault costs one run its log.
@@ -106,7 +142,7 @@ func (m *Manager) resumePod(folder string) error {
 			continue
 		}
 		run.Container, run.Attempt = container, attempt
-		if _, err := m.follow(run); errors.Is(err, errNewerCheckpoint) {
+		if _, err := m.follow(run); errors.Is(err, versioned.ErrNewer) {
 			return err
 		} else if err != nil {
 			m.cfg.Trouble(run, err)
@@ -127,14 +163,14 @@ func (m *Manager) dispatch() {
 			c := m.bySpool[event.Name]
 			m.mu.Unlock()
 			if c != nil {
-				c.wake()
+				signal(c.woken)
 			}
 		case _, ok := <-m.watcher.Errors:
 			if !ok {
 				return
 			}
-			for _, c := range m.matching(func(runKey) bool { return true }) { // Events were dropped.
-				c.wake()
+			for _, c := range m.all() { // Events were dropped.
+				signal(c.woken)
 			}
 		}
 	}
@@ -213,6 +249,10 @@ func (m *Manager) copier(run Run) *copier {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.copiers[run.key()]
+}
+
+func (m *Manager) all() []*copier {
+	return m.matching(func(runKey) bool { return true })
 }
 
 func (m *Manager) matching(match func(runKey) bool) []*copier {
@@ -303,9 +343,10 @@ func (m *Manager) Purge() error {
 // Close stops the copying. Containers write on to their spools, and the next Open catches up.
 func (m *Manager) Close() error {
 	err := m.watcher.Close()
-	for _, c := range m.matching(func(runKey) bool { return true }) {
+	for _, c := range m.all() {
 		err = errors.Join(err, c.close())
 		m.forget(c)
 	}
+	_ = m.lock.Close() // It fails only if it is closed already.
 	return err
 }

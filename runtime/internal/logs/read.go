@@ -9,14 +9,19 @@ import (
 	"math"
 	"os"
 	"time"
-
-	v1 "k8s.io/api/core/v1"
 )
+
+// ReadOptions are those of `kubectl logs`. The zero value reads all that there is.
+type ReadOptions struct {
+	Follow, Timestamps    bool
+	Since                 time.Time
+	TailLines, LimitBytes *int64
+}
 
 // Read writes a run's output to w as `kubectl logs` shows it. With Follow it returns once the run is
 // finished. It holds no lock while it writes, so a slow w delays only itself. For a run without a log
 // the error is fs.ErrNotExist.
-func (m *Manager) Read(ctx context.Context, run Run, opts v1.PodLogOptions, w io.Writer) error {
+func (m *Manager) Read(ctx context.Context, run Run, opts ReadOptions, w io.Writer) error {
 	log, err := m.logOf(run)
 	if err != nil {
 		return fmt.Errorf("no log of run %d of container %s: %w", run.Attempt, run.Container, err)
@@ -101,17 +106,10 @@ type printer struct {
 	midLine    bool
 }
 
-func newPrinter(w io.Writer, opts v1.PodLogOptions) *printer {
-	p := &printer{Writer: bufio.NewWriterSize(w, 32<<10), timestamps: opts.Timestamps, remaining: math.MaxInt64}
+func newPrinter(w io.Writer, opts ReadOptions) *printer {
+	p := &printer{Writer: bufio.NewWriterSize(w, 32<<10), since: opts.Since, timestamps: opts.Timestamps, remaining: math.MaxInt64}
 	if opts.LimitBytes != nil {
 		p.remaining = max(0, *opts.LimitBytes)
-	}
-	if opts.SinceTime != nil {
-		p.since = opts.SinceTime.Time
-	}
-	if opts.SinceSeconds != nil {
-		now := time.Now()
-		p.since = time.Unix(now.Unix()-*opts.SinceSeconds, int64(now.Nanosecond()))
 	}
 	return p
 }

@@ -9,9 +9,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 func TestReadOptions(t *testing.T) {
@@ -22,22 +19,22 @@ func TestReadOptions(t *testing.T) {
 	check(t, os.WriteFile(path+".10", []byte("2020-01-01T00:00:03Z stderr F o\ngarbage\n"), 0o600))
 	check(t, os.WriteFile(path, []byte("2999-01-01T00:00:00Z stdout F three\n"), 0o600))
 	m := open(t, cfg)
-	second := metav1.NewTime(time.Date(2020, 1, 1, 0, 0, 2, 0, time.UTC))
+	second := time.Date(2020, 1, 1, 0, 0, 2, 0, time.UTC)
 	for name, tc := range map[string]struct {
-		opts v1.PodLogOptions
+		opts ReadOptions
 		want string
 	}{
-		"all":                    {v1.PodLogOptions{}, "one\ntwo\nthree\n"},
-		"follow, when finished":  {v1.PodLogOptions{Follow: true}, "one\ntwo\nthree\n"},
-		"tail of none":           {v1.PodLogOptions{TailLines: new(int64(0))}, ""},
-		"tail over a split line": {v1.PodLogOptions{TailLines: new(int64(2))}, "two\nthree\n"},
-		"tail beyond the start":  {v1.PodLogOptions{TailLines: new(int64(9))}, "one\ntwo\nthree\n"},
-		"since a time":           {v1.PodLogOptions{SinceTime: &second}, "two\nthree\n"},
-		"since a minute":         {v1.PodLogOptions{SinceSeconds: new(int64(60))}, "three\n"},
-		"limit":                  {v1.PodLogOptions{LimitBytes: new(int64(5))}, "one\nt"},
-		"limit after tail":       {v1.PodLogOptions{LimitBytes: new(int64(2)), TailLines: new(int64(1))}, "th"},
+		"all":                    {ReadOptions{}, "one\ntwo\nthree\n"},
+		"follow, when finished":  {ReadOptions{Follow: true}, "one\ntwo\nthree\n"},
+		"tail of none":           {ReadOptions{TailLines: new(int64(0))}, ""},
+		"tail over a split line": {ReadOptions{TailLines: new(int64(2))}, "two\nthree\n"},
+		"tail beyond the start":  {ReadOptions{TailLines: new(int64(9))}, "one\ntwo\nthree\n"},
+		"since a time":           {ReadOptions{Since: second}, "two\nthree\n"},
+		"since a minute":         {ReadOptions{Since: time.Now().Add(-time.Minute)}, "three\n"},
+		"limit":                  {ReadOptions{LimitBytes: new(int64(5))}, "one\nt"},
+		"limit after tail":       {ReadOptions{LimitBytes: new(int64(2)), TailLines: new(int64(1))}, "th"},
 		"one timestamp a line": {
-			v1.PodLogOptions{Timestamps: true},
+			ReadOptions{Timestamps: true},
 			"2020-01-01T00:00:01Z one\n2020-01-01T00:00:02Z two\n2999-01-01T00:00:00Z three\n",
 		},
 	} {
@@ -47,7 +44,7 @@ func TestReadOptions(t *testing.T) {
 
 func follow(ctx context.Context, m *Manager, w io.Writer) <-chan error {
 	ended := make(chan error, 1)
-	go func() { ended <- m.Read(ctx, testRun, v1.PodLogOptions{Follow: true}, w) }()
+	go func() { ended <- m.Read(ctx, testRun, ReadOptions{Follow: true}, w) }()
 	return ended
 }
 
@@ -95,7 +92,7 @@ func TestFollowEndsWithItsContextOrItsLimit(t *testing.T) {
 	m := open(t, testConfig(t, 0, 0))
 	stdout, _ := prepare(t, m, testRun)
 	write(t, stdout, "hello\n")
-	sameText(t, read(t, m, testRun, v1.PodLogOptions{Follow: true, LimitBytes: new(int64(4))}), "hell")
+	sameText(t, read(t, m, testRun, ReadOptions{Follow: true, LimitBytes: new(int64(4))}), "hell")
 
 	ctx, cancel := context.WithCancel(t.Context())
 	var got sharedText

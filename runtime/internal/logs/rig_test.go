@@ -9,8 +9,6 @@ import (
 	"sync"
 	"testing"
 	"time"
-
-	v1 "k8s.io/api/core/v1"
 )
 
 var testRun = Run{Namespace: "default", Pod: "web", UID: "uid-1", Container: "app"}
@@ -57,7 +55,7 @@ func write(t testing.TB, file *os.File, text string) {
 	check(t, err)
 }
 
-func read(t testing.TB, m *Manager, run Run, opts v1.PodLogOptions) string {
+func read(t testing.TB, m *Manager, run Run, opts ReadOptions) string {
 	t.Helper()
 	var out strings.Builder
 	check(t, m.Read(t.Context(), run, opts, &out))
@@ -75,7 +73,7 @@ func await(t testing.TB, what string, done func() bool) {
 
 func awaitLastLine(t testing.TB, m *Manager, line string) {
 	t.Helper()
-	await(t, "the line "+line, func() bool { return read(t, m, testRun, v1.PodLogOptions{TailLines: new(int64(1))}) == line })
+	await(t, "the line "+line, func() bool { return read(t, m, testRun, ReadOptions{TailLines: new(int64(1))}) == line })
 }
 
 func numbered(from, to int) string {

@@ -73,10 +73,12 @@ func (l *rotatingLog) rotatedPath(segment int) string {
 	return l.path + "." + strconv.Itoa(segment)
 }
 
-// capacity is the most that the log keeps. A file exceeds maxSize only with a single record.
-func (l *rotatingLog) capacity() int64 {
-	return min(max(l.maxSize, blockSize), math.MaxInt64/int64(l.maxFiles)) * int64(l.maxFiles)
+// capacity is the most that a log keeps. A file exceeds maxSize only with a single record.
+func capacity(maxSize int64, maxFiles int) int64 {
+	return min(max(maxSize, blockSize), math.MaxInt64/int64(maxFiles)) * int64(maxFiles)
 }
+
+func (l *rotatingLog) capacity() int64 { return capacity(l.maxSize, l.maxFiles) }
 
 func (l *rotatingLog) fits(n int) bool {
 	return l.size+int64(n) <= l.maxSize
@@ -109,14 +111,31 @@ func (l *rotatingLog) truncate(size int64) error {
 	return l.file.Truncate(size)
 }
 
+// makeRoom deletes the files now that copying a backlog would delete later, so that the log and its
+// spools share one limit.
+func (l *rotatingLog) makeRoom(backlog int64) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	rotations := min(backlog/max(l.maxSize, blockSize), int64(l.maxFiles-1))
+	return l.keepFiles(l.maxFiles - int(rotations))
+}
+
+// keepFiles deletes the oldest files beyond count, which includes the current one. The caller holds l.mu.
+func (l *rotatingLog) keepFiles(count int) error {
+	for ; l.latest-l.first >= count; l.first++ {
+		if err := os.Remove(l.rotatedPath(l.first)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}
+
 // rotate deletes before it creates, so the count of files holds at every moment.
 func (l *rotatingLog) rotate() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for ; l.latest-l.first+1 >= l.maxFiles; l.first++ {
-		if err := os.Remove(l.rotatedPath(l.first)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
+	if err := l.keepFiles(l.maxFiles - 1); err != nil {
+		return err
 	}
 	if err := os.Rename(l.path, l.rotatedPath(l.latest)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err

@@ -1,10 +1,16 @@
 package logs
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -23,6 +29,7 @@ const (
 
 // A spool is the file to which the shim appends one stream. It cannot be renamed or truncated under
 // the shim, so it grows for ever in name, while holes punched behind the copier keep it small in fact.
+// It is open for reading only, so that the kernel can tell whether the shim still writes.
 //
 //	0 ... freed ... copied ... size ... reserved
 type spool struct {
@@ -30,7 +37,6 @@ type spool struct {
 	stream                        stream
 	freed, copied, size, reserved int64
 	modified                      time.Time
-	abandoned                     bool // the shim did not have it open when we came to it
 }
 
 // measure learns how far the shim has come.
@@ -44,22 +50,34 @@ func (s *spool) measure() error {
 	return nil
 }
 
-// skipHole matters after a power cut, which can keep a hole and lose the checkpoint that came before it.
+// skipHole passes over output that is gone: the trimmer has freed it, or a power cut has kept a hole
+// and lost the checkpoint that came before it.
 func (s *spool) skipHole() {
 	if data, err := s.Seek(s.copied, unix.SEEK_DATA); err == nil {
-		s.copied = data
+		s.copied = min(data, s.size)
 	} else if errors.Is(err, unix.ENXIO) {
 		s.copied = s.size
 	}
 }
 
-// next reads the block that is to be copied next.
+func (s *spool) backlog() int64 { return s.size - s.copied }
+
+// next reads the block that is to be copied next. It looks for a hole afterwards, as the trimmer may
+// punch one at any moment.
 func (s *spool) next(buffer []byte) ([]byte, error) {
-	n, err := s.ReadAt(buffer[:min(int64(len(buffer)), s.size-s.copied)], s.copied)
-	if errors.Is(err, io.EOF) {
-		err = nil
+	for {
+		from := s.copied
+		n, err := s.ReadAt(buffer[:min(int64(len(buffer)), s.backlog())], from)
+		if err != nil && !errors.Is(err, io.EOF) {
+			return nil, err
+		}
+		if bytes.IndexByte(buffer[:n], 0) >= 0 {
+			s.skipHole()
+		}
+		if s.copied == from {
+			return buffer[:n], nil
+		}
 	}
-	return buffer[:n], err
 }
 
 // reserve tops up the room past the end, once half of it is used.
@@ -79,11 +97,29 @@ func (s *spool) exhausted() bool {
 	return s.reserved-s.size < shimWriteSize
 }
 
-// looksCutOff reports whether the spool ends as a failed write leaves it: in mid-line, with a block.
+// looksCutOff reports whether the spool is as a failed write leaves it: past its room, ending with a
+// block, and closed by the shim.
 func (s *spool) looksCutOff() bool {
-	last := make([]byte, 1)
-	_, err := s.ReadAt(last, s.size-1)
-	return err == nil && s.exhausted() && s.size%diskBlockSize == 0 && last[0] != '\n'
+	return s.size > 0 && s.exhausted() && s.size%diskBlockSize == 0 && hasNoWriter(s.Name())
+}
+
+// HasWriters reports whether any container can still add to a spool in dir.
+func HasWriters(dir string) bool {
+	return slices.ContainsFunc(listSpools(dir), func(path string) bool { return !hasNoWriter(path) })
+}
+
+func listSpools(dir string) (paths []string) {
+	names, _ := fs.Glob(os.DirFS(dir), "*/*") // The pattern is valid.
+	for _, name := range names {
+		if isSpool(name) {
+			paths = append(paths, filepath.Join(dir, name))
+		}
+	}
+	return paths
+}
+
+func isSpool(name string) bool {
+	return slices.Contains(streamNames[:], strings.TrimPrefix(filepath.Ext(name), "."))
 }
 
 // hasNoWriter asks for a read lease, which the kernel grants only on a file that nobody has open for writing.
@@ -110,10 +146,20 @@ func (s *spool) free() error {
 	return nil
 }
 
-// fallocate does nothing on a filesystem that lacks the call, where logs work on without its benefits.
+// fallocate goes by the descriptor, which also reaches a spool that an operator has deleted.
 func (s *spool) fallocate(mode uint32, offset, length int64) error {
+	return fallocate("/proc/self/fd/"+strconv.Itoa(int(s.Fd())), mode, offset, length)
+}
+
+// fallocate does nothing on a filesystem that lacks the call, where logs work on without its benefits.
+func fallocate(path string, mode uint32, offset, length int64) error {
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
 	for {
-		err := unix.Fallocate(int(s.Fd()), mode|unix.FALLOC_FL_KEEP_SIZE, offset, length)
+		err := unix.Fallocate(int(file.Fd()), mode|unix.FALLOC_FL_KEEP_SIZE, offset, length)
 		if errors.Is(err, errors.ErrUnsupported) {
 			return nil
 		}

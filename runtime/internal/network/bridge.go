@@ -1,11 +1,11 @@
 package network
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -23,20 +23,28 @@ const (
 	ethernetMTU = 1500
 )
 
-// bridge is the built-in network: the bridge and host-local plugins, and a table of nftables rules.
+// bridge is the built-in network: the bridge and host-local plugins.
 type bridge struct {
 	leaseDir string
 
 	mu       sync.Mutex
 	cidr     netip.Prefix
 	cluster  netip.Prefix // if valid, the pods of all nodes
-	rulesSet bool         // by this process, and so for this CIDR
+	joined   bool         // cidr is a cluster's to say
+	mtu      int          // zero until configured
+	conflict error        // see BridgeSettings
 }
 
 func (b *bridge) subnet() netip.Prefix {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.cidr
+}
+
+func (b *bridge) ranges() (own, cluster netip.Prefix) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.cidr, b.cluster
 }
 
 // Join moves the bridge, with the next pod, to a range that is this node's part of a cluster's.
@@ -50,7 +58,8 @@ func (n *Network) Join(own, cluster netip.Prefix) error {
 	b := n.bridge
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.cidr, b.cluster, b.rulesSet = own.Masked(), cluster.Masked(), false
+	b.cidr, b.cluster = own.Masked(), cluster.Masked()
+	b.joined, b.conflict = true, nil
 	return nil
 }
 
@@ -62,29 +71,20 @@ func hasRoom(cidr netip.Prefix) bool { return cidr.IsValid() && cidr.Addr().BitL
 // chain has the bridge plugin make the bridge, give it the first address and turn forwarding on. forceAddress lets it
 // follow a change of CIDR. There is no ipMasq, which would run iptables for each pod.
 func (b *bridge) chain() chain {
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	dataDir, _ := json.Marshal(b.leaseDir) // a string always encodes
 	source := fmt.Appendf(nil, `{"type":"bridge","bridge":%q,"mtu":%d,"isDefaultGateway":true,"forceAddress":true,"hairpinMode":true,`+
-		`"ipam":{"type":"host-local","dataDir":%s,"ranges":[[{"subnet":%q}]]}}`, bridgeName, b.mtu(), dataDir, b.subnet())
+		`"ipam":{"type":"host-local","dataDir":%s,"ranges":[[{"subnet":%q}]]}}`, bridgeName, cmp.Or(b.mtu, ethernetMTU), dataDir, b.cidr)
 	// 0.4.0 is the newest version that the plugins of all current distributions speak.
 	return chain{CNIVersion: "0.4.0", Name: networkName, Plugins: []plugin{{kind: "bridge", source: source}}}
 }
 
-// mtu is Ethernet's, or less where the host's way out is narrower, as through a tunnel or in some clouds.
-func (b *bridge) mtu() int {
-	// Documentation addresses, which only a default route covers. Nothing is sent.
-	outside := net.ParseIP("203.0.113.1")
-	if b.subnet().Addr().Is6() {
-		outside = net.ParseIP("2001:db8::1")
-	}
-	routes, err := netlink.RouteGet(outside)
-	if err != nil || len(routes) == 0 {
-		return ethernetMTU
-	}
-	uplink, err := netlink.LinkByIndex(routes[0].LinkIndex)
-	if err != nil {
-		return ethernetMTU
-	}
-	return min(uplink.Attrs().MTU, ethernetMTU)
+// takesPods says why the bridge takes none now.
+func (b *bridge) takesPods() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.conflict
 }
 
 // releaseAllBut frees the addresses that none of these pods holds. host-local writes a file for each address, whose
@@ -111,11 +111,8 @@ func (b *bridge) releaseAllBut(pods []types.UID) error {
 	return nil
 }
 
-// remove deletes the bridge and its rules.
+// remove deletes the bridge.
 func (b *bridge) remove() error {
-	if err := removeRules(); err != nil {
-		return fmt.Errorf("removing nftables table %s: %w", tableName, err)
-	}
 	link, err := netlink.LinkByName(bridgeName)
 	if err == nil {
 		err = netlink.LinkDel(link)

@@ -9,18 +9,14 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"time"
 
 	cni "github.com/containerd/go-cni"
 	"github.com/containernetworking/cni/libcni"
 	"github.com/containernetworking/cni/pkg/invoke"
+	types100 "github.com/containernetworking/cni/pkg/types/100"
 )
 
-const (
-	podInterface = "eth0"
-	// How long a killed plugin is waited for. What it had started then has the time to finish before it is undone.
-	killWait = time.Second
-)
+const podInterface = "eth0"
 
 // A chain is a CNI network configuration list.
 type chain struct {
@@ -31,9 +27,10 @@ type chain struct {
 
 // A plugin is one step of a chain: the little that is read here, and its whole configuration.
 type plugin struct {
-	kind      string
-	mapsPorts bool
-	source    []byte
+	kind                    string
+	mapsPorts, plainPortmap bool
+	masquerades             bool
+	source                  []byte
 }
 
 func (p plugin) MarshalJSON() ([]byte, error) { return p.source, nil }
@@ -47,11 +44,19 @@ func (p *plugin) UnmarshalJSON(source []byte) error {
 	if err := json.Compact(&compact, source); err != nil {
 		return err
 	}
-	*p = plugin{kind: conf.Network.Type, mapsPorts: conf.Network.Capabilities["portMappings"], source: compact.Bytes()}
+	var nat struct {
+		IPMasq bool `json:"ipMasq"`
+	}
+	_ = json.Unmarshal(source, &nat) // the plugin is the judge of its settings
+	*p = plugin{
+		kind: conf.Network.Type, mapsPorts: conf.Network.Capabilities["portMappings"], plainPortmap: isPlainPortmap(source),
+		masquerades: nat.IPMasq, source: compact.Bytes(),
+	}
 	return nil
 }
 
-// chainFor is the chain that an attachment would get now. It has portmap, which is slow, only if it needs it.
+// chainFor is the chain that an attachment would get now. It has portmap, which is slow, only if that has settings
+// of the user's and the pod has host ports.
 func (n *Network) chainFor(a *attachment) (chain, error) {
 	c := n.bridge.chain()
 	if n.cfg.ConfDir != "" {
@@ -60,11 +65,7 @@ func (n *Network) chainFor(a *attachment) (chain, error) {
 			return chain{}, fmt.Errorf("reading --cni-conf-dir %s: %w", n.cfg.ConfDir, err)
 		}
 	}
-	if len(a.Ports) == 0 {
-		c.Plugins = slices.DeleteFunc(c.Plugins, func(p plugin) bool { return p.kind == portmap.kind })
-	} else if !slices.ContainsFunc(c.Plugins, func(p plugin) bool { return p.mapsPorts }) {
-		c.Plugins = append(c.Plugins, portmap)
-	}
+	c.Plugins = slices.DeleteFunc(c.Plugins, func(p plugin) bool { return p.plainPortmap || p.kind == "portmap" && len(a.Ports) == 0 })
 	return c, nil
 }
 
@@ -102,17 +103,22 @@ func (c chain) installed(binDirs []string) error {
 
 // add runs CNI ADD, and returns the addresses of the pod's interface.
 func (n *Network) add(ctx context.Context, a *attachment, netnsPath string) ([]netip.Addr, error) {
-	var result *cni.Result
-	err := n.run(ctx, a.Chain, func(ctx context.Context, plugins cni.CNI) (err error) {
-		result, err = plugins.SetupSerially(ctx, string(a.UID), netnsPath, a.arguments()...)
+	var result *types100.Result
+	err := n.run(ctx, a.Chain, func(ctx context.Context, list *libcni.NetworkConfigList) error {
+		answer, err := n.plugins.AddNetworkList(ctx, list, a.arguments(netnsPath))
+		if err == nil {
+			result, err = types100.NewResultFromResult(answer)
+		}
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
 	var ips []netip.Addr
-	for _, config := range result.Interfaces[podInterface].IPConfigs {
-		if ip, ok := netip.AddrFromSlice(config.IP); ok {
+	for _, config := range result.IPs {
+		i := config.Interface
+		elsewhere := i != nil && *i >= 0 && *i < len(result.Interfaces) && result.Interfaces[*i].Name != podInterface
+		if ip, ok := netip.AddrFromSlice(config.Address.IP); ok && !elsewhere {
 			ips = append(ips, ip.Unmap())
 		}
 	}
@@ -126,68 +132,56 @@ func (n *Network) add(ctx context.Context, a *attachment, netnsPath string) ([]n
 // del runs CNI DEL. The library stops at the first plugin that fails, which would leave the address allocated, so after
 // a failure each plugin gets a turn by itself.
 func (n *Network) del(ctx context.Context, a *attachment, netnsPath string) error {
-	remove := func(ctx context.Context, plugins cni.CNI) error {
-		return plugins.Remove(ctx, string(a.UID), netnsPath, a.arguments()...)
+	remove := func(ctx context.Context, list *libcni.NetworkConfigList) error {
+		return n.plugins.DelNetworkList(ctx, list, a.arguments(netnsPath))
 	}
-	if a.complete() && n.run(ctx, a.Chain, remove) == nil && !a.resultCached() {
+	if a.complete() && n.run(ctx, a.Chain, remove) == nil {
 		return nil
 	}
 	var errs []error
 	for _, p := range slices.Backward(a.Chain.Plugins) {
-		errs = append(errs, n.run(ctx, chain{CNIVersion: a.Chain.CNIVersion, Name: a.Chain.Name, Plugins: []plugin{p}}, remove))
+		err := n.run(ctx, chain{CNIVersion: a.Chain.CNIVersion, Name: a.Chain.Name, Plugins: []plugin{p}}, remove)
+		if err != nil && !alreadyGone(err, netnsPath) {
+			errs = append(errs, err)
+		}
 	}
 	return errors.Join(errs...)
 }
 
-// resultCached tells a DEL that stopped early from one that reached the end, where the cached result is dropped.
-// go-cni reports success for both if the plugin's error says "not found".
-func (a *attachment) resultCached() bool {
-	cached, _, _ := new(libcni.CNIConfig).GetNetworkListCachedConfig(
-		&libcni.NetworkConfigList{Name: a.Chain.Name}, &libcni.RuntimeConf{ContainerID: string(a.UID), IfName: podInterface})
-	return cached != nil
+// alreadyGone knows the failures of DEL that containerd overlooks, and that plugins therefore get away with.
+func alreadyGone(err error, netnsPath string) bool {
+	return strings.Contains(err.Error(), "not found") || netnsPath == "" && strings.Contains(err.Error(), "no such file or directory")
 }
 
 // run calls a chain's plugins, for no longer than the timeout.
-func (n *Network) run(ctx context.Context, c chain, call func(context.Context, cni.CNI) error) error {
+func (n *Network) run(ctx context.Context, c chain, call func(context.Context, *libcni.NetworkConfigList) error) error {
 	source, err := json.Marshal(c)
 	if err != nil {
 		return err
 	}
-	plugins, err := cni.New(cni.WithPluginDir(n.cfg.BinDirs), cni.WithConfListBytes(source))
+	list, err := libcni.NetworkConfFromBytes(source)
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, n.timeout, fmt.Errorf("a plugin gave no answer in %v and was killed", n.timeout))
 	defer cancel()
-
-	done := make(chan error, 1)
-	go func() { done <- call(ctx, plugins) }()
-	select {
-	case err := <-done:
-		if ctx.Err() == nil {
-			return err
-		}
-	case <-ctx.Done():
-		// The library kills the plugin, but then waits for any child of it that holds its output open.
-		select {
-		case <-done:
-		case <-time.After(killWait):
-		}
+	if err := call(ctx, list); err == nil || ctx.Err() == nil {
+		return err
 	}
 	return context.Cause(ctx)
 }
 
 // arguments are what the kubelet's runtimes tell plugins about a pod.
-func (a *attachment) arguments() []cni.NamespaceOpts {
-	args := []cni.NamespaceOpts{cni.WithLabels(map[string]string{
-		"IgnoreUnknown":              "1",
-		"K8S_POD_NAMESPACE":          a.Namespace,
-		"K8S_POD_NAME":               a.Name,
-		"K8S_POD_UID":                string(a.UID),
-		"K8S_POD_INFRA_CONTAINER_ID": string(a.UID),
-	})}
+func (a *attachment) arguments(netnsPath string) *libcni.RuntimeConf {
+	conf := &libcni.RuntimeConf{ContainerID: string(a.UID), NetNS: netnsPath, IfName: podInterface, Args: [][2]string{
+		{"IgnoreUnknown", "1"},
+		{"K8S_POD_NAMESPACE", a.Namespace},
+		{"K8S_POD_NAME", a.Name},
+		{"K8S_POD_UID", string(a.UID)},
+		{"K8S_POD_INFRA_CONTAINER_ID", string(a.UID)},
+	}}
 	if len(a.Ports) > 0 {
-		args = append(args, cni.WithCapabilityPortMap(a.Ports))
+		conf.CapabilityArgs = map[string]any{"portMappings": a.Ports}
 	}
-	return args
+	return conf
 }

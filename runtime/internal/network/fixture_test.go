@@ -13,12 +13,14 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/vishvananda/netns"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/minilet/minilet/test/testhost"
 )
@@ -37,6 +39,7 @@ type node struct {
 
 func newNode(t *testing.T, adjust func(*Config)) *node {
 	testhost.Require(t)
+	shell(t, "nft flush ruleset; echo 0 >/proc/sys/net/ipv4/ip_forward; echo 0 >/proc/sys/net/ipv6/conf/all/forwarding")
 	n := &node{t: t, Network: &Network{cfg: Config{
 		StateDir: t.TempDir(),
 		BinDirs:  []string{t.TempDir(), "/usr/lib/cni"},
@@ -44,9 +47,14 @@ func newNode(t *testing.T, adjust func(*Config)) *node {
 		Log:      slog.New(slog.NewTextHandler(t.Output(), nil)),
 	}}}
 	n.restart(adjust)
+	const sysctls = "cd /proc/sys/net; grep . ipv4/ip_forward ipv[46]/conf/default/forwarding ipv6/conf/*/accept_ra ipv4/conf/*/route_localnet | grep -E 'ip_f|default|uplink'"
+	before := shell(t, sysctls)
 	t.Cleanup(func() {
 		if err := n.Purge(context.Background()); err != nil {
 			t.Errorf("Purge: %v", err)
+		}
+		if after := shell(t, sysctls); after != before {
+			t.Errorf("the sysctls were\n%safter Purge they are\n%s", before, after)
 		}
 		left := strings.ToLower(shell(t, "ip -br link; nft list ruleset; ls -A "+n.cfg.StateDir+" /var/lib"))
 		for _, trace := range []string{"minilet", "cni", "network"} {
@@ -66,6 +74,29 @@ func (n *node) restart(adjust func(*Config)) {
 	var err error
 	if n.Network, err = Open(cfg); err != nil {
 		n.t.Fatal(err)
+	}
+}
+
+// keepRules runs KeepRules until the test ends or stop is called, and returns when it follows the host.
+func (n *node) keepRules() (stop func()) {
+	ctx, cancel := context.WithCancel(n.t.Context())
+	var keeper sync.WaitGroup
+	keeper.Go(func() { n.KeepRules(ctx) })
+	stop = func() { cancel(); keeper.Wait() }
+	n.t.Cleanup(stop)
+	eventually(n.t, "forwarding is watched", func() bool {
+		n.rules.mu.Lock()
+		defer n.rules.mu.Unlock()
+		return len(n.rules.watches) == len(families)
+	})
+	return stop
+}
+
+func eventually(t *testing.T, what string, condition func() bool) {
+	t.Helper()
+	met := func(context.Context) (bool, error) { return condition(), nil }
+	if wait.PollUntilContextTimeout(t.Context(), 10*time.Millisecond, testhost.Patience, true, met) != nil {
+		t.Fatalf("waited in vain until %s; the rules are:\n%s", what, shell(t, "nft list ruleset"))
 	}
 }
 
@@ -196,4 +227,29 @@ func wantSeenAs(t *testing.T, path, address, want string) {
 	if got, err := ask(path, address, 10*time.Second); err != nil || got != want {
 		t.Errorf("from %q to %s: seen as %q, %v; want %s", path, address, got, err, want)
 	}
+}
+
+// A path is a connection from a namespace to an address.
+type path struct{ from, to string }
+
+// awaitOpen waits until each path answers.
+func awaitOpen(t *testing.T, paths ...path) {
+	t.Helper()
+	for _, p := range paths {
+		eventually(t, fmt.Sprintf("%q reaches %s", p.from, p.to), func() bool { _, err := ask(p.from, p.to, 200*time.Millisecond); return err == nil })
+	}
+}
+
+// wantClosed checks that no path answers. The kernel completes a handshake by itself, so load does not hide an open one.
+func wantClosed(t *testing.T, paths ...path) {
+	t.Helper()
+	var asking sync.WaitGroup
+	for _, p := range paths {
+		asking.Go(func() {
+			if _, err := ask(p.from, p.to, 300*time.Millisecond); err == nil {
+				t.Errorf("%q reaches %s", p.from, p.to)
+			}
+		})
+	}
+	asking.Wait()
 }

@@ -87,7 +87,7 @@ func TestResolvConf(t *testing.T) {
 		{"None", host, v1.PodSpec{DNSPolicy: v1.DNSNone, DNSConfig: &v1.PodDNSConfig{Nameservers: []string{"10.9.9.9"}}}, "nameserver 10.9.9.9\n"},
 		{"no file on the host", host + ".missing", v1.PodSpec{}, ""},
 	} {
-		if got, err := ResolvConf(podWith("web", test.spec), test.path, ClusterDNS{}); err != nil || string(got) != test.want {
+		if got, err := ResolvConf(podWith("web", test.spec), nil, test.path, ClusterDNS{}); err != nil || string(got) != test.want {
 			t.Errorf("%s: got %q, %v; want %q", test.name, got, err, test.want)
 		}
 	}
@@ -108,7 +108,7 @@ func TestClusterFirstPutsTheClustersDomainsBeforeTheHosts(t *testing.T) {
 		{v1.PodSpec{DNSPolicy: v1.DNSDefault}, host},
 		{v1.PodSpec{DNSPolicy: v1.DNSClusterFirst, DNSConfig: own}, "search shop.svc.k8s svc.k8s k8s corp mine\nnameserver 10.96.0.10\noptions ndots:2\n"},
 	} {
-		if got, err := ResolvConf(podWith("web", test.spec), path, ClusterDNS{[]string{"10.96.0.10"}, "k8s"}); err != nil || string(got) != test.want {
+		if got, err := ResolvConf(podWith("web", test.spec), nil, path, ClusterDNS{[]string{"10.96.0.10"}, "k8s"}); err != nil || string(got) != test.want {
 			t.Errorf("%s: got %q, %v; want %q", test.spec.DNSPolicy, got, err, test.want)
 		}
 	}
@@ -124,16 +124,41 @@ func TestAStubResolverGivesWayToItsUpstream(t *testing.T) {
 		{mixed, upstream, "nameserver 10.0.0.1\n"},
 		{stub, dir + "/missing", "search lan\n"},
 	} {
-		if r, err := reachableResolver(test[0], test[1]); err != nil || string(r.format()) != test[2] {
+		if r, err := reachableResolver(nil, test[0], test[1]); err != nil || string(r.format()) != test[2] {
 			t.Errorf("%v: got %q, %v", test, r.format(), err)
 		}
 	}
 }
 
-func TestPortmapRunsOnlyForHostPorts(t *testing.T) {
+func TestPodGetsTheFirstThreeNameserversThatItCanReach(t *testing.T) {
+	const servers = "127.0.0.1 fe80::1%eth0 2001:db8::53 0.0.0.0 nonsense 10.0.0.1 169.254.0.53 10.0.0.2 10.0.0.3"
+	lines := func(servers string) string {
+		return "nameserver " + strings.ReplaceAll(servers, " ", "\nnameserver ") + "\n"
+	}
+	path := writeFile(t, t.TempDir()+"/resolv.conf", lines(servers))
+	ipv4, ipv6 := netip.MustParseAddr("10.88.0.2"), netip.MustParseAddr("fd00:88::2")
+	for want, pod := range map[string]struct {
+		ips         []netip.Addr
+		hostNetwork bool
+	}{
+		"10.0.0.1 169.254.0.53 10.0.0.2":      {ips: []netip.Addr{ipv4}},
+		"2001:db8::53":                        {ips: []netip.Addr{ipv6}},
+		"2001:db8::53 10.0.0.1 169.254.0.53":  {ips: []netip.Addr{ipv4, ipv6}},
+		"127.0.0.1 fe80::1%eth0 2001:db8::53": {hostNetwork: true},
+	} {
+		got, err := ResolvConf(podWith("web", v1.PodSpec{HostNetwork: pod.hostNetwork}), pod.ips, path, ClusterDNS{})
+		if err != nil || string(got) != lines(want) {
+			t.Errorf("%+v: got %q, %v; want %s", pod, got, err, want)
+		}
+	}
+}
+
+func TestPortmapRunsOnlyForHostPortsAndWithSettingsOfTheUsers(t *testing.T) {
 	withPortmap := filepath.Dir(writeFile(t, t.TempDir()+"/10.conflist",
-		`{"cniVersion":"0.4.0","name":"n","plugins":[{"type":"ptp"},{"type":"portmap","capabilities":{"portMappings":true}},{"type":"tuning"}]}`))
+		`{"cniVersion":"0.4.0","name":"n","plugins":[{"type":"ptp"},{"type":"portmap","snat":false,"capabilities":{"portMappings":true}},{"type":"tuning"}]}`))
 	without := filepath.Dir(writeFile(t, t.TempDir()+"/10.conf", `{"cniVersion":"0.4.0","name":"n","type":"ptp"}`))
+	plain := filepath.Dir(writeFile(t, t.TempDir()+"/10.conflist",
+		`{"cniVersion":"0.4.0","name":"n","plugins":[{"type":"ptp"},{"type":"portmap","snat":true,"capabilities":{"portMappings":true}}]}`))
 	ports := []v1.ContainerPort{{ContainerPort: 80, HostPort: 8080}}
 	for _, test := range []struct {
 		confDir string
@@ -142,7 +167,9 @@ func TestPortmapRunsOnlyForHostPorts(t *testing.T) {
 	}{
 		{withPortmap, v1.PodSpec{Containers: []v1.Container{{Ports: ports}}}, []string{"ptp", "portmap", "tuning"}},
 		{withPortmap, v1.PodSpec{InitContainers: []v1.Container{{Ports: ports}}}, []string{"ptp", "tuning"}},
-		{without, v1.PodSpec{InitContainers: []v1.Container{{Ports: ports, RestartPolicy: new(v1.ContainerRestartPolicyAlways)}}}, []string{"ptp", "portmap"}},
+		{withPortmap, v1.PodSpec{InitContainers: []v1.Container{{Ports: ports, RestartPolicy: new(v1.ContainerRestartPolicyAlways)}}}, []string{"ptp", "portmap", "tuning"}},
+		{without, v1.PodSpec{Containers: []v1.Container{{Ports: ports}}}, []string{"ptp"}},
+		{plain, v1.PodSpec{Containers: []v1.Container{{Ports: ports}}}, []string{"ptp"}},
 		{"", v1.PodSpec{Containers: []v1.Container{{Ports: []v1.ContainerPort{{ContainerPort: 80}}}}}, []string{"bridge"}},
 	} {
 		n, err := Open(Config{StateDir: t.TempDir(), ConfDir: test.confDir, PodCIDR: netip.MustParsePrefix("10.88.0.0/24")})

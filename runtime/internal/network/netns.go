@@ -16,16 +16,25 @@ func isNamespace(path string) bool {
 	return unix.Statfs(path, &stat) == nil && stat.Type == unix.NSFS_MAGIC
 }
 
-// holdsAddresses asks the kernel whether a network namespace has any of these addresses.
-func holdsAddresses(path string, ips []netip.Addr) (bool, error) {
+// netlinkIn connects to the network namespace that is pinned at path.
+func netlinkIn(path string) (*netlink.Handle, error) {
 	namespace, err := netns.GetFromPath(path)
 	if err != nil {
-		return false, fmt.Errorf("opening network namespace %s: %w", path, err)
+		return nil, fmt.Errorf("opening network namespace %s: %w", path, err)
 	}
 	defer namespace.Close()
 	handle, err := netlink.NewHandleAt(namespace, unix.NETLINK_ROUTE)
 	if err != nil {
-		return false, fmt.Errorf("entering network namespace %s: %w", path, err)
+		return nil, fmt.Errorf("entering network namespace %s: %w", path, err)
+	}
+	return handle, nil
+}
+
+// holdsAddresses asks the kernel whether a network namespace has any of these addresses.
+func holdsAddresses(path string, ips []netip.Addr) (bool, error) {
+	handle, err := netlinkIn(path)
+	if err != nil {
+		return false, err
 	}
 	defer handle.Close()
 	held, err := handle.AddrList(nil, netlink.FAMILY_ALL)

@@ -2,10 +2,12 @@
 //
 // The plugin chain that a pod is given is recorded before it runs, and that same chain takes the pod off again. So
 // Attach and Detach can be repeated after a crash at any point, a change of configuration or a reboot, and no address
-// stays allocated.
+// stays allocated. NAT, host ports and the guard against routing for others are one nftables table, which is worked out
+// from those records and written whole.
 package network
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +17,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/containernetworking/cni/libcni"
@@ -23,30 +26,33 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-const (
-	// How long one run of a plugin chain may take. portmap queues for the iptables lock when many pods start at once.
-	pluginTimeout = time.Minute
-	// How long pods may be without a way out after a firewall's reload.
-	rulesRecheck = 10 * time.Second
-)
+// pluginTimeout is how long one run of a plugin chain may take. Some queue for the iptables lock when many pods start at once.
+const pluginTimeout = time.Minute
 
 // Config says which network pods join.
 type Config struct {
-	StateDir string       // the network keeps its files in a folder of its own in here
-	ConfDir  string       // the user's CNI configuration; "" is the built-in bridge
-	BinDirs  []string     // where the plugins are
-	PodCIDR  netip.Prefix // the built-in bridge's addresses
+	StateDir string        // the network keeps its files in a folder of its own in here
+	ConfDir  string        // the user's CNI configuration; "" is the built-in bridge
+	BinDirs  []string      // where the plugins are
+	PodCIDR  netip.Prefix  // the built-in bridge's addresses
+	Timeout  time.Duration // for one run of a plugin chain; 0 is pluginTimeout
 	Log      *slog.Logger
 }
 
-// Network attaches pods. A process has one, because the CNI library's cache folder is a global.
+// Network attaches pods. A host has one.
 type Network struct {
-	cfg    Config
-	dir    string
-	bridge *bridge
-	pods   locker.Locker // by UID
+	cfg     Config
+	dir     string
+	bridge  *bridge
+	rules   *hostRules
+	plugins *libcni.CNIConfig
+	pods    locker.Locker // by UID
 
 	timeout, recheckEvery time.Duration
+
+	life  context.Context // ends with Close
+	close context.CancelFunc
+	calls sync.RWMutex // read-locked by each Attach and Detach
 }
 
 // Open readies the network's folder. The kernel is not touched until a pod is attached.
@@ -59,11 +65,12 @@ func Open(cfg Config) (*Network, error) {
 		cfg:     cfg,
 		dir:     dir,
 		bridge:  &bridge{cidr: cfg.PodCIDR.Masked(), leaseDir: filepath.Join(dir, "leases")},
-		timeout: pluginTimeout,
+		timeout: cmp.Or(cfg.Timeout, pluginTimeout),
 
 		recheckEvery: rulesRecheck,
 	}
-	libcni.CacheDir = dir
+	n.life, n.close = context.WithCancel(context.Background())
+	n.plugins = libcni.NewCNIConfigWithCacheDir(cfg.BinDirs, dir, new(pluginRunner))
 	if err := os.MkdirAll(n.recordDir(), 0o700); err != nil {
 		return nil, fmt.Errorf("making the network's folder: %w", err)
 	}
@@ -74,7 +81,28 @@ func Open(cfg Config) (*Network, error) {
 	if err := n.bridge.releaseAllBut(pods); err != nil {
 		return nil, fmt.Errorf("releasing addresses that no pod holds: %w", err)
 	}
+	changes, err := loadHostChanges(filepath.Join(dir, "host.json"))
+	if err != nil {
+		return nil, err
+	}
+	n.rules = n.openRules(pods, changes)
 	return n, nil
+}
+
+// Close kills the plugins that are running, which nothing would stop once the agent has gone. The next agent undoes
+// what they have half made.
+func (n *Network) Close() {
+	n.close()
+	n.calls.Lock()
+	defer n.calls.Unlock()
+}
+
+// untilClosed returns a context that Close ends too, and has Close wait for done.
+func (n *Network) untilClosed(ctx context.Context) (_ context.Context, done func()) {
+	n.calls.RLock()
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(n.life, cancel)
+	return ctx, func() { stop(); cancel(); n.calls.RUnlock() }
 }
 
 // Check says why no pod could be attached now, as far as files can tell.
@@ -89,6 +117,8 @@ func (n *Network) Check() error {
 // Attach gives a pod's network namespace its interface and host ports, and returns its addresses. A pod that is
 // attached already keeps what it has.
 func (n *Network) Attach(ctx context.Context, pod *v1.Pod, netnsPath string) ([]netip.Addr, error) {
+	ctx, done := n.untilClosed(ctx)
+	defer done()
 	defer n.lock(pod.UID)()
 
 	earlier, err := n.load(pod.UID)
@@ -102,7 +132,7 @@ func (n *Network) Attach(ctx context.Context, pod *v1.Pod, netnsPath string) ([]
 			return nil, err
 		}
 		if held {
-			return earlier.IPs, n.ensureNAT()
+			return earlier.IPs, n.rules.serve(earlier)
 		}
 		fallthrough // the namespace is a new one, as after a reboot
 	default:
@@ -115,40 +145,40 @@ func (n *Network) Attach(ctx context.Context, pod *v1.Pod, netnsPath string) ([]
 	if err := n.prepare(a); err != nil {
 		return nil, err
 	}
-	ips, err := n.add(ctx, a, netnsPath)
+	var ips []netip.Addr
+	err = n.rules.guarding(func() (err error) {
+		ips, err = n.add(ctx, a, netnsPath)
+		return err
+	})
 	if err != nil {
 		// If ctx has ended, the record stays and the next Attach or Detach cleans up.
 		return nil, errors.Join(fmt.Errorf("joining CNI network %q: %w", a.Chain.Name, err), n.release(ctx, a, netnsPath))
 	}
-	return ips, n.recordAddresses(pod.UID, ips)
+	if err := n.recordAddresses(pod.UID, ips); err != nil {
+		return nil, err
+	}
+	a.IPs = ips
+	return ips, n.rules.serve(a)
 }
 
-// prepare chooses the attachment's chain, readies the host for it and records the intent.
+// prepare chooses the attachment's chain and records the intent.
 func (n *Network) prepare(a *attachment) (err error) {
+	if err := n.bridge.takesPods(); err != nil {
+		return err
+	}
 	if a.Chain, err = n.chainFor(a); err != nil {
 		return err
 	}
 	if err := a.Chain.installed(n.cfg.BinDirs); err != nil {
 		return err
 	}
-	if err := n.ensureNAT(); err != nil {
-		return err
-	}
 	return n.recordIntent(a)
-}
-
-func (n *Network) ensureNAT() error {
-	if n.cfg.ConfDir != "" {
-		return nil
-	}
-	if err := n.bridge.ensureRules(); err != nil {
-		return fmt.Errorf("setting up NAT for %s, which needs a kernel with nftables: %w", n.bridge.subnet(), err)
-	}
-	return nil
 }
 
 // Detach takes back a pod's interface, addresses and host ports. The namespace may be gone.
 func (n *Network) Detach(ctx context.Context, uid types.UID, netnsPath string) error {
+	ctx, done := n.untilClosed(ctx)
+	defer done()
 	defer n.lock(uid)()
 
 	a, err := n.load(uid)
@@ -166,6 +196,10 @@ func (n *Network) release(ctx context.Context, a *attachment, netnsPath string) 
 	if !isNamespace(netnsPath) {
 		netnsPath = "" // plugins accept no namespace, but not the empty file that a reboot leaves of one
 	}
+	// The host ports go first: the address may be another pod's as soon as it is released.
+	if err := n.rules.withdraw(a.UID); err != nil {
+		return err
+	}
 	if err := n.del(ctx, a, netnsPath); err != nil {
 		if ctx.Err() != nil || n.worthRetrying(a) {
 			return fmt.Errorf("leaving CNI network %q: %w", a.Chain.Name, err)
@@ -182,14 +216,14 @@ func (n *Network) worthRetrying(a *attachment) bool {
 	return a.complete() && err == nil && current.equal(a.Chain)
 }
 
-// Purge detaches every pod, and removes the bridge, its rules, portmap's idle chains and the network's folder.
+// Purge detaches every pod, and takes back the bridge, portmap's idle chains, the rules, the sysctls and the network's folder.
 func (n *Network) Purge(ctx context.Context) error {
 	pods, err := n.Pods()
 	errs := []error{err}
 	for _, uid := range pods {
 		errs = append(errs, n.Detach(ctx, uid, ""))
 	}
-	errs = append(errs, n.bridge.remove(), removePortmapChains(ctx))
+	errs = append(errs, n.bridge.remove(), removePortmapChains(ctx), n.rules.remove(ctx, n.cfg.Log))
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}

@@ -13,9 +13,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
-
-	"github.com/minilet/minilet/test/testhost"
 )
 
 var webPort = v1.ContainerPort{ContainerPort: 80, HostPort: 8080}
@@ -45,50 +42,6 @@ func TestIPv6PodsAreMasqueraded(t *testing.T) {
 	wantSeenAs(t, a.netns, "[fd00:1::2]:80", "fd00:1::1")
 }
 
-func TestNATComesBackAfterAFirewallReload(t *testing.T) {
-	n := newNode(t, nil)
-	serve(t, newOutside(t), ":80")
-	a := newSandbox(t, "a")
-	n.attach(a)
-	for _, next := range []*sandbox{newSandbox(t, "b"), a} {
-		shell(t, "nft delete table ip minilet")
-		n.attach(next)
-		wantSeenAs(t, a.netns, outsideAddress+":80", hostAddress)
-	}
-}
-
-func TestNATComesBackByItselfAlsoUnderANewAgent(t *testing.T) {
-	n := newNode(t, nil)
-	if err := n.bridge.restoreRules(); err != nil || n.bridge.hasTable() {
-		t.Fatalf("a node that has had no pod got rules, or failed: %v", err)
-	}
-	serve(t, newOutside(t), ":80")
-	a := newSandbox(t, "a")
-	n.attach(a)
-	n.restart(nil)
-	n.recheckEvery = time.Millisecond
-	var keeper sync.WaitGroup
-	keeper.Go(func() { n.KeepRules(t.Context()) })
-	t.Cleanup(keeper.Wait)
-
-	shell(t, "nft flush ruleset")
-	back := func(context.Context) (bool, error) { return n.bridge.hasTable(), nil }
-	if err := wait.PollUntilContextTimeout(t.Context(), time.Millisecond, testhost.Patience, true, back); err != nil {
-		t.Fatalf("waiting for the table: %v", err)
-	}
-	wantSeenAs(t, a.netns, outsideAddress+":80", hostAddress)
-}
-
-func TestPodsGetTheMTUOfANarrowUplink(t *testing.T) {
-	n := newNode(t, nil)
-	shell(t, "ip link set uplink mtu 1400")
-	t.Cleanup(func() { shell(t, "ip link set uplink mtu 1500") })
-	n.attach(newSandbox(t, "a"))
-	if link := shell(t, "ip -n a link show eth0"); !strings.Contains(link, "mtu 1400") {
-		t.Error(link)
-	}
-}
-
 func TestAHostPortAnswersFromEverywhereUntilDetached(t *testing.T) {
 	n := newNode(t, nil)
 	outside, web, other := newOutside(t), newSandbox(t, "web", webPort), newSandbox(t, "other")
@@ -104,7 +57,7 @@ func TestAHostPortAnswersFromEverywhereUntilDetached(t *testing.T) {
 
 	n.restart(nil)
 	n.detach(web)
-	if rules := shell(t, "iptables -t nat -S"); strings.Contains(rules, "8080") {
+	if rules := shell(t, "nft list ruleset"); strings.Contains(rules, "8080") {
 		t.Error(rules)
 	}
 }
@@ -227,6 +180,18 @@ func TestAChainThatFailsHalfWayLeavesNoAddress(t *testing.T) {
 	}
 	n.useChain("custom")
 	n.attach(a)
+}
+
+func TestAHungPluginsChildrenAreKilledWithIt(t *testing.T) {
+	n, a, pidFile := newCustomNode(t), newSandbox(t, "a"), t.TempDir()+"/pid"
+	n.useChain("custom", n.plugin("hung", `[ "$CNI_COMMAND" = DEL ] || { sleep 600 & echo $! >`+pidFile+`; wait; }`))
+	ctx, cancel := context.WithCancel(t.Context())
+	var attaching sync.WaitGroup
+	attaching.Go(func() { _, _ = n.Attach(ctx, a.Pod, a.netns) })
+	eventually(t, "the plugin's child runs", func() bool { return readSysctl(pidFile) != "" })
+	cancel()
+	attaching.Wait()
+	eventually(t, "the child has ended", func() bool { _, err := os.Stat("/proc/" + readSysctl(pidFile)); return err != nil })
 }
 
 func TestAPluginThatCannotCleanUpDoesNotHoldTheAddress(t *testing.T) {

@@ -1,44 +1,75 @@
 package network
 
 import (
-	"cmp"
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"os/exec"
 	"slices"
 	"strings"
 
-	cni "github.com/containerd/go-cni"
-	v1 "k8s.io/api/core/v1"
+	"github.com/containernetworking/cni/libcni"
+	"k8s.io/apimachinery/pkg/types"
 )
 
-// portmap forwards host ports. Its snat, on by default, makes them answer on localhost and to the pod itself.
-var portmap = plugin{kind: "portmap", mapsPorts: true, source: []byte(`{"type":"portmap","capabilities":{"portMappings":true}}`)}
+// isPlainPortmap says whether a plugin is portmap with its default settings, whose work minilet's table does.
+func isPlainPortmap(source []byte) bool {
+	var settings map[string]json.RawMessage
+	if json.Unmarshal(source, &settings) != nil || string(settings["type"]) != `"portmap"` || string(settings["snat"]) == "false" {
+		return false
+	}
+	for name := range settings {
+		if !slices.Contains([]string{"type", "name", "cniVersion", "capabilities", "snat", "backend"}, name) {
+			return false
+		}
+	}
+	return true
+}
 
-// hostPorts lists the host ports of a pod's app containers and sidecars.
-func hostPorts(pod *v1.Pod) []cni.PortMapping {
-	var mappings []cni.PortMapping
-	add := func(c *v1.Container) {
-		for _, port := range c.Ports {
-			if port.HostPort != 0 {
-				mappings = append(mappings, cni.PortMapping{
-					HostIP:        port.HostIP,
-					HostPort:      port.HostPort,
-					ContainerPort: port.ContainerPort,
-					Protocol:      strings.ToLower(string(cmp.Or(port.Protocol, v1.ProtocolTCP))),
-				})
-			}
+// restorePortmaps runs portmap again for the pods whose host ports it serves. Its ADD keeps the rules that it finds.
+func (n *Network) restorePortmaps(ctx context.Context) error {
+	if n.cfg.ConfDir == "" {
+		return nil
+	}
+	pods, err := n.Pods()
+	for _, uid := range pods {
+		err = errors.Join(err, n.restorePortmap(ctx, uid))
+	}
+	return err
+}
+
+func (n *Network) restorePortmap(ctx context.Context, uid types.UID) error {
+	if a, err := n.load(uid); err != nil || a.ownPortmap() < 0 {
+		return nil // without waiting for the pod's plugins
+	}
+	defer n.lock(uid)()
+	a, err := n.load(uid)
+	if err != nil || a.ownPortmap() < 0 {
+		return nil // it has left since
+	}
+	cached, err := n.plugins.GetCachedAttachments(string(uid))
+	if err != nil || len(cached) == 0 || !isNamespace(cached[0].NetNS) {
+		return err
+	}
+	alone := chain{CNIVersion: a.Chain.CNIVersion, Name: a.Chain.Name, Plugins: []plugin{a.Chain.Plugins[a.ownPortmap()]}}
+	return n.run(ctx, alone, func(ctx context.Context, list *libcni.NetworkConfigList) error {
+		arguments := a.arguments(cached[0].NetNS)
+		result, err := n.plugins.GetNetworkListCachedResult(list, arguments)
+		if err != nil {
+			return err
 		}
-	}
-	for _, c := range pod.Spec.InitContainers {
-		if c.RestartPolicy != nil && *c.RestartPolicy == v1.ContainerRestartPolicyAlways {
-			add(&c)
+		if list.Plugins[0], err = libcni.InjectConf(list.Plugins[0], map[string]any{"prevResult": result}); err != nil {
+			return err
 		}
-	}
-	for _, c := range pod.Spec.Containers {
-		add(&c)
-	}
-	return mappings
+		_, err = n.plugins.AddNetworkList(ctx, list, arguments)
+		return err
+	})
+}
+
+// ownPortmap is the place in an attached pod's chain of a portmap with settings of the user's, or -1.
+func (a *attachment) ownPortmap() int {
+	return slices.IndexFunc(a.Chain.Plugins, func(p plugin) bool { return a.complete() && p.kind == "portmap" && !p.plainPortmap })
 }
 
 // removePortmapChains removes the iptables chains that portmap shares between all containers and never deletes.

@@ -12,6 +12,8 @@ import (
 
 	cni "github.com/containerd/go-cni"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/minilet/minilet/runtime/versioned"
 )
 
 const recordVersion = 1
@@ -77,19 +79,21 @@ func (n *Network) load(uid types.UID) (*attachment, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the pod's network record: %w", err)
 	}
-	a := &attachment{UID: uid}
-	lines := json.NewDecoder(bytes.NewReader(data))
-	if lines.Decode(a) != nil || a.Version == 0 {
+	intent, result, _ := bytes.Cut(data, []byte("\n"))
+	stored, err := versioned.Decode[attachment](intent, recordVersion)
+	a := &stored
+	a.UID = uid
+	if errors.Is(err, versioned.ErrDamaged) {
 		// The record's content was lost, so today's chain is the best guess at who holds the address. The pod may have
 		// had host ports: told of any one, portmap removes all that it has for the pod.
 		a.Ports = []cni.PortMapping{{HostPort: 1, ContainerPort: 1, Protocol: "tcp"}}
 		a.Chain, err = n.chainFor(a)
 		return a, err
 	}
-	if a.Version != recordVersion {
-		return nil, fmt.Errorf("%s has version %d, and this minilet reads %d: run the release that wrote it", n.recordPath(uid), a.Version, recordVersion)
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", n.recordPath(uid), err)
 	}
-	if lines.Decode(&a.outcome) != nil {
+	if json.NewDecoder(bytes.NewReader(result)).Decode(&a.outcome) != nil {
 		a.IPs = nil
 	}
 	return a, nil

@@ -13,11 +13,19 @@ import (
 	v1 "k8s.io/api/core/v1"
 )
 
-const (
-	hostResolvConf = "/etc/resolv.conf"
-	// Where systemd-resolved lists the servers behind its stub.
-	upstreamResolvConf = "/run/systemd/resolve/resolv.conf"
+// hostResolvConfs are the host's settings, then the files in which local resolvers list the servers behind them.
+var hostResolvConfs = []string{
+	"/etc/resolv.conf", "/run/systemd/resolve/resolv.conf", "/run/NetworkManager/no-stub-resolv.conf", "/run/dnsmasq/resolv.conf",
+}
 
+func resolvSources(hostPath string) []string {
+	if hostPath != "" {
+		return []string{hostPath}
+	}
+	return hostResolvConfs
+}
+
+const (
 	// What resolvers read, and so what the kubelet keeps.
 	maxNameservers = 3
 	maxSearches    = 32
@@ -42,18 +50,16 @@ func (c ClusterDNS) before(host resolver, namespace string) resolver {
 }
 
 // ResolvConf is a pod's /etc/resolv.conf: the file at hostPath, or else the host's, with the pod's dnsConfig on top.
-// Without a cluster DNS, as on a kubelet without one, every dnsPolicy but None is Default.
-func ResolvConf(pod *v1.Pod, hostPath string, cluster ClusterDNS) ([]byte, error) {
+// Without a cluster DNS, as on a kubelet without one, every dnsPolicy but None is Default. ips are the pod's, if known.
+func ResolvConf(pod *v1.Pod, ips []netip.Addr, hostPath string, cluster ClusterDNS) ([]byte, error) {
 	var r resolver
 	var err error
 	switch {
 	case pod.Spec.DNSPolicy == v1.DNSNone:
-	case hostPath != "":
-		r, err = readResolver(hostPath)
 	case pod.Spec.HostNetwork:
-		r, err = readResolver(hostResolvConf)
+		r, err = readResolver(resolvSources(hostPath)[0])
 	default:
-		r, err = reachableResolver(hostResolvConf, upstreamResolvConf)
+		r, err = reachableResolver(ips, resolvSources(hostPath)...)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("reading the host's DNS settings: %w", err)
@@ -69,16 +75,23 @@ func ResolvConf(pod *v1.Pod, hostPath string, cluster ClusterDNS) ([]byte, error
 
 type resolver struct{ nameservers, searches, options []string }
 
-// reachableResolver is the first of these files to name a server that a pod can reach, without those on loopback,
-// which in a pod is the pod's own. If none does, it is what remains of the first.
-func reachableResolver(paths ...string) (resolver, error) {
+// reachable reports whether a pod with these addresses can ask a server. Its loopback and its IPv6 link are its own. IPv4's
+// link-local addresses, which clouds give their resolvers, are reached through the host.
+func reachable(server string, ips []netip.Addr) bool {
+	ip, err := netip.ParseAddr(server)
+	if ip = ip.Unmap(); err != nil || !ip.IsGlobalUnicast() && (ip.Is6() || !ip.IsLinkLocalUnicast()) {
+		return false
+	}
+	return len(ips) == 0 || slices.ContainsFunc(ips, func(own netip.Addr) bool { return own.Is4() == ip.Is4() })
+}
+
+// reachableResolver is the first of these files to name a server that a pod can reach, without the other servers. If none
+// does, it is what remains of the first.
+func reachableResolver(ips []netip.Addr, paths ...string) (resolver, error) {
 	var first resolver
 	for i, path := range paths {
 		r, err := readResolver(path)
-		r.nameservers = slices.DeleteFunc(r.nameservers, func(server string) bool {
-			ip, err := netip.ParseAddr(server)
-			return err != nil || ip.IsLoopback() || ip.IsUnspecified()
-		})
+		r.nameservers = slices.DeleteFunc(r.nameservers, func(server string) bool { return !reachable(server, ips) })
 		if err != nil || len(r.nameservers) > 0 {
 			return r, err
 		}

@@ -3,163 +3,255 @@ package network
 import (
 	"context"
 	"errors"
-	"net"
+	"fmt"
+	"log/slog"
+	"maps"
 	"net/netip"
+	"reflect"
 	"slices"
+	"sync"
 
-	"github.com/google/nftables"
-	"github.com/google/nftables/binaryutil"
-	"github.com/google/nftables/expr"
 	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
-	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/minilet/minilet/runtime/netfilter"
 )
 
-const tableName = "minilet"
+// hostRules keeps the host's tables and sysctls as the attached pods need them.
+type hostRules struct {
+	bridge *bridge // nil with the user's CNI
 
-// KeepRules writes the bridge's table again whenever it has gone, until ctx ends. Reloading a firewall often flushes the
-// whole ruleset.
-func (n *Network) KeepRules(ctx context.Context) {
-	if n.cfg.ConfDir != "" {
-		return
-	}
-	failing := false
-	wait.UntilWithContext(ctx, func(context.Context) {
-		err := n.bridge.restoreRules()
-		if err != nil && !failing {
-			n.cfg.Log.Warn("Pods have no way out: their NAT rules have gone and cannot be written", "error", err)
+	mu        sync.Mutex
+	active    bool // a pod has been attached, by this agent or an earlier one
+	inCluster bool
+	attaching int // chains under way
+	pods      map[types.UID][]endpoint
+	changes   *hostChanges
+	watches   map[family]*writeWatch // of the forwarding switches
+	written   []tablePlan            // nil: what the kernel has is unknown
+}
+
+// An endpoint is one address of an attached pod.
+type endpoint struct {
+	address    netip.Addr
+	link       string // the host's interface on the same segment, if there is one
+	masquerade bool
+	ports      []hostPort
+}
+
+func (a *attachment) endpoints() (all []endpoint) {
+	masquerade := slices.ContainsFunc(a.Chain.Plugins, func(p plugin) bool { return p.masquerades })
+	_, onBridge := a.Chain.bridgeSubnet()
+	for _, address := range a.IPs {
+		link := bridgeName // no route leads there after a reboot, until the first pod
+		if !onBridge {
+			link = linkTo(address)
 		}
-		failing = err != nil
-	}, n.recheckEvery)
+		all = append(all, endpoint{address: address, link: link, masquerade: masquerade || onBridge, ports: a.servedPorts(address)})
+	}
+	return all
 }
 
-// restoreRules leaves a table that exists as it is: an earlier agent may have known the cluster's ranges, and this one not yet.
-func (b *bridge) restoreRules() error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.hasTable() {
+func linkTo(address netip.Addr) string {
+	routes, err := netlink.RouteGet(address.AsSlice())
+	if err != nil || len(routes) == 0 || routes[0].Gw != nil {
+		return ""
+	}
+	link, err := netlink.LinkByIndex(routes[0].LinkIndex)
+	if err != nil {
+		return ""
+	}
+	return link.Attrs().Name
+}
+
+// openRules takes over the pods of an earlier agent, and leaves the kernel as it is.
+func (n *Network) openRules(pods []types.UID, changes *hostChanges) *hostRules {
+	_, noBridge := netlink.LinkByName(bridgeName)
+	r := &hostRules{
+		active: len(pods) > 0 || len(changes.Forwarding) > 0 || noBridge == nil,
+		pods:   map[types.UID][]endpoint{}, changes: changes, watches: map[family]*writeWatch{},
+	}
+	if n.cfg.ConfDir == "" {
+		r.bridge = n.bridge
+	}
+	for _, uid := range pods {
+		if a, err := n.load(uid); err == nil { // the pod's own Attach or Detach reports it
+			r.pods[uid] = a.endpoints()
+		}
+	}
+	return r
+}
+
+// ExpectOtherNodes leaves the pods' addresses open to other hosts, as a cluster needs them. Call it before KeepRules.
+func (n *Network) ExpectOtherNodes() {
+	n.rules.mu.Lock()
+	defer n.rules.mu.Unlock()
+	n.rules.inCluster = true
+}
+
+// syncRules writes what differs from the kernel's, once there has been a pod.
+func (n *Network) syncRules() error { return n.rules.update(func() {}) }
+
+// update makes a change, and brings the kernel in line.
+func (r *hostRules) update(change func()) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change()
+	if !r.active {
 		return nil
 	}
-	if _, err := netlink.LinkByName(bridgeName); errors.As(err, new(netlink.LinkNotFoundError)) {
-		return nil
+	if err := r.sync(); err != nil {
+		return fmt.Errorf("setting up the pods' NAT and host ports, which need a kernel with nftables: %w", err)
 	}
-	return b.writeRules()
+	return nil
 }
 
-// ensureRules writes the bridge's table once for each CIDR, and again if it has gone.
-func (b *bridge) ensureRules() error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.rulesSet && b.hasTable() {
-		return nil
+// guarding runs a chain's ADD. Plugins turn forwarding on, so the guard has to be there first.
+func (r *hostRules) guarding(add func() error) error {
+	err := r.update(func() { r.active = true; r.noteForwarding(); r.attaching++ })
+	if err == nil {
+		err = add()
 	}
-	return b.writeRules()
-}
-
-func (b *bridge) table() *nftables.Table {
-	if b.cidr.Addr().Is6() {
-		return &nftables.Table{Name: tableName, Family: nftables.TableFamilyIPv6}
-	}
-	return &nftables.Table{Name: tableName, Family: nftables.TableFamilyIPv4}
-}
-
-func (b *bridge) hasTable() bool {
-	_, err := new(nftables.Conn).ListTableOfFamily(tableName, b.table().Family)
-	return err == nil
-}
-
-// writeRules replaces the bridge's table, in one transaction.
-//
-//	postrouting: saddr CIDR ct status dnat masquerade
-//	             daddr CLUSTER return
-//	             saddr CIDR oifname != minilet0 masquerade
-//	input:       iifname minilet0 daddr 127.0.0.0/8 ct status ! dnat drop
-func (b *bridge) writeRules() error {
-	conn, table := new(nftables.Conn), b.table()
-	conn.AddTable(table)
-	conn.FlushTable(table)
-	addRule := func(chain *nftables.Chain, parts ...[]expr.Any) {
-		conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: slices.Concat(parts...)})
-	}
-
-	postrouting := conn.AddChain(&nftables.Chain{Table: table, Name: "postrouting",
-		Type: nftables.ChainTypeNAT, Hooknum: nftables.ChainHookPostrouting, Priority: nftables.ChainPriorityNATSource})
-	masquerade := []expr.Any{&expr.Masq{}}
-	// A pod that is redirected to a neighbour would get its answer straight over the bridge, from the wrong address.
-	addRule(postrouting, addressIn(source, b.cidr), redirected(true), masquerade)
-	if b.cluster.IsValid() {
-		addRule(postrouting, addressIn(destination, b.cluster), []expr.Any{&expr.Verdict{Kind: expr.VerdictReturn}})
-	}
-	addRule(postrouting, addressIn(source, b.cidr), bridgeIs(expr.MetaKeyOIFNAME, false), masquerade)
-
-	if b.cidr.Addr().Is4() {
-		// For host ports on localhost portmap sets route_localnet, which would open the host's loopback services to pods.
-		input := conn.AddChain(&nftables.Chain{Table: table, Name: "input",
-			Type: nftables.ChainTypeFilter, Hooknum: nftables.ChainHookInput, Priority: nftables.ChainPriorityFilter})
-		addRule(input, bridgeIs(expr.MetaKeyIIFNAME, true), addressIn(destination, netip.MustParsePrefix("127.0.0.0/8")),
-			redirected(false), []expr.Any{&expr.Verdict{Kind: expr.VerdictDrop}})
-	}
-	err := conn.Flush()
-	b.rulesSet = err == nil
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.noteForwarding()
+	r.attaching--
 	return err
 }
 
-func removeRules() error {
-	conn := new(nftables.Conn)
-	tables, err := conn.ListTables()
-	if err != nil {
+func (r *hostRules) serve(a *attachment) error {
+	endpoints := a.endpoints()
+	return r.update(func() { r.active, r.pods[a.UID] = true, endpoints })
+}
+
+// withdraw fails only if the pod's host ports may still be in the table. A pod must be able to leave on a full disk.
+func (r *hostRules) withdraw(uid types.UID) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	endpoints := r.pods[uid]
+	if delete(r.pods, uid); len(endpoints) == 0 || !r.active {
+		return nil
+	}
+	if err := r.syncTables(); err != nil {
+		r.pods[uid] = endpoints
+		return fmt.Errorf("removing the pod's rules: %w", err)
+	}
+	return nil
+}
+
+// invalidate is for when another program has changed the tables.
+func (r *hostRules) invalidate() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.written = nil
+}
+
+// families are those that pods may use, and those whose forwarding has to stay guarded.
+func (r *hostRules) families() []family {
+	return slices.DeleteFunc(slices.Clone(families), func(f family) bool {
+		_, guarded := r.changes.Forwarding[f]
+		unused := r.bridge != nil && f != familyOf(r.bridge.subnet().Addr())
+		return unused && !guarded || readSysctl(f.forwardingSwitch()) == ""
+	})
+}
+
+func (r *hostRules) noteForwarding() {
+	byPlugin := r.bridge == nil && r.attaching > 0 // the built-in chain finds it on, and leaves it alone
+	for _, f := range r.families() {
+		r.changes.noteForwarding(f, r.watches[f].written() && !byPlugin)
+	}
+}
+
+// sync turns forwarding on last, when it is on record and the guard is in place.
+func (r *hostRules) sync() error {
+	if err := r.syncTables(); err != nil {
 		return err
 	}
-	for _, table := range tables {
-		if table.Name == tableName {
-			conn.DelTable(table)
+	return r.setSysctls()
+}
+
+func (r *hostRules) syncTables() error {
+	r.noteForwarding()
+	var plans []tablePlan
+	for _, f := range r.families() {
+		plans = append(plans, r.plan(f))
+	}
+	if reflect.DeepEqual(plans, r.written) {
+		return nil
+	}
+	previous := r.written
+	r.written = nil
+	if err := writeTables(plans); err != nil {
+		return err
+	}
+	if err := forgetStaleFlows(previous, plans); err != nil {
+		return fmt.Errorf("dropping UDP flows that bypass the rules: %w", err)
+	}
+	r.written = plans
+	return nil
+}
+
+func (r *hostRules) plan(f family) tablePlan {
+	found, podsOnly := r.changes.Forwarding[f]
+	p := tablePlan{family: f, inCluster: r.inCluster, podsOnly: podsOnly, forwardingLinks: found.Links}
+	if r.bridge != nil {
+		if own, cluster := r.bridge.ranges(); familyOf(own.Addr()) == f {
+			p.bridge, p.cluster = own, cluster
 		}
 	}
-	return conn.Flush()
+	for _, uid := range slices.Sorted(maps.Keys(r.pods)) {
+		for _, e := range r.pods[uid] {
+			if familyOf(e.address) != f {
+				continue
+			}
+			if p.ports = append(p.ports, e.ports...); p.bridge.IsValid() {
+				continue
+			}
+			p.pods = append(p.pods, e.address)
+			if e.masquerade {
+				p.masqueraded = append(p.masqueraded, e.address)
+			}
+			if e.link != "" && !slices.Contains(p.links, e.link) {
+				p.links = append(p.links, e.link)
+			}
+		}
+	}
+	return p
 }
 
-// An addressField is where an address lies in the header of each IP version.
-type addressField struct{ ipv4, ipv6 uint32 }
-
-var (
-	source      = addressField{ipv4: 12, ipv6: 8}
-	destination = addressField{ipv4: 16, ipv6: 24}
-)
-
-func addressIn(field addressField, prefix netip.Prefix) []expr.Any {
-	offset, size := field.ipv4, uint32(net.IPv4len)
-	if prefix.Addr().Is6() {
-		offset, size = field.ipv6, net.IPv6len
+func (r *hostRules) setSysctls() error {
+	values := map[string]string{}
+	for _, endpoints := range r.pods {
+		for _, e := range endpoints {
+			if e.address.Is4() && e.link != "" && slices.ContainsFunc(e.ports, hostPort.onLoopback) {
+				values[ipv4.sysctl(e.link, "route_localnet")] = "1"
+			}
+		}
 	}
-	mask := net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())
-	return []expr.Any{
-		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: size},
-		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: size, Mask: mask, Xor: make([]byte, size)},
-		compare(prefix.Addr().AsSlice(), true),
+	if _, ours := r.changes.Forwarding[ipv6]; ours && readSysctl(ipv6.forwardingSwitch()) == "0" {
+		// At 1, an interface stops accepting router advertisements when the host forwards, and loses its default route.
+		for _, link := range ipv6.linksWith("accept_ra") {
+			values[ipv6.sysctl(link, "accept_ra")] = "2"
+		}
 	}
+	if err := r.changes.set(values); err != nil || r.bridge == nil {
+		return err
+	}
+	f := familyOf(r.bridge.subnet().Addr())
+	if _, ours := r.changes.Forwarding[f]; !ours || readSysctl(f.forwardingSwitch()) != "0" {
+		return nil
+	}
+	defer r.watches[f].written() // this write is not another program's
+	return writeSysctl(f.forwardingSwitch(), "1")
 }
 
-func bridgeIs(key expr.MetaKey, want bool) []expr.Any {
-	name := make([]byte, unix.IFNAMSIZ)
-	copy(name, bridgeName)
-	return []expr.Any{&expr.Meta{Key: key, Register: 1}, compare(name, want)}
-}
-
-// redirected matches on whether the connection's destination was rewritten.
-func redirected(want bool) []expr.Any {
-	const destinationNAT = 1 << 5 // IPS_DST_NAT
-	zero := make([]byte, 4)
-	return []expr.Any{
-		&expr.Ct{Key: expr.CtKeySTATUS, Register: 1},
-		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 4, Mask: binaryutil.NativeEndian.PutUint32(destinationNAT), Xor: zero},
-		compare(zero, !want),
+// remove turns forwarding off before it takes the guard away.
+func (r *hostRules) remove(ctx context.Context, log *slog.Logger) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.active, r.written = false, nil
+	if err := r.changes.undo(log); err != nil {
+		return fmt.Errorf("restoring the host's sysctls: %w", err)
 	}
-}
-
-func compare(data []byte, equal bool) expr.Any {
-	op := expr.CmpOpNeq
-	if equal {
-		op = expr.CmpOpEq
-	}
-	return &expr.Cmp{Op: op, Register: 1, Data: data}
+	return errors.Join(writeTables(nil), netfilter.CloseFirewall(ctx))
 }

@@ -52,6 +52,9 @@ func (n *Node) Leftovers() (left []string) {
 	add("link", n.podLinks(), n.ownLinks)
 	add("address", find(isLease, n.StateDir, n.RunDir, "/var/lib/cni"), nil)
 	add("cgroup", find(isPodCgroup, "/sys/fs/cgroup"), nil)
+	if keepers := n.LogKeepers(); len(keepers) > 0 && n.agent != nil && n.agent.Exited() {
+		left = append(left, fmt.Sprint("log keeper ", keepers))
+	}
 	return left
 }
 

@@ -109,10 +109,16 @@ func (n *Node) AgentFlags() []string {
 // StartAgent starts the agent and waits until it has recovered.
 func (n *Node) StartAgent() {
 	n.t.Helper()
+	n.StartProgram(testhost.Minilet(n.t))
+}
+
+// StartProgram is StartAgent with another build of minilet.
+func (n *Node) StartProgram(path string) {
+	n.t.Helper()
 	first := n.agent == nil
-	n.agent = testhost.StartProcess(n.t, n.agentLog(), slices.Concat([]string{testhost.Minilet(n.t), "run"}, n.AgentFlags())...)
+	n.agent = testhost.StartProcess(n.t, n.agentLog(), slices.Concat([]string{path, "run"}, n.AgentFlags())...)
 	n.agent.Await(n.t, func(ctx context.Context) error {
-		body, err := n.open(ctx, "/readyz")
+		body, err := n.open(ctx, "/readyz?exclude=storage")
 		if err != nil {
 			return err
 		}
@@ -184,6 +190,9 @@ func (n *Node) reset() {
 	n.Minilet(append([]string{"reset", "--claims"}, n.AgentFlags()...)...)
 	if mounts := n.mounts(); len(mounts) > 0 {
 		n.t.Fatalf("mounts are left after `minilet reset`: %s", strings.Join(mounts, ", "))
+	}
+	if keepers := n.LogKeepers(); len(keepers) > 0 {
+		n.t.Fatalf("log keepers are left after `minilet reset`: %v", keepers)
 	}
 }
 

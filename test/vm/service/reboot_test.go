@@ -36,13 +36,16 @@ func outliveTheHost(t *testing.T, c containerd) {
 		h.configure(fmt.Sprint("shutdown-grace-period: ", shutdownBudget))
 		h.sh("systemctl enable --now minilet")
 		finished = h.startSurvivors()
-		h.sh(fmt.Sprintf("sync %s/timelines/*/events; echo lost >%s", h.Dir, unsynced))
+		h.sh(fmt.Sprintf("sync %s/timelines/*/events; minilet label acknowledged=yes; echo lost >%s", h.Dir, unsynced))
 		guest.CutPower(t, finished)
 	case 1:
 		if content, _ := os.ReadFile(unsynced); len(content) > 0 {
 			t.Error("a file that was not synced has survived, so this was no power cut")
 		}
 		h.expectSurvivors(2, finished)
+		if label := h.Minilet("get", "nodes", "-o", "jsonpath={.items[0].metadata.labels.acknowledged}"); label != "yes" {
+			t.Errorf("a write to the store that was acknowledged before the cut reads %q", label)
+		}
 		h.expectInterrupted("cut", "ContainerStatusUnknown")
 		h.startPodsForTheShutdown()
 		guest.Reboot(t, finished)

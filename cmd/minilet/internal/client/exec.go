@@ -1,6 +1,7 @@
 package client
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -77,8 +78,8 @@ func (c checkedOutput) Write(p []byte) (int, error) {
 	return n, err
 }
 
-// strictUpgrader makes connections that must deliver the command's status. To client-go a status that never came is
-// a success, so a command cut off by the agent's death would exit with 0.
+// strictUpgrader makes connections that must deliver the command's status. To client-go a status that never began
+// is a success, and one that has only begun is bad JSON.
 type strictUpgrader struct{ httpstream.UpgradeRoundTripper }
 
 func (u strictUpgrader) NewConnection(response *http.Response) (httpstream.Connection, error) {
@@ -106,7 +107,7 @@ type statusStream struct {
 
 func (s *statusStream) Read(p []byte) (int, error) {
 	n, err := s.Stream.Read(p)
-	s.heard = s.heard || n > 0
+	s.heard = s.heard || len(bytes.TrimSpace(p[:n])) > 0
 	if errors.Is(err, io.EOF) && !s.heard {
 		err = errNoExitCode
 	}

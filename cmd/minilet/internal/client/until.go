@@ -40,7 +40,7 @@ func (c *Client) Until(ctx context.Context, q Query, done func([]*unstructured.U
 
 // awaitRecovery keeps the half-filled store of a starting agent from being read as deletions.
 func (c *Client) awaitRecovery(ctx context.Context) {
-	for ctx.Err() == nil && c.rest.Get().AbsPath("/readyz").Do(ctx).Error() != nil {
+	for ctx.Err() == nil && c.rest.Get().AbsPath("/readyz").Param("exclude", "storage").Do(ctx).Error() != nil {
 		time.Sleep(reconnectDelay)
 	}
 }

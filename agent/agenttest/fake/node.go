@@ -1,0 +1,95 @@
+// Package fake has a node and pods for the tests of the API and of its clients.
+package fake
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+
+	batchv1 "k8s.io/api/batch/v1"
+	v1 "k8s.io/api/core/v1"
+	statsv1alpha1 "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
+
+	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/runtime"
+)
+
+// Node does what a test has told it to.
+type Node struct {
+	OnLogs        func(context.Context, v1.PodLogOptions, io.Writer) error
+	OnExec        func(context.Context, string, runtime.Process) (int, error)
+	OnDial        func(port int32) (net.Conn, error)
+	OnDeletePod   func(name string, graceSeconds *int64) error
+	OnDeleteClaim func(name string) error
+	OnEvictPod    func(pod *v1.Pod, graceSeconds *int64) (stays bool)
+	OnEdit        func(func(*v1.Node) error) error
+	Summary       statsv1alpha1.Summary
+	NotReady      error
+}
+
+// Logs calls OnLogs.
+func (n *Node) Logs(ctx context.Context, _, _ string, opts v1.PodLogOptions, w io.Writer) error {
+	return n.OnLogs(ctx, opts, w)
+}
+
+// Exec calls OnExec.
+func (n *Node) Exec(ctx context.Context, _, _, container string, p runtime.Process) (int, error) {
+	return n.OnExec(ctx, container, p)
+}
+
+// Dial calls OnDial.
+func (n *Node) Dial(_ context.Context, _, _ string, port int32) (net.Conn, error) {
+	return n.OnDial(port)
+}
+
+// DeletePod calls OnDeletePod.
+func (n *Node) DeletePod(_, name string, grace *int64) error { return n.OnDeletePod(name, grace) }
+
+// DeleteJob is not supported.
+func (n *Node) DeleteJob(*batchv1.Job) error { return errors.ErrUnsupported }
+
+// DeleteClaim calls OnDeleteClaim.
+func (n *Node) DeleteClaim(_, name string) error { return n.OnDeleteClaim(name) }
+
+// StorageFault finds none.
+func (n *Node) StorageFault() error { return nil }
+
+// Ready returns NotReady.
+func (n *Node) Ready() error { return n.NotReady }
+
+// Edit calls OnEdit.
+func (n *Node) Edit(change func(*v1.Node) error) error { return n.OnEdit(change) }
+
+// EvictPod calls OnEvictPod.
+func (n *Node) EvictPod(_ context.Context, pod *v1.Pod, grace *int64) (bool, error) {
+	return n.OnEvictPod(pod, grace), nil
+}
+
+// Usage returns Summary.
+func (n *Node) Usage(context.Context) (*statsv1alpha1.Summary, error) { return &n.Summary, nil }
+
+// EchoCommand copies stdin to stdout, names itself on stderr, and exits with 3.
+func EchoCommand(_ context.Context, container string, p runtime.Process) (int, error) {
+	if p.Stdin != nil {
+		if _, err := io.Copy(p.Stdout, p.Stdin); err != nil {
+			return 0, err
+		}
+	}
+	fmt.Fprintf(p.Stderr, "%s %q\n", container, p.Argv)
+	return 3, nil
+}
+
+// KeepIn has Edit change the store's Node, "box".
+func (n *Node) KeepIn(objects *store.Store) {
+	n.OnEdit = func(change func(*v1.Node) error) error {
+		node, _ := objects.Nodes.Get("", "box")
+		node = node.DeepCopy()
+		err := change(node)
+		if err == nil {
+			objects.Nodes.Put(node)
+		}
+		return err
+	}
+}

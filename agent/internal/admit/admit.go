@@ -1,0 +1,60 @@
+// Package admit decides whether an object may go into the store, in the same way for every source. It knows nothing of
+// files or lines: each error and warning names a field.
+package admit
+
+import (
+	"reflect"
+
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/minilet/minilet/agent/internal/kinds"
+)
+
+// Admit completes an object in place and validates it. It drops what only a server may set, refuses the fields that
+// minilet does not support, applies the kind's defaults and rules, and then the node's policy.
+//
+// old is the admitted object that this one updates, or nil if this one is new or replaces it whole. The source has
+// chosen the name and the namespace. kinds.Message gives the text of an error or a warning.
+func Admit(old, object kinds.Object, policy Policy) (errs, warnings field.ErrorList) {
+	var v kinds.Validator
+	kind := kinds.Of(object)
+	if !kind.Declarable() {
+		v.Fail(field.NewPath("kind"), "unsupported kind %s", kind.Kind)
+		return v.Errors, nil
+	}
+	object.GetObjectKind().SetGroupVersionKind(kind.GroupVersionKind)
+	if status := reflect.ValueOf(object).Elem().FieldByName("Status"); status.IsValid() {
+		status.SetZero()
+	}
+	admitMetadata(&v, kind, object)
+	v.Object(object)
+	if pods, ok := kinds.PodsIn(object); ok {
+		policy.checkSpec(&v, pods.Spec, pods.Path)
+		policy.checkSecurityStandard(&v, pods, pods.Path)
+	}
+	if old != nil && len(v.Errors) == 0 {
+		v.Update(old, object)
+	}
+	return v.Errors, v.Warnings
+}
+
+// admitMetadata keeps what a user may set, and validates it. The rest comes with objects exported from a cluster.
+func admitMetadata(v *kinds.Validator, kind *kinds.Kind, object kinds.Object) {
+	meta, path := kinds.MetaOf(object), field.NewPath("metadata")
+	if len(meta.Finalizers) > 0 {
+		v.Warn(path.Child("finalizers"), "has no effect: an object goes when its declaration does")
+	}
+	if len(meta.OwnerReferences) > 0 {
+		v.Warn(path.Child("ownerReferences"), "has no effect: an object stays as long as its declaration does")
+	}
+	*meta = metav1.ObjectMeta{
+		Name: meta.Name, GenerateName: meta.GenerateName, Namespace: meta.Namespace,
+		Labels: meta.Labels, Annotations: meta.Annotations,
+	}
+	if !kind.Namespaced {
+		meta.Namespace = ""
+	}
+	v.Add(apivalidation.ValidateObjectMeta(meta, kind.Namespaced, kind.ValidName, path))
+}

@@ -1,0 +1,79 @@
+// Package hostsync keeps the address ranges, the node's address and the pods' bridge in line with the host's network.
+package hostsync
+
+import (
+	"fmt"
+	"log/slog"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/agent/internal/cidrs"
+	"github.com/minilet/minilet/agent/internal/hostnet"
+	"github.com/minilet/minilet/agent/internal/node"
+	"github.com/minilet/minilet/agent/internal/pod"
+	"github.com/minilet/minilet/agent/internal/service"
+	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/runtime"
+)
+
+// Follower hands each change of the host's network to the parts that depend on it.
+type Follower struct {
+	StateDir string
+	Settings func() cidrs.Settings // which change when the node joins a cluster
+	Ranges   cidrs.Ranges          // as last applied
+
+	Store    *store.Store
+	Node     *node.Node
+	Pods     *pod.Manager
+	Services *service.Manager
+	Runtime  *runtime.Runtime
+	Log      *slog.Logger
+}
+
+// Apply is called for one change at a time.
+func (f *Follower) Apply(host hostnet.Host) error {
+	settings := f.Settings()
+	ranges := cidrs.Choose(host, settings, f.Ranges)
+	f.report(ranges)
+	f.Ranges = ranges
+	if err := cidrs.Save(f.StateDir, ranges); err != nil { // a full disk must not leave the host cut off
+		f.Log.Warn("Cannot keep the node's address ranges for the next start", "error", err)
+	}
+	f.Services.HostChanged(ranges.Services.CIDR, host.Bridge.Addr())
+	moved := f.Node.SetHost(host)
+
+	bridge := runtime.BridgeSettings{MTU: host.PodMTU(ranges.Pods.CIDR.Addr().Is6(), f.Node.IP())}
+	if !settings.PodsElsewhere {
+		bridge.CIDR = ranges.Pods.CIDR
+	}
+	f.Node.SetRanges(bridge.CIDR, ranges.Services.CIDR)
+	if ranges.CutsOffHost(host) {
+		bridge.Conflict = fmt.Errorf("pods have no network, so that the host keeps its own: %w", ranges.Refusal())
+	}
+	err := f.configureBridge(bridge)
+	if moved {
+		f.Pods.Refresh()
+	}
+	return err
+}
+
+func (f *Follower) configureBridge(bridge runtime.BridgeSettings) error {
+	stranded, err := f.Runtime.ConfigureBridge(bridge)
+	for _, uid := range stranded {
+		f.Node.Evict(uid, node.PodCIDRChanged(bridge.CIDR))
+	}
+	return err
+}
+
+// report makes an event of each range that has moved, and of each new overlap.
+func (f *Follower) report(next cidrs.Ranges) {
+	for i, now := range next.Named() {
+		before := f.Ranges.Named()[i]
+		if before.CIDR.IsValid() && before.CIDR != now.CIDR {
+			f.Store.Record(f.Node.Reference(), v1.EventTypeWarning, "CIDRChanged", fmt.Sprintf("The %s was %s, and is now %s.", now.Setting, before.CIDR, now.CIDR))
+		}
+		if problem := now.Problem(); problem != "" && problem != before.Problem() {
+			f.Store.Record(f.Node.Reference(), v1.EventTypeWarning, "CIDROverlap", fmt.Sprintf("%s: %s; %s", now.Setting, problem, now.Advice()))
+		}
+	}
+}

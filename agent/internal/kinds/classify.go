@@ -1,0 +1,100 @@
+package kinds
+
+import (
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/minilet/minilet/agent/internal/suggest"
+)
+
+// refusedKinds are errors, since what depends on them would not work. Each has its API version.
+var refusedKinds = map[string]string{
+	"DeviceClass":           "resource.k8s.io/v1",
+	"EndpointSlice":         "discovery.k8s.io/v1",
+	"Endpoints":             "v1",
+	"Node":                  "v1",
+	"PersistentVolume":      "v1",
+	"ResourceClaim":         "resource.k8s.io/v1",
+	"ResourceClaimTemplate": "resource.k8s.io/v1",
+}
+
+// skippedKinds only draw a warning, since charts bring them along. A registration overrides an entry in either list.
+var skippedKinds = map[string]string{
+	"APIService":                       "apiregistration.k8s.io/v1",
+	"CSIDriver":                        "storage.k8s.io/v1",
+	"ClusterRole":                      "rbac.authorization.k8s.io/v1",
+	"ClusterRoleBinding":               "rbac.authorization.k8s.io/v1",
+	"CustomResourceDefinition":         "apiextensions.k8s.io/v1",
+	"HorizontalPodAutoscaler":          "autoscaling/v2",
+	"Ingress":                          "networking.k8s.io/v1",
+	"IngressClass":                     "networking.k8s.io/v1",
+	"Lease":                            "coordination.k8s.io/v1",
+	"MutatingWebhookConfiguration":     "admissionregistration.k8s.io/v1",
+	"NetworkPolicy":                    "networking.k8s.io/v1",
+	"PodDisruptionBudget":              "policy/v1",
+	"PodTemplate":                      "v1",
+	"Role":                             "rbac.authorization.k8s.io/v1",
+	"RoleBinding":                      "rbac.authorization.k8s.io/v1",
+	"RuntimeClass":                     "node.k8s.io/v1",
+	"ServiceAccount":                   "v1",
+	"StorageClass":                     "storage.k8s.io/v1",
+	"ValidatingAdmissionPolicy":        "admissionregistration.k8s.io/v1",
+	"ValidatingAdmissionPolicyBinding": "admissionregistration.k8s.io/v1",
+	"ValidatingWebhookConfiguration":   "admissionregistration.k8s.io/v1",
+	"VolumeAttributesClass":            "storage.k8s.io/v1",
+}
+
+// treatmentOf says what minilet does with a kind that a source names. The API version of an unknown kind is "".
+func treatmentOf(name string) (t treatment, apiVersion string) {
+	if kind := Named(name); kind != nil && kind.Declarable() {
+		return honour, kind.GroupVersion().String()
+	}
+	if apiVersion, skipped := skippedKinds[name]; skipped {
+		return warn, apiVersion
+	}
+	return refuse, refusedKinds[name]
+}
+
+// Known says whether a kind is declarable, skipped or refused by name.
+func Known(name string) bool {
+	_, apiVersion := treatmentOf(name)
+	return apiVersion != ""
+}
+
+func knownNames() []string {
+	names := slices.Concat(sortedKeys(byName), sortedKeys(skippedKinds), sortedKeys(refusedKinds))
+	slices.Sort(names)
+	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return !Known(name) })
+}
+
+// Classify finds the declarable kind that a document names. If there is none, it reports why and returns nil.
+func (v *Validator) Classify(apiVersion, name string) *Kind {
+	versionPath, kindPath := field.NewPath("apiVersion"), field.NewPath("kind")
+	treatment, ownVersion := treatmentOf(name)
+	known := ownVersion != ""
+	group, _, _ := strings.Cut(apiVersion, "/")
+	ownGroup, _, _ := strings.Cut(ownVersion, "/")
+	switch {
+	case !v.require(kindPath, name != ""):
+	case known && apiVersion == "":
+		v.Fail(versionPath, "required; use %q", ownVersion)
+	case !v.require(versionPath, apiVersion != ""):
+	case strings.Contains(group, ".") && group != ownGroup && (!known || !strings.HasSuffix(group, ".k8s.io")):
+		v.Warn(kindPath, "%s of %s is skipped: it needs a cluster's controller", name, apiVersion)
+	case !known:
+		v.Fail(kindPath, "unknown or unsupported kind %q%s", name, suggest.Nearest(name, knownNames()))
+	case strings.Contains(apiVersion, "beta"), strings.Contains(apiVersion, "alpha"):
+		v.Fail(versionPath, "%q is a removed API version for %s; use %q", apiVersion, name, ownVersion)
+	case treatment == warn:
+		v.Warn(kindPath, "%s is skipped: it has no effect without a cluster", name)
+	case apiVersion != ownVersion:
+		v.Fail(versionPath, "%q has no kind %s; did you mean %q?", apiVersion, name, ownVersion)
+	case treatment == refuse:
+		v.Fail(kindPath, "unsupported kind %s", name)
+	default:
+		return Named(name)
+	}
+	return nil
+}

@@ -1,0 +1,70 @@
+package kinds
+
+import (
+	"strconv"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+const followsFile = "an edit of the file takes effect all the same"
+
+func init() {
+	register(Kind{
+		GroupVersionKind: v1.SchemeGroupVersion.WithKind("ConfigMap"),
+		Plural:           "configmaps", ShortNames: []string{"cm"},
+		Namespaced: true, History: bulkyHistory,
+	}, rules[*v1.ConfigMap]{
+		support: supportTable{
+			"ConfigMap": {honoured("apiVersion kind metadata data binaryData"), warned("immutable", followsFile).when("true")},
+		},
+		validate:       (*Validator).configMap,
+		validateUpdate: (*Validator).configMapUpdate,
+		listing:        configMapListing(),
+	})
+}
+
+func (v *Validator) configMap(configMap *v1.ConfigMap) {
+	data, binaryData := field.NewPath("data"), field.NewPath("binaryData")
+	v.dataSize(data, dataKeys(v, data, configMap.Data)+dataKeys(v, binaryData, configMap.BinaryData))
+	for key := range configMap.BinaryData {
+		if _, ok := configMap.Data[key]; ok {
+			v.Fail(binaryData.Key(key), "this key is also under data")
+		}
+	}
+}
+
+// dataKeys validates the keys of a ConfigMap or Secret, and returns the size of the values.
+func dataKeys[T string | []byte](v *Validator, path *field.Path, data map[string]T) (size int) {
+	for _, key := range sortedKeys(data) {
+		v.matches(path.Key(key), key, validation.IsConfigMapKey)
+		size += len(data[key])
+	}
+	return size
+}
+
+func (v *Validator) dataSize(path *field.Path, size int) {
+	if size > v1.MaxSecretSize {
+		v.Fail(path, "holds %d bytes, and the limit is %d", size, v1.MaxSecretSize)
+	}
+}
+
+func (v *Validator) configMapUpdate(old, updated *v1.ConfigMap) {
+	if isTrue(old.Immutable) {
+		immutable(v, field.NewPath("immutable"), old.Immutable, updated.Immutable)
+		immutable(v, field.NewPath("data"), old.Data, updated.Data)
+		immutable(v, field.NewPath("binaryData"), old.BinaryData, updated.BinaryData)
+	}
+}
+
+func configMapListing() listing[*v1.ConfigMap] {
+	type configMap = *v1.ConfigMap
+	return listing[configMap]{
+		columns: []column[configMap]{
+			nameColumn[configMap](),
+			{"Data", always, func(c configMap) string { return strconv.Itoa(len(c.Data) + len(c.BinaryData)) }},
+			ageColumn[configMap](),
+		},
+	}
+}

@@ -1,0 +1,136 @@
+package kinds
+
+const (
+	alpha        = "this is an alpha feature of Kubernetes"
+	noAccounts   = "service accounts belong to a cluster"
+	noDRA        = "dynamic resource allocation needs a cluster"
+	oneNode      = "there is one node to choose from"
+	linuxOnly    = "minilet runs on Linux"
+	otherStorage = "only local volumes work; mount this one on the host and use hostPath, or use a persistentVolumeClaim"
+)
+
+// podSupport covers a pod's spec and its template.
+var podSupport = supportTable{
+	"PodSpec": {
+		honoured(`containers initContainers volumes restartPolicy terminationGracePeriodSeconds activeDeadlineSeconds
+			hostNetwork hostPID hostIPC shareProcessNamespace securityContext imagePullSecrets runtimeClassName
+			hostname subdomain setHostnameAsFQDN hostnameOverride hostAliases dnsPolicy dnsConfig resources overhead os
+			nodeName nodeSelector affinity tolerations priority priorityClassName preemptionPolicy`),
+		warned("serviceAccount serviceAccountName", noAccounts).unless("default"),
+		warned("automountServiceAccountToken", noAccounts).when("true"),
+		warned("enableServiceLinks", "no variables are set for Services").when("true"),
+		warned("readinessGates", "readiness gates are not evaluated"),
+		warned("schedulerName", oneNode).unless("default-scheduler"),
+		warned("topologySpreadConstraints", oneNode),
+		unsupported("hostUsers", "pods do not get user namespaces").when("false"),
+		unsupported("ephemeralContainers", "ephemeral containers cannot be declared; use minilet exec"),
+		unsupported("resourceClaims", noDRA),
+		unsupported("schedulingGates", "nothing would lift a scheduling gate"),
+		unsupported("schedulingGroup evictionResponders", alpha),
+	},
+	"PodOS":                {unsupported("name", linuxOnly).when("windows")},
+	"LocalObjectReference": {honoured("name")},
+	"HostAlias":            {honoured("ip hostnames")},
+	"PodDNSConfig":         {honoured("nameservers searches options")},
+	"PodDNSConfigOption":   {honoured("name value")},
+
+	"Container": {
+		honoured(`name image imagePullPolicy command args workingDir ports env envFrom resources restartPolicy
+			restartPolicyRules volumeMounts startupProbe livenessProbe readinessProbe lifecycle
+			terminationMessagePath terminationMessagePolicy securityContext stdin tty`),
+		warned("stdinOnce", "nothing can attach to a container; use minilet exec"),
+		warned("resizePolicy", "a change of resources replaces the pod"),
+		unsupported("volumeDevices", "there are no block volumes; use a hostPath of type BlockDevice"),
+	},
+	"ContainerPort":        {honoured("name containerPort hostPort hostIP protocol")},
+	"ResourceRequirements": {honoured("requests limits"), unsupported("claims", noDRA)},
+	"ContainerRestartRule": {
+		honoured("exitCodes"),
+		unsupported("action", "a rule can restart only its own container").when("RestartAllContainers"),
+	},
+	"ContainerRestartRuleOnExitCodes": {honoured("operator values")},
+
+	"EnvVar": {honoured("name value valueFrom")},
+	"EnvVarSource": {
+		honoured("fieldRef resourceFieldRef configMapKeyRef secretKeyRef"),
+		unsupported("fileKeyRef", "variables cannot come from a file in a volume"),
+	},
+	"ObjectFieldSelector":   {honoured("apiVersion fieldPath")},
+	"ResourceFieldSelector": {honoured("containerName resource divisor")},
+	"ConfigMapKeySelector":  {honoured("name key optional")},
+	"SecretKeySelector":     {honoured("name key optional")},
+	"EnvFromSource":         {honoured("prefix configMapRef secretRef")},
+	"ConfigMapEnvSource":    {honoured("name optional")},
+	"SecretEnvSource":       {honoured("name optional")},
+
+	"Probe": {honoured(`exec httpGet tcpSocket grpc initialDelaySeconds timeoutSeconds periodSeconds
+		successThreshold failureThreshold terminationGracePeriodSeconds`)},
+	"Lifecycle":        {honoured("postStart preStop stopSignal")},
+	"LifecycleHandler": {honoured("exec httpGet sleep"), unsupported("tcpSocket", "such a hook always fails, in Kubernetes too")},
+	"ExecAction":       {honoured("command")},
+	"HTTPGetAction":    {honoured("scheme host port path httpHeaders"), unsupported("protocol", alpha)},
+	"HTTPHeader":       {honoured("name value")},
+	"TCPSocketAction":  {honoured("host port")},
+	"GRPCAction":       {honoured("port service"), unsupported("mode", alpha)},
+	"SleepAction":      {honoured("seconds")},
+
+	"PodSecurityContext": {
+		honoured(`runAsUser runAsGroup runAsNonRoot supplementalGroups supplementalGroupsPolicy fsGroup
+			fsGroupChangePolicy sysctls seccompProfile appArmorProfile seLinuxOptions`),
+		warned("seLinuxChangePolicy", "volumes are never mounted with an SELinux context"),
+		warned("windowsOptions", linuxOnly),
+	},
+	"SecurityContext": {
+		honoured(`runAsUser runAsGroup runAsNonRoot capabilities privileged allowPrivilegeEscalation
+			readOnlyRootFilesystem seccompProfile appArmorProfile seLinuxOptions`),
+		warned("windowsOptions", linuxOnly),
+		unsupported("procMount", "an unmasked /proc needs a user namespace").when("Unmasked"),
+	},
+	"Capabilities":    {honoured("add drop")},
+	"Sysctl":          {honoured("name value")},
+	"SeccompProfile":  {honoured("type localhostProfile")},
+	"AppArmorProfile": {honoured("type localhostProfile")},
+	"SELinuxOptions":  {honoured("user role type level")},
+
+	"Volume": {
+		honoured("name emptyDir hostPath configMap secret downwardAPI projected persistentVolumeClaim"),
+		unsupported(`awsElasticBlockStore azureDisk azureFile cephfs cinder csi fc flexVolume flocker gcePersistentDisk glusterfs
+			iscsi nfs photonPersistentDisk portworxVolume quobyte rbd scaleIO storageos vsphereVolume`, otherStorage),
+		unsupported("ephemeral", "generic ephemeral volumes need a provisioner; use emptyDir"),
+		unsupported("gitRepo image", "this volume cannot be filled; have an init container fill an emptyDir"),
+	},
+	"VolumeMount": {
+		honoured("name mountPath subPath subPathExpr readOnly recursiveReadOnly mountPropagation"),
+		unsupported("bindMountOptions", alpha),
+	},
+	"EmptyDirVolumeSource":              {honoured("medium sizeLimit"), unsupported("mode", alpha)},
+	"HostPathVolumeSource":              {honoured("path type")},
+	"PersistentVolumeClaimVolumeSource": {honoured("claimName readOnly")},
+	"ConfigMapVolumeSource":             {honoured("name items defaultMode optional"), unsupported("defaultUser", alpha)},
+	"SecretVolumeSource":                {honoured("secretName items defaultMode optional"), unsupported("defaultUser", alpha)},
+	"DownwardAPIVolumeSource":           {honoured("items defaultMode"), unsupported("defaultUser", alpha)},
+	"ProjectedVolumeSource":             {honoured("sources defaultMode"), unsupported("defaultUser", alpha)},
+	"KeyToPath":                         {honoured("key path mode"), unsupported("user", alpha)},
+	"DownwardAPIVolumeFile":             {honoured("path mode fieldRef resourceFieldRef"), unsupported("user", alpha)},
+	"VolumeProjection": {
+		honoured("configMap secret downwardAPI"),
+		unsupported("serviceAccountToken", noAccounts),
+		unsupported("clusterTrustBundle podCertificate", "these certificates come from a cluster"),
+	},
+	"ConfigMapProjection":   {honoured("name items optional")},
+	"SecretProjection":      {honoured("name items optional")},
+	"DownwardAPIProjection": {honoured("items")},
+
+	"Toleration":               {honoured("key value effect tolerationSeconds"), unsupported("operator", alpha).when("Lt", "Gt")},
+	"Affinity":                 {honoured("nodeAffinity podAffinity podAntiAffinity")},
+	"NodeAffinity":             {honoured(requiredTerms), warned(preferredTerms, oneNode)},
+	"PodAffinity":              {honoured(requiredTerms), warned(preferredTerms, oneNode)},
+	"PodAntiAffinity":          {honoured(requiredTerms), warned(preferredTerms, oneNode)},
+	"NodeSelector":             {honoured("nodeSelectorTerms")},
+	"NodeSelectorTerm":         {honoured("matchExpressions matchFields")},
+	"NodeSelectorRequirement":  {honoured("key operator values")},
+	"PodAffinityTerm":          {honoured("topologyKey labelSelector namespaces namespaceSelector matchLabelKeys mismatchLabelKeys")},
+	"LabelSelector":            {honoured("matchLabels matchExpressions")},
+	"LabelSelectorRequirement": {honoured("key operator values")},
+	"PodTemplateSpec":          {honoured("metadata spec")},
+}

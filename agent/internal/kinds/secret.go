@@ -1,0 +1,69 @@
+package kinds
+
+import (
+	"encoding/json"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+func init() {
+	register(Kind{
+		GroupVersionKind: v1.SchemeGroupVersion.WithKind("Secret"),
+		Plural:           "secrets",
+		Namespaced:       true, History: bulkyHistory, Unserved: true,
+	}, rules[*v1.Secret]{
+		support: supportTable{
+			"Secret": {honoured("apiVersion kind metadata data stringData type"), warned("immutable", followsFile).when("true")},
+		},
+		validate:       (*Validator).secret,
+		validateUpdate: (*Validator).secretUpdate,
+	})
+}
+
+func (v *Validator) secret(secret *v1.Secret) {
+	setIfZero(&secret.Type, v1.SecretTypeOpaque)
+	if secret.Data == nil && len(secret.StringData) > 0 {
+		secret.Data = map[string][]byte{}
+	}
+	for key, value := range secret.StringData {
+		secret.Data[key] = []byte(value)
+	}
+	secret.StringData = nil
+	// This annotation, on an exported Secret, repeats the values where descriptions would print them.
+	delete(secret.Annotations, v1.LastAppliedConfigAnnotation)
+
+	path := field.NewPath("data")
+	v.dataSize(path, dataKeys(v, path, secret.Data))
+	has := func(key string) bool { _, ok := secret.Data[key]; return ok }
+	needJSON := func(key string) {
+		var config map[string]json.RawMessage
+		if v.require(path.Key(key), has(key)) && json.Unmarshal(secret.Data[key], &config) != nil {
+			v.Fail(path.Key(key), "must hold a JSON object")
+		}
+	}
+	switch secret.Type {
+	case v1.SecretTypeDockercfg:
+		needJSON(v1.DockerConfigKey)
+	case v1.SecretTypeDockerConfigJson:
+		needJSON(v1.DockerConfigJsonKey)
+	case v1.SecretTypeBasicAuth:
+		v.require(path.Key(v1.BasicAuthUsernameKey), has(v1.BasicAuthUsernameKey) || has(v1.BasicAuthPasswordKey))
+	case v1.SecretTypeSSHAuth:
+		v.require(path.Key(v1.SSHAuthPrivateKey), len(secret.Data[v1.SSHAuthPrivateKey]) > 0)
+	case v1.SecretTypeTLS:
+		v.require(path.Key(v1.TLSCertKey), has(v1.TLSCertKey))
+		v.require(path.Key(v1.TLSPrivateKeyKey), has(v1.TLSPrivateKeyKey))
+	case v1.SecretTypeServiceAccountToken:
+		v.Fail(field.NewPath("type"), "unsupported: service account tokens come from a cluster")
+	default:
+	}
+}
+
+func (v *Validator) secretUpdate(old, updated *v1.Secret) {
+	immutable(v, field.NewPath("type"), old.Type, updated.Type)
+	if isTrue(old.Immutable) {
+		immutable(v, field.NewPath("immutable"), old.Immutable, updated.Immutable)
+		immutable(v, field.NewPath("data"), old.Data, updated.Data)
+	}
+}

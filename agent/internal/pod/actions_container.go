@@ -1,0 +1,175 @@
+package pod
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/agent/internal/podenv"
+	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/runtime"
+	"github.com/minilet/minilet/runtime/images"
+	"github.com/minilet/minilet/runtime/ocispec"
+)
+
+// killAgainAfter spaces out SIGKILLs for a run that outlives the first.
+const killAgainAfter = 2 * time.Second
+
+func (w *worker) runtimeRun(st step) runtime.Run {
+	return runtime.Run{Pod: w.view(), Container: w.state.container(st.container), Attempt: st.attempt}
+}
+
+func (w *worker) createAction(st step) action {
+	s, run, about := w.state, w.runtimeRun(st), w.containerReference(st.container)
+	progress := func(text string) { w.inbox.post(func() { s.pulls[st.container] = text }) }
+	var lastImage string
+	if last := s.current(st.container); last != nil {
+		lastImage = last.ImageID
+	}
+	var image *images.Image
+	var unstartable error
+	return action{
+		do: func(ctx context.Context) (err error) {
+			if image, err = w.manager.obtainImage(ctx, run, lastImage, about, progress); err != nil {
+				return err
+			}
+			launch, err := w.manager.describeLaunch(run, image)
+			if err != nil {
+				return waitError{reasonConfigError, err}
+			}
+			// Only the pull can be interrupted; see uninterrupted.
+			switch err := w.manager.Runtime.Create(context.WithoutCancel(ctx), run, launch); {
+			case errors.Is(err, runtime.ErrStart):
+				unstartable = err
+			case errors.Is(err, runtime.ErrConfig):
+				return waitError{reasonConfigError, err}
+			case err != nil:
+				return waitError{reasonCreateError, err}
+			}
+			return nil
+		},
+		then: func(now time.Time) {
+			s.created(st.container, image)
+			s.current(st.container).NodeIP = nodeIPOf(run.Pod, run.Container)
+			w.manager.inform(about, "Created", "Created container "+run.Container.Name)
+			if run.Container.Image != s.container(st.container).Image {
+				s.outdate(st.container, now)
+			}
+			if unstartable != nil {
+				w.couldNotStart(st, unstartable, now)
+			}
+		},
+	}
+}
+
+func (m *Manager) describeLaunch(run runtime.Run, image *images.Image) (ocispec.Launch, error) {
+	var services []v1.EnvVar
+	if store.FromCluster(run.Pod) {
+		services = m.Cluster.ServiceVariables(run.Pod)
+	}
+	process, err := podenv.Resolve(run.Pod, run.Container, m.Store.SourcesOf(run.Pod), m.Node.Allocatable(), services...)
+	if err != nil {
+		return ocispec.Launch{}, err
+	}
+	mounts, err := m.Volumes.Mounts(run.Pod, run.Container, process.Env)
+	return ocispec.Launch{Image: image, Command: process.Command, Args: process.Args, Env: process.Env, Mounts: mounts}, err
+}
+
+func (w *worker) startAction(st step) action {
+	run := w.runtimeRun(st)
+	var asked time.Time
+	var outcome error
+	return action{
+		do: uninterrupted(func(ctx context.Context) error {
+			asked, outcome = time.Now(), w.manager.Runtime.Start(ctx, run)
+			if outcome == nil || errors.Is(outcome, runtime.ErrLost) || errors.Is(outcome, runtime.ErrStart) {
+				return nil
+			}
+			return waitError{reasonRunError, outcome}
+		}),
+		then: func(now time.Time) {
+			switch {
+			case outcome == nil:
+				w.state.started(st.container, asked)
+				w.manager.inform(w.containerReference(st.container), "Started", "Started container "+run.Container.Name)
+			case errors.Is(outcome, runtime.ErrLost):
+				w.state.discard(st.container)
+			default:
+				w.couldNotStart(st, outcome, now)
+			}
+		},
+	}
+}
+
+func (w *worker) couldNotStart(st step, err error, now time.Time) {
+	w.exited(st, runtime.Exit{Code: 128, At: now, Reason: reasonStartError, Message: err.Error()}, now)
+}
+
+func (w *worker) awaitAction(st step) action {
+	run := w.runtimeRun(st)
+	var ended runtime.Exit
+	return action{
+		do: func(ctx context.Context) (err error) {
+			ended, err = w.manager.Runtime.Wait(ctx, run)
+			return err
+		},
+		then: func(now time.Time) { w.exited(st, ended, now) },
+	}
+}
+
+func (w *worker) exited(st step, ended runtime.Exit, now time.Time) {
+	s, i, about := w.state, st.container, w.containerReference(st.container)
+	s.exited(i, ended, now)
+	// A process that exits is the pod's own business; anything else that ends a run is worth an event.
+	if ended.Reason != "Completed" && ended.Reason != "Error" {
+		w.manager.warn(about, ended.Reason, strings.TrimSpace(fmt.Sprintf("Container %s ended with code %d. %s", s.container(i).Name, ended.Code, ended.Message)))
+	}
+	if s.Ending == nil && s.restarts(i) && s.current(i).Exit.Backoff > 0 {
+		w.manager.warn(about, "BackOff", s.backoffMessage(i))
+	}
+}
+
+func (w *worker) terminateAction(st step) action {
+	run, r := w.runtimeRun(st), w.state.runOf(st)
+	if hooks := run.Container.Lifecycle; (hooks == nil || hooks.PreStop == nil) && !w.state.failing(st) {
+		w.announceStop(st)
+	}
+	return action{
+		do:   uninterrupted(func(ctx context.Context) error { return w.manager.Runtime.Terminate(ctx, run) }),
+		then: func(now time.Time) { r.SignalledAt = now },
+	}
+}
+
+func (w *worker) announceStop(st step) {
+	w.manager.inform(w.containerReference(st.container), "Killing", "Stopping container "+w.state.container(st.container).Name)
+}
+
+func (w *worker) killAction(st step) action {
+	run := w.runtimeRun(st)
+	return action{
+		do: func(ctx context.Context) error {
+			if err := w.manager.Runtime.Kill(ctx, run); err != nil {
+				return err
+			}
+			awaitInterruption(ctx, killAgainAfter) // by the exit
+			return nil
+		},
+	}
+}
+
+func (w *worker) releaseAction(st step) action {
+	run, r := w.runtimeRun(st), w.state.runOf(st)
+	ended := runtime.Exit{Code: r.Exit.Code, At: r.Exit.At, Reason: r.Exit.Reason, Message: r.Exit.Message}
+	var message string
+	return action{
+		do: uninterrupted(func(ctx context.Context) (err error) {
+			message, err = w.manager.Runtime.Release(ctx, run, ended)
+			return err
+		}),
+		then: func(time.Time) { r.released(message) },
+	}
+}

@@ -1,0 +1,144 @@
+package pod
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/minilet/minilet/agent/internal/store"
+)
+
+func (w *worker) view() *v1.Pod { return w.state.view(w.manager.Node.IPs()) }
+
+func (w *worker) saveAction() action {
+	uid, encoded := w.state.Pod.UID, w.encoded
+	var superseded []types.UID
+	if before := w.edit.predecessor.uid; w.state.Admission != nil && before != "" && before != uid {
+		superseded = append(superseded, before)
+	}
+	return action{
+		do: func(context.Context) error {
+			if err := w.manager.recordFiles.save(uid, encoded); err != nil {
+				return fmt.Errorf("no container starts until the pod's record can be saved: %w", err)
+			}
+			return w.manager.recordFiles.delete(superseded...)
+		},
+		then: func(time.Time) {
+			if w.saved = encoded; len(superseded) > 0 {
+				w.edit.predecessor = predecessor{}
+			}
+		},
+	}
+}
+
+func (w *worker) vacateAction() action {
+	uid := w.state.Pod.UID
+	return action{
+		do:   uninterrupted(func(ctx context.Context) error { return w.manager.removeSandbox(ctx, uid) }),
+		then: func(time.Time) { w.state.sandboxGone(unconnected) },
+	}
+}
+
+func (w *worker) prepareAction() action {
+	pod, adopted := w.view(), w.state.Sandbox == connected
+	return action{
+		do: func(ctx context.Context) error {
+			if err := w.manager.Cgroups.EnsurePod(context.WithoutCancel(ctx), pod); err != nil || adopted {
+				return err
+			}
+			return w.manager.Runtime.CreateSandbox(ctx, pod)
+		},
+		then: func(time.Time) { w.state.prepared = true },
+	}
+}
+
+func (w *worker) connectAction() action {
+	pod := w.view()
+	var addresses []netip.Addr
+	return action{
+		do: uninterrupted(func(ctx context.Context) (err error) {
+			if store.FromCluster(pod) && !pod.Spec.HostNetwork {
+				if err := w.manager.Cluster.NetworkReady(); err != nil {
+					return err
+				}
+			}
+			addresses, err = w.manager.Runtime.ConnectSandbox(ctx, pod)
+			return err
+		}),
+		then: func(time.Time) {
+			w.state.Sandbox, w.state.IPs = connected, nil
+			for _, address := range addresses {
+				w.state.IPs = append(w.state.IPs, address.String())
+			}
+		},
+	}
+}
+
+func (w *worker) mountAction() action {
+	pod, inputs := w.view(), w.state.inputs
+	return action{
+		do: func(ctx context.Context) error {
+			if store.FromCluster(pod) {
+				if err := w.manager.Cluster.Supply(ctx, pod); err != nil {
+					return err
+				}
+			}
+			return w.manager.Volumes.SetUp(pod)
+		},
+		then: func(time.Time) { w.state.mounted = inputs },
+	}
+}
+
+func (w *worker) unlistAction() action {
+	uid := w.state.Pod.UID
+	return action{
+		do: func(ctx context.Context) error {
+			w.manager.Services.Unlist(ctx, uid)
+			return nil
+		},
+		then: func(time.Time) { w.state.unlisted = true },
+	}
+}
+
+func (w *worker) tearDownAction() action {
+	uid, comesBack := w.state.Pod.UID, w.state.Ending.Cause == suspended
+	return action{
+		do: uninterrupted(func(ctx context.Context) error {
+			if err := w.manager.removeSandbox(ctx, uid); err != nil || comesBack {
+				return err
+			}
+			return w.manager.Volumes.TearDown(uid)
+		}),
+		then: func(time.Time) { w.state.sandboxGone(removed) },
+	}
+}
+
+func (w *worker) forgetAction() action {
+	uid := w.state.Pod.UID
+	var kept predecessor
+	if w.state.handsOver() {
+		kept = w.placeToInherit()
+	}
+	records := slices.DeleteFunc([]types.UID{w.edit.predecessor.uid, uid}, func(uid types.UID) bool { return uid == "" || uid == kept.uid })
+	return action{
+		do: func(context.Context) error {
+			if err := w.manager.Runtime.RemoveLogs(uid); err != nil {
+				return err
+			}
+			return w.manager.recordFiles.delete(records...)
+		},
+		then: func(time.Time) { w.forgotten(kept) },
+	}
+}
+
+func (m *Manager) removeSandbox(ctx context.Context, uid types.UID) error {
+	if err := m.Runtime.RemoveSandbox(ctx, uid); err != nil {
+		return err
+	}
+	return m.Cgroups.RemovePod(ctx, uid)
+}

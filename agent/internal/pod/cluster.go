@@ -1,0 +1,191 @@
+package pod
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/minilet/minilet/agent/internal/store"
+)
+
+// Cluster is what the pods that a cluster has bound to this node need of it.
+type Cluster interface {
+	// Check says why this node cannot run a pod at all.
+	Check(*v1.Pod) error
+	// Supply brings a pod's store.Supplies up to date, or says what it has to wait for.
+	Supply(context.Context, *v1.Pod) error
+	// NetworkReady says why pods cannot have addresses yet.
+	NetworkReady() error
+	// ServiceVariables are the variables that name the cluster's Services.
+	ServiceVariables(*v1.Pod) []v1.EnvVar
+}
+
+// Bind starts a cluster's pod, or takes over what has changed in it, its deletion included. The pod is shown, however it
+// ends, until Unbind or until another is bound under its name.
+func (m *Manager) Bind(pod *v1.Pod) {
+	pod = asBound(pod)
+	m.deliver(nameOf(pod), func(w *worker) { w.bind(pod) })
+}
+
+// Unbind stops and removes the cluster's pod of a name. It returns once the node has given up the pod's place, which the
+// scheduler already takes for free.
+func (m *Manager) Unbind(ctx context.Context, name types.NamespacedName) {
+	heard := make(chan struct{})
+	if m.tell(name, func(w *worker) { w.bind(nil); close(heard) }) {
+		select {
+		case <-heard:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// UnbindAll stops and removes the pods of a cluster that this node has left.
+func (m *Manager) UnbindAll() {
+	for _, w := range m.allWorkers() {
+		w.inbox.post(func() { w.bind(nil) })
+	}
+}
+
+// asBound keeps of a cluster's pod what the worker acts on, so that the echo of a status changes no record.
+func asBound(pod *v1.Pod) *v1.Pod {
+	bound := &v1.Pod{ObjectMeta: pod.ObjectMeta, Spec: pod.Spec}
+	bound.ResourceVersion, bound.ManagedFields, bound.Finalizers = "", nil, nil
+	bound.Annotations = maps.Clone(pod.Annotations)
+	metav1.SetMetaDataAnnotation(&bound.ObjectMeta, store.SourceAnnotation, store.SourceCluster)
+	for _, c := range pod.Status.Conditions {
+		if slices.Contains(pod.Spec.ReadinessGates, v1.PodReadinessGate{ConditionType: c.Type}) {
+			bound.Status.Conditions = append(bound.Status.Conditions, v1.PodCondition{Type: c.Type, Status: c.Status})
+		}
+	}
+	return bound
+}
+
+// asDeclared leaves out the declaration's own versions, and keeps a manifest from passing for a cluster's pod.
+func asDeclared(pod *v1.Pod) *v1.Pod {
+	declared := *pod
+	declared.ResourceVersion, declared.Generation = "", 0
+	if store.FromCluster(pod) {
+		declared.Annotations = maps.Clone(pod.Annotations)
+		delete(declared.Annotations, store.SourceAnnotation)
+	}
+	return &declared
+}
+
+// bind says what the cluster has under the worker's name; nil is nothing.
+func (w *worker) bind(pod *v1.Pod) {
+	arrived := pod != nil && (w.bound == nil || w.bound.UID != pod.UID)
+	w.bound = pod
+	switch s := w.state; {
+	case w.suspending:
+	case s == nil:
+		w.begin(0)
+	case !s.fromCluster():
+		if arrived {
+			w.reportNameTaken(pod.UID, "the manifest directory")
+		}
+	case pod == nil || pod.UID != s.Pod.UID:
+		s.unbind(time.Now())
+		w.releaseAdmission()
+	case s.amend(pod, time.Now()) && w.requested:
+		w.requestAdmission()
+	}
+}
+
+func (w *worker) reportNameTaken(waiting types.UID, holder string) {
+	about := w.reference()
+	about.UID = waiting
+	w.manager.warn(about, "NameTaken", fmt.Sprintf("Waiting for the name %s, which a pod from %s has on this node", w.name, holder))
+}
+
+func (w *worker) beginBound() {
+	pod := *w.bound
+	pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = nil, nil // on this node's clock, from amend
+	w.adopt(record{Version: recordVersion, Boot: w.manager.boot, Source: cluster, Pod: &pod, Containers: noHistory(&pod.Spec)})
+	w.state.amend(w.bound, time.Now())
+	if err := w.manager.Cluster.Check(&pod); err != nil {
+		w.manager.warn(w.reference(), "Unsupported", err.Error())
+		w.state.refuse("Unsupported", err.Error(), time.Now())
+	}
+	if w.state.Ending == nil {
+		w.requestAdmission()
+	}
+}
+
+func (s *state) fromCluster() bool { return s.Source == cluster }
+
+func (s *state) unbind(now time.Time) {
+	s.Unbound = true
+	if s.Pod.DeletionTimestamp == nil {
+		s.delete(s.gracePeriod(), now)
+	}
+}
+
+// amend takes over what Kubernetes lets change in a pod that exists, and says whether its metadata has.
+func (s *state) amend(bound *v1.Pod, now time.Time) (relabelled bool) {
+	if relabelled = !maps.Equal(bound.Labels, s.Pod.Labels) || !maps.Equal(bound.Annotations, s.Pod.Annotations); relabelled {
+		s.relabel(bound)
+	}
+	before := s.spec()
+	pod := *s.Pod // others may be reading it
+	pod.Generation, pod.Status, pod.Spec = bound.Generation, bound.Status, amended(pod.Spec, &bound.Spec)
+	s.Pod = &pod
+	if s.Admission != nil {
+		s.Admission = &admission{At: s.Admission.At, Spec: amended(s.Admission.Spec, &bound.Spec)}
+	}
+	for i, c := range slices.Concat(before.InitContainers, before.Containers) {
+		if c.Image != s.container(i).Image {
+			s.outdate(i, now)
+		}
+	}
+	if grace := bound.DeletionGracePeriodSeconds; bound.DeletionTimestamp != nil && grace != nil {
+		s.delete(seconds(*grace), now)
+	}
+	return relabelled
+}
+
+// amended is a spec with the fields of a later version that can change in place.
+func amended(spec v1.PodSpec, later *v1.PodSpec) v1.PodSpec {
+	withImages := func(containers, later []v1.Container) []v1.Container {
+		containers = slices.Clone(containers)
+		for i := range containers {
+			containers[i].Image = later[i].Image
+		}
+		return containers
+	}
+	spec.InitContainers = withImages(spec.InitContainers, later.InitContainers)
+	spec.Containers = withImages(spec.Containers, later.Containers)
+	spec.ActiveDeadlineSeconds, spec.Tolerations = later.ActiveDeadlineSeconds, later.Tolerations
+	return spec
+}
+
+// outdate has a container whose image has changed go on with the new one, without back-off.
+func (s *state) outdate(i int, now time.Time) {
+	delete(s.faults, s.creation(i))
+	switch r := s.current(i); {
+	case s.Ending != nil:
+	case r.exited():
+		r.Exit.RestartAt = time.Time{}
+	case r.live():
+		r.Outdated, r.Crashes = true, 0
+		if r.Unhealthy.IsZero() {
+			s.markForStop(r, nil, now)
+		}
+	}
+}
+
+// closedGates lists the readiness gates that hold a cluster's pod back. Outside a cluster nothing could open one.
+func (s *state) closedGates() (closed []v1.PodConditionType) {
+	for _, gate := range s.spec().ReadinessGates {
+		opens := func(c v1.PodCondition) bool { return c.Type == gate.ConditionType && c.Status == v1.ConditionTrue }
+		if s.fromCluster() && !slices.ContainsFunc(s.Pod.Status.Conditions, opens) {
+			closed = append(closed, gate.ConditionType)
+		}
+	}
+	return closed
+}

@@ -1,0 +1,83 @@
+package service
+
+import (
+	"net/netip"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/minilet/minilet/agent/internal/store"
+)
+
+// view is a Service with what it holds, and the pods that it selects.
+type view struct {
+	*v1.Service
+	allocation
+	endpoints []endpoint
+	stopping  []endpoint // those that have left the Service, but whose preStop hook may call them on the host's network
+}
+
+type endpoint struct {
+	pod     *v1.Pod
+	address netip.Addr
+	ready   bool
+}
+
+func resolve(services []*v1.Service, allocated allocations, pods []*v1.Pod, leaving map[types.UID]bool) []view {
+	views := make([]view, len(services))
+	for i, s := range services {
+		views[i] = view{Service: s, allocation: allocated.of(s)}
+		if len(s.Spec.Selector) == 0 {
+			continue
+		}
+		selector := labels.ValidatedSetSelector(s.Spec.Selector)
+		for _, pod := range pods {
+			if pod.Namespace != s.Namespace || !selector.Matches(labels.Set(pod.Labels)) || store.Finished(pod) {
+				continue
+			}
+			switch address, ok := ipv4Of(pod); {
+			case !ok:
+			case !leaving[pod.UID] && !store.Ending(pod):
+				views[i].endpoints = append(views[i].endpoints, endpoint{pod, address, s.Spec.PublishNotReadyAddresses || store.Holds(pod, v1.PodReady)})
+			case pod.Spec.HostNetwork && hasPreStop(pod):
+				views[i].stopping = append(views[i].stopping, endpoint{pod: pod, address: address})
+			}
+		}
+	}
+	return views
+}
+
+func hasPreStop(pod *v1.Pod) bool {
+	return slices.ContainsFunc(slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers), func(c v1.Container) bool {
+		return c.Lifecycle != nil && c.Lifecycle.PreStop != nil
+	})
+}
+
+func (v view) headless() bool { return v.Spec.ClusterIP == v1.ClusterIPNone }
+
+func ipv4Of(pod *v1.Pod) (netip.Addr, bool) {
+	for _, ip := range pod.Status.PodIPs {
+		if address, err := netip.ParseAddr(ip.IP); err == nil && address.Is4() {
+			return address, true
+		}
+	}
+	return netip.Addr{}, false
+}
+
+// targetPort finds a named port in each pod anew, so its number may change from one version to the next.
+func targetPort(port v1.ServicePort, pod *v1.Pod) (int32, bool) {
+	if port.TargetPort.Type == intstr.Int {
+		return port.TargetPort.IntVal, true
+	}
+	for _, c := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
+		for _, offered := range c.Ports {
+			if offered.Name == port.TargetPort.StrVal && offered.Protocol == port.Protocol {
+				return offered.ContainerPort, true
+			}
+		}
+	}
+	return 0, false
+}

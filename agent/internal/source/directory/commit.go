@@ -1,0 +1,128 @@
+package directory
+
+import (
+	"encoding/json"
+	"errors"
+	"reflect"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/minilet/minilet/agent/internal/kinds"
+	"github.com/minilet/minilet/agent/internal/store"
+)
+
+// origin is what the store keeps for the directory with each object, as its Entry.Origin.
+type origin struct {
+	Folders []folderID `json:"folders,omitempty"`
+	Missing bool       `json:"missing,omitempty"`
+}
+
+// restore takes up where an earlier run left off. The objects are not validated again, so a stricter setting or release
+// stops nothing.
+func (x *index) restore(entries []store.Entry) {
+	for _, entry := range entries {
+		var from origin
+		_ = json.Unmarshal(entry.Origin, &from) // an imported object has none
+		c := &candidate{key: kinds.KeyOf(entry.Object), object: withoutIdentity(entry.Object), file: entry.Object.GetAnnotations()[store.FileAnnotation], missing: from.Missing}
+		if x.files[c.file] == nil {
+			x.files[c.file] = &fileState{folders: from.Folders}
+		}
+		x.files[c.file].candidates = append(x.files[c.file].candidates, c)
+		x.candidates[c.key], x.touchedKeys[c.key] = []*candidate{c}, true
+	}
+}
+
+// withoutIdentity returns a stored object as its file had it. Put again with its UID, it would undo `delete job`, which
+// gives a Job another.
+func withoutIdentity(stored store.Object) store.Object {
+	object := reflect.New(reflect.TypeOf(stored).Elem())
+	object.Elem().Set(reflect.ValueOf(stored).Elem()) // a shallow copy: the rest stays shared with the store
+	meta := kinds.MetaOf(object.Interface().(store.Object))
+	meta.UID, meta.CreationTimestamp, meta.Generation = "", metav1.Time{}, 0
+	return object.Interface().(store.Object)
+}
+
+// commit writes to the store what has changed in the index, in one transaction.
+func (d *Directory) commit() {
+	changes := d.index.flush()
+	complete := !d.store.IsComplete() && d.isComplete()
+	if len(changes.objects) > 0 || complete {
+		_ = d.store.Stage(func(tx *store.Tx) error { // it cannot fail, since the function does not
+			for _, change := range changes.objects {
+				if err := change.apply(tx); err != nil {
+					d.warn(change.file, "InvalidManifest", err.Error())
+				}
+			}
+			if complete {
+				tx.MarkComplete()
+			}
+			return nil
+		})
+	}
+	for _, file := range changes.files {
+		d.pulse.Beat()
+		d.reportFile(file)
+	}
+	for _, name := range changes.removedFiles {
+		d.store.Manifests.Delete("", name)
+	}
+}
+
+func (c change) apply(tx *store.Tx) error {
+	if c.object == nil {
+		return tx.Delete(store.Directory, c.key)
+	}
+	encoded, err := json.Marshal(c.origin)
+	if err := errors.Join(err, tx.Put(store.Directory, c.object)); err != nil {
+		return err
+	}
+	tx.SetOrigin(c.key, encoded)
+	return nil
+}
+
+// isComplete says whether every object is accounted for. After a loss in the store, each file has to speak for its own.
+func (d *Directory) isComplete() bool {
+	if !d.store.Lost() {
+		return d.tree.faults["."] == nil
+	}
+	for _, f := range d.index.files {
+		if len(f.errors) > 0 {
+			return false
+		}
+	}
+	return len(d.busy) == 0 && len(d.tree.files) > 0
+}
+
+// reportFile serves a file's state, with an event for each problem that is new.
+func (d *Directory) reportFile(file *kinds.Manifest) {
+	var before kinds.ManifestStatus
+	if previous, ok := d.store.Manifests.Get("", file.Name); ok {
+		before = previous.Status
+	}
+	report := func(reason string, problems, known []string) {
+		for _, problem := range problems {
+			if !slices.Contains(known, problem) {
+				d.warn(file.Name, reason, problem)
+			}
+		}
+	}
+	report("InvalidManifest", file.Status.Errors, before.Errors)
+	report("ManifestWarning", file.Status.Warnings, before.Warnings)
+	d.store.Manifests.Put(file)
+}
+
+func (d *Directory) warn(file, reason, message string) {
+	about := &kinds.Manifest{}
+	about.Name = file
+	d.store.Record(store.Reference(about), v1.EventTypeWarning, reason, message)
+}
+
+// ReadAdmitted returns the objects in the text of a file that has been accepted before: defaulted, but not judged again.
+func ReadAdmitted(file string, text []byte) (objects []store.Object) {
+	for _, declared := range readAdmitted(file, text) {
+		objects = append(objects, declared.Object)
+	}
+	return objects
+}

@@ -1,0 +1,45 @@
+package volume
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+)
+
+// Preflight says what SetUp would have a pod of the directory wait for, apart from other pods. It changes nothing.
+func (m *Manager) Preflight(pod *v1.Pod) error {
+	for i := range pod.Spec.Volumes {
+		var err error
+		volume := &pod.Spec.Volumes[i]
+		switch {
+		case volume.HostPath != nil:
+			err = preflightHostPath(volume.HostPath)
+		case volume.PersistentVolumeClaim != nil:
+			_, err = m.usableClaim(pod.Namespace, volume.PersistentVolumeClaim.ClaimName)
+		case hasContent(volume):
+			_, err = m.collect(pod, asProjection(volume))
+		}
+		if err != nil {
+			return fmt.Errorf("volume %q: %w", volume.Name, err)
+		}
+	}
+	return nil
+}
+
+func preflightHostPath(source *v1.HostPathVolumeSource) error {
+	if _, err := os.Stat(source.Path); errors.Is(err, fs.ErrNotExist) {
+		switch ptr.Deref(source.Type, v1.HostPathUnset) {
+		case v1.HostPathUnset, v1.HostPathDirectoryOrCreate:
+			return nil
+		case v1.HostPathFileOrCreate:
+			return setUpHostPath(&v1.HostPathVolumeSource{Path: filepath.Dir(source.Path), Type: new(v1.HostPathDirectory)})
+		default:
+		}
+	}
+	return setUpHostPath(source) // there is nothing for it to make
+}

@@ -1,0 +1,197 @@
+package workload
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/minilet/minilet/agent/internal/store"
+)
+
+// podSet is the pods that a workload wants, called its members, and the templates that they are made from.
+type podSet struct {
+	Revisions   []revision `json:"revisions,omitempty"`   // the latest is last
+	Members     []member   `json:"members,omitempty"`     // the oldest is first
+	NameCounter int        `json:"nameCounter,omitempty"` // how many names have been generated
+	// Vacated are the members that an edit has dropped, and whose places no successor has been given yet.
+	Vacated []member `json:"vacated,omitempty"`
+}
+
+type member struct {
+	Name     string `json:"name"`
+	Revision string `json:"revision"`
+	Ordinal  int32  `json:"ordinal,omitempty"`  // in a StatefulSet or an indexed Job
+	Counted  bool   `json:"counted,omitempty"`  // has ended, and is kept for its logs
+	Replaces string `json:"replaces,omitempty"` // the pod whose place on the node it inherits
+}
+
+// addPod adds a member with a generated name, and returns it.
+func (c *podSet) addPod(p *pass, owner store.Object, prefix, hash string) *member {
+	const suffixLength = 5
+	prefix += "-"
+	prefix = prefix[:min(len(prefix), validation.DNS1123LabelMaxLength-suffixLength)]
+	for {
+		c.NameCounter++
+		name := prefix + safeHash(fmt.Sprint(owner.GetUID(), "/", c.NameCounter), suffixLength)
+		if c.count(named(name)) == 0 {
+			m := member{Name: name, Revision: hash}
+			if hash == c.latest().Hash {
+				c.assignPredecessor(p, &m)
+			}
+			c.Members = append(c.Members, m)
+			return &c.Members[len(c.Members)-1]
+		}
+	}
+}
+
+// filter selects some members.
+type filter func(member) bool
+
+func allMembers(member) bool         { return true }
+func inRevision(hash string) filter  { return func(m member) bool { return m.Revision == hash } }
+func named(name string) filter       { return func(m member) bool { return m.Name == name } }
+func (g filter) others() filter      { return func(m member) bool { return !g(m) } }
+func (g filter) and(h filter) filter { return func(m member) bool { return g(m) && h(m) } }
+
+func among(members []member) filter {
+	names := make(map[string]bool, len(members))
+	for _, m := range members {
+		names[m.Name] = true
+	}
+	return func(m member) bool { return names[m.Name] }
+}
+
+func (c *podSet) count(g filter) (n int32) {
+	for _, m := range c.Members {
+		if g(m) {
+			n++
+		}
+	}
+	return n
+}
+
+func (c *podSet) remove(g filter) { c.Members = slices.DeleteFunc(c.Members, g) }
+
+// scaleDown removes up to n of the selected members.
+func (c *podSet) scaleDown(n int32, g filter, stages podStages) {
+	c.remove(among(c.leastReady(n, g, stages)))
+}
+
+// leastReady returns up to n of the selected members: those that are furthest from being available, and of equals the youngest.
+func (c *podSet) leastReady(n int32, g filter, stages podStages) []member {
+	if n <= 0 {
+		return nil
+	}
+	candidates := c.pick(g)
+	slices.Reverse(candidates)
+	slices.SortStableFunc(candidates, func(a, b member) int { return cmp.Compare(stages[a.Name], stages[b.Name]) })
+	return candidates[:min(int(n), len(candidates))]
+}
+
+// terminating returns the pods that are no longer wanted, but still there.
+func (c *podSet) terminating(p *pass) (pods []*v1.Pod) {
+	wanted := make(map[string]bool, len(c.Members))
+	for _, m := range c.Members {
+		wanted[m.Name] = true
+	}
+	for name, pod := range p.pods {
+		if !wanted[name] {
+			pods = append(pods, pod)
+		}
+	}
+	return pods
+}
+
+// stage is how far a member has come.
+type stage int
+
+const (
+	waiting stage = iota // not in the store yet, or without room
+	admitted
+	running
+	ready
+	available
+)
+
+// podStages has the stage of each member, by name.
+type podStages map[string]stage
+
+func (c podStages) atLeast(s stage) filter { return func(m member) bool { return c[m.Name] >= s } }
+
+// observe removes the members whose pods have been deleted, and returns the stages of the others. Deleting an outdated
+// pod forces the pending edit, so its place on the node is kept for its successor.
+func (c *podSet) observe(p *pass, minReadySeconds int32) podStages {
+	deleted := func(m member) bool { return p.pods[m.Name] != nil && p.pods[m.Name].DeletionTimestamp != nil }
+	c.vacate(p, c.pick(c.outdated().and(deleted)))
+	c.remove(deleted)
+	c.releaseEvictedPlaces(p)
+	stages := make(podStages, len(c.Members))
+	for _, m := range c.Members {
+		if pod := p.pods[m.Name]; pod != nil {
+			stages[m.Name] = stageOf(p, pod, seconds(minReadySeconds))
+		}
+	}
+	return stages
+}
+
+func stageOf(p *pass, pod *v1.Pod, minReady time.Duration) stage {
+	readiness := podCondition(pod, v1.PodReady)
+	// An evicted pod may pass its probes until it has stopped.
+	isReady := readiness.Status == v1.ConditionTrue && !disrupted(pod)
+	switch {
+	case isReady && (minReady == 0 || p.reached(readiness.LastTransitionTime.Add(minReady))):
+		return available
+	case isReady:
+		return ready
+	case pod.Status.Phase == v1.PodRunning:
+		return running
+	case pod.Status.StartTime != nil:
+		return admitted
+	}
+	return waiting
+}
+
+func disrupted(pod *v1.Pod) bool {
+	return store.Holds(pod, v1.DisruptionTarget)
+}
+
+func podCondition(pod *v1.Pod, kind v1.PodConditionType) v1.PodCondition {
+	if i := slices.IndexFunc(pod.Status.Conditions, func(c v1.PodCondition) bool { return c.Type == kind }); i >= 0 {
+		return pod.Status.Conditions[i]
+	}
+	return v1.PodCondition{}
+}
+
+// unschedulable says why the node has no room for a member, if that is so and no pod is about to make some.
+func (c *podSet) unschedulable(p *pass) string {
+	for _, m := range c.Members {
+		if pod := p.pods[m.Name]; pod != nil {
+			if scheduled := podCondition(pod, v1.PodScheduled); scheduled.Status == v1.ConditionFalse {
+				if len(c.terminating(p)) > 0 || p.awaited != nil && p.obstacle() == "" {
+					return ""
+				}
+				return fmt.Sprintf("Pod %s cannot start: %s", m.Name, scheduled.Message)
+			}
+		}
+	}
+	return ""
+}
+
+// makePods makes each member's pod from its template, and has finish add what is particular to a kind.
+func (c *podSet) makePods(owner store.Object, members []member, finish func(member, *v1.Pod)) []*v1.Pod {
+	pods := make([]*v1.Pod, len(members))
+	for i, m := range members {
+		template := c.revision(m.Revision).Template
+		pods[i] = &v1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
+		pods[i].Name, pods[i].Namespace, pods[i].OwnerReferences = m.Name, owner.GetNamespace(), controlledBy(owner)
+		pods[i].Annotations = with(template.Annotations, templateAnnotation, m.Revision)
+		if finish != nil {
+			finish(m, pods[i])
+		}
+	}
+	return pods
+}

@@ -1,0 +1,235 @@
+package workload
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"github.com/minilet/minilet/agent/internal/kinds"
+	"github.com/minilet/minilet/agent/internal/node"
+	"github.com/minilet/minilet/agent/internal/store"
+)
+
+const (
+	retryPeriod = 5 * time.Second
+	// Timers do not notice when the clock is set, or the host sleeps.
+	longestWait = time.Minute
+)
+
+// reconcile takes one step for a workload: it reads the store, decides, and writes the outcome. It fails with
+// store.ErrNotFound if there is no such workload.
+func (c *Controller) reconcile(key store.Key, deleted deletion) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	entry, declared := c.entry(key)
+	p := c.newPass(key, deleted)
+	if !declared { // the store has deleted what was derived from it
+		c.propose(key, nil, v1.ObjectReference{})
+		c.reserve(key, node.Reservation{})
+		c.awaitingName.Delete(key)
+		return store.ErrNotFound
+	}
+	w := c.load(entry, p)
+	statuses := w.step(p)
+	switch err := c.commit(entry.Object, w, p); {
+	case errors.Is(err, store.ErrNotFound): // it has just been deleted, which has queued another step
+		return err
+	case err != nil:
+		return c.keepSavedPods(entry, p, err)
+	}
+	c.reserve(key, w.reserved(p))
+	c.propose(key, p.awaited, store.Reference(w.object()))
+	if c.recovering.Has(key) { // a crash may have come between saving a state and stopping the pods that it drops
+		for _, pod := range p.pods {
+			c.Pods.StopIfUndeclared(nameOf(pod))
+		}
+		c.recovering.Delete(key)
+	}
+	for _, object := range statuses {
+		c.setStatus(object)
+	}
+	for _, event := range p.events {
+		c.Store.Record(store.Reference(event.about), event.kind, event.reason, event.message)
+	}
+	if !p.wake.IsZero() {
+		c.queue.AddAfter(key, min(p.wake.Sub(c.now()), longestWait))
+	}
+	return nil
+}
+
+func (c *Controller) newPass(key store.Key, deleted deletion) *pass {
+	p := &pass{
+		now: c.now(), watched: c.watchedSince(), pods: c.runningPods(key), lostPods: c.LostPods && c.recovering.Has(key), deleted: deleted,
+		lastSave: c.LastSave, matches: c.Node.Matches, retryAfter: c.RetryAfter, asked: c.proposals[key],
+	}
+	if !c.startedAt.After(p.now) { // or else the clock has been set back
+		p.resumed = c.startedAt
+	}
+	if pod := p.pods[deleted.pod]; pod != nil {
+		marked := *pod
+		marked.DeletionTimestamp = new(p.stamp())
+		p.pods[deleted.pod] = &marked
+	}
+	return p
+}
+
+// load returns a workload as it was saved. If it has run before and its state is missing, that is rebuilt from its pods.
+func (c *Controller) load(entry store.Entry, p *pass) workload {
+	w, err := decodeState(entry)
+	p.stateLost = entry.StateLost || err != nil
+	if p.stateLost || entry.State == nil && len(p.pods) > 0 && c.recovering.Has(kinds.KeyOf(entry.Object)) {
+		w.rebuildState(p)
+	}
+	return w
+}
+
+// commit saves a workload's state and declares what follows from it, in one transaction. The store writes to the disk only
+// if the state has changed, or a claim is new.
+func (c *Controller) commit(declared store.Object, w workload, p *pass) error {
+	state, err := encodeState(w)
+	if err != nil {
+		return err
+	}
+	if entry, ok := c.Store.Entry(kinds.KeyOf(declared)); ok {
+		state = unchangedOr(entry, state)
+	}
+	return c.declare(declared, w, w.pods(), func(tx *store.Tx) error {
+		if w.object().GetUID() != declared.GetUID() {
+			if err := recreateObject(tx, w.object()); err != nil {
+				return err
+			}
+		}
+		for _, claim := range p.claims {
+			if _, exists := tx.Get(kinds.KeyOf(claim)); !exists {
+				if err := tx.Put(store.Retained, claim); err != nil {
+					return err
+				}
+			}
+		}
+		return tx.SetState(w.object(), state)
+	})
+}
+
+// recreateObject gives a declared object the identity of a successor. It stays its source's.
+func recreateObject(tx *store.Tx, successor store.Object) error {
+	key := kinds.KeyOf(successor)
+	entry, _ := tx.Get(key)
+	object := entry.Object.DeepCopyObject().(store.Object)
+	object.SetUID(successor.GetUID())
+	object.SetCreationTimestamp(successor.GetCreationTimestamp())
+	object.SetGeneration(successor.GetGeneration())
+	err := tx.Put(entry.Source, object)
+	tx.SetOrigin(key, entry.Origin)
+	return err
+}
+
+// keepSavedPods follows a step that could not be saved. It declares the pods of the saved state, which right after a start
+// nothing has done yet.
+func (c *Controller) keepSavedPods(entry store.Entry, p *pass, cause error) error {
+	key, about := kinds.KeyOf(entry.Object), store.Reference(entry.Object)
+	err := fmt.Errorf("the state of %s %s cannot be saved, so its pods stay as they are: %w", key.Kind, key.Name, cause)
+	c.Store.Record(about, v1.EventTypeWarning, "FailedSave", err.Error())
+	c.queue.AddAfter(key, retryPeriod)
+	c.propose(key, p.awaited, about) // so that the old pods say why they run on
+
+	saved := c.load(entry, p)
+	c.reserve(key, saved.reserved(p))
+	mayHaveRun := func(pod *v1.Pod) bool { return p.lostPods && p.pods[pod.Name] == nil }
+	// This writes nothing to the disk, so it fails only if the workload has gone.
+	_ = c.declare(entry.Object, saved, slices.DeleteFunc(saved.pods(), mayHaveRun), func(*store.Tx) error { return nil })
+	return err
+}
+
+// declare makes some pods and a workload's dependents all that is derived from it, in one transaction with save.
+func (c *Controller) declare(declared store.Object, w workload, pods []*v1.Pod, save func(*store.Tx) error) error {
+	key, source, derived := kinds.KeyOf(declared), store.DerivedFrom(w.object().GetUID()), w.dependents()
+	for _, pod := range pods {
+		pod.Annotations = with(pod.Annotations, ownerAnnotation, key.Kind+"/"+key.Name)
+		pod.Annotations[store.FileAnnotation] = declared.GetAnnotations()[store.FileAnnotation]
+		derived = append(derived, c.storedOr(source, pod))
+		c.indexPod(key, pod.Name)
+	}
+	var namesTaken error
+	err := c.Store.Update(func(tx *store.Tx) error {
+		if now, ok := tx.Get(key); !ok || now.Object.GetUID() != declared.GetUID() {
+			return store.ErrNotFound
+		}
+		if err := save(tx); err != nil {
+			return err
+		}
+		namesTaken = tx.Sync(source, derived)
+		return nil
+	})
+	if err == nil {
+		c.reportNamesTaken(w.object(), namesTaken)
+	}
+	return err
+}
+
+// storedOr returns a pod as the store has it already, if it does. That spares the store comparing each spec at each step:
+// a member's spec changes only with its revision, which is an annotation.
+func (c *Controller) storedOr(source store.Source, pod *v1.Pod) store.Object {
+	stored, ok := c.Store.Entry(kinds.KeyOf(pod))
+	if ok && stored.Source == source && maps.Equal(stored.Object.GetAnnotations(), pod.Annotations) && maps.Equal(stored.Object.GetLabels(), pod.Labels) {
+		return stored.Object
+	}
+	return pod
+}
+
+// reportNamesTaken warns when a workload begins to wait for a name.
+func (c *Controller) reportNamesTaken(owner store.Object, refusals error) {
+	key := kinds.KeyOf(owner)
+	taken, refused := errors.AsType[*store.OwnedError](refusals)
+	if !refused {
+		c.awaitingName.Delete(key)
+	} else if !c.awaitingName.Has(key) {
+		c.awaitingName.Insert(key)
+		message := fmt.Sprintf("A %s manifest has the name %s; rename or remove it (it belongs to %s)", taken.Key.Kind, taken.Key.Name, taken.Owner)
+		if holder, _ := c.Store.Entry(taken.Key); holder.Source.IsDerived() {
+			message = taken.Error() + "; rename one of the workloads"
+		}
+		c.Store.Record(store.Reference(owner), v1.EventTypeWarning, "FailedCreate", message)
+	}
+}
+
+// reserve tells the node of a reservation that has changed.
+func (c *Controller) reserve(key store.Key, reservation node.Reservation) {
+	if equality.Semantic.DeepEqual(reservation, c.reservations[key]) {
+		return
+	}
+	if c.reservations[key] = reservation; len(reservation.Successors)+len(reservation.Surge) == 0 {
+		delete(c.reservations, key)
+	}
+	c.Node.Reserve(key.Kind+"/"+key.Namespace+"/"+key.Name, reservation)
+}
+
+// propose makes next, which may be nil, a workload's one proposal.
+func (c *Controller) propose(key store.Key, next *proposal, about v1.ObjectReference) {
+	last := c.proposals[key]
+	if next == last {
+		return
+	}
+	if delete(c.proposals, key); last != nil {
+		last.withdraw()
+	}
+	if next == nil {
+		return
+	}
+	c.proposals[key] = next
+	next.withdraw = c.Pods.Propose(next.Replacement, func(obstacle string) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.proposals[key] != next {
+			return
+		}
+		if next.granted, next.obstacle = obstacle == "", obstacle; !next.granted {
+			c.Store.Record(about, v1.EventTypeWarning, "EditPostponed", "The old pods run on, until the new ones can start: "+obstacle)
+		}
+		c.queue.Add(key)
+	})
+}

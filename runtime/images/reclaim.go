@@ -1,0 +1,98 @@
+package images
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/images"
+	"github.com/containerd/containerd/v2/pkg/labels"
+	"github.com/containerd/containerd/v2/plugins"
+	"github.com/distribution/reference"
+
+	"github.com/minilet/minilet/runtime/internal/rpc"
+)
+
+// Dir returns a folder on the file system that holds the images and the containers' writable layers.
+func (s *Store) Dir(ctx context.Context) (string, error) {
+	return DirOf(ctx, s.client, s.cfg.Snapshotter)
+}
+
+// DirOf is Dir for a caller that has no Store.
+func DirOf(ctx context.Context, client *containerd.Client, snapshotter string) (string, error) {
+	// Not every snapshotter says where it keeps its files.
+	for _, filter := range []string{
+		fmt.Sprintf("type==%q,id==%q", plugins.SnapshotPlugin, snapshotter),
+		fmt.Sprintf("type==%q", plugins.ContentPlugin),
+	} {
+		found, err := client.IntrospectionService().Plugins(ctx, filter)
+		if err != nil {
+			return "", fmt.Errorf("ask containerd where it keeps images: %w", err)
+		}
+		for _, plugin := range found.Plugins {
+			if root := plugin.Exports["root"]; root != "" {
+				return root, nil
+			}
+		}
+	}
+	return "", fmt.Errorf("containerd does not say where it keeps the images of snapshotter %s", snapshotter)
+}
+
+// Spare lists, oldest first, the images that came from a registry before a given time and that none of the
+// references in wanted names. An imported image is never among them, since nothing might bring it back.
+func (s *Store) Spare(ctx context.Context, wanted []string, before time.Time) ([]string, error) {
+	records, err := s.client.ImageService().List(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("list images: %w", err)
+	}
+	kept := map[string]bool{} // names and digests
+	for _, ref := range wanted {
+		name, err := parseName(ref)
+		if err != nil {
+			continue // It names no image.
+		}
+		kept[name.String()] = true
+		if pinned, ok := name.(reference.Digested); ok {
+			kept[pinned.Digest().String()] = true
+		}
+	}
+	slices.SortFunc(records, func(a, b images.Image) int {
+		return cmp.Or(a.UpdatedAt.Compare(b.UpdatedAt), cmp.Compare(a.Name, b.Name))
+	})
+	var spare []string
+	for _, record := range records {
+		if !kept[record.Name] && !kept[record.Target.Digest.String()] && record.UpdatedAt.Before(before) && s.wasPulled(ctx, record) {
+			spare = append(spare, record.Name)
+		}
+	}
+	return spare, nil
+}
+
+// wasPulled looks for the note that a pull leaves on the content, which an image that came by `ctr images import` lacks.
+func (s *Store) wasPulled(ctx context.Context, record images.Image) bool {
+	if record.Labels[importedLabel] != "" {
+		return false
+	}
+	content, _ := s.client.ContentStore().Info(ctx, record.Target.Digest) // In doubt, the image stays.
+	for label := range content.Labels {
+		if strings.HasPrefix(label, labels.LabelDistributionSource) {
+			return true
+		}
+	}
+	return false
+}
+
+// Remove deletes an image by a name from Spare, and returns once its space is free.
+func (s *Store) Remove(ctx context.Context, name string) error {
+	if err := s.client.ImageService().Delete(ctx, name, images.SynchronousDelete()); rpc.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("delete image %s: %w", name, err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.byName, name)
+	return nil
+}

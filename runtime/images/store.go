@@ -1,0 +1,69 @@
+// Package images owns the images in containerd: pulls, imports from archives, and their removal to free disk space.
+//
+// An Image that it returns is whole and unpacked. Work that is broken off leaves nothing for good, a broken archive
+// replaces nothing, and an imported image is never offered for removal. It knows nothing of pods or containers.
+package images
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"log/slog"
+	"sync"
+	"time"
+
+	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/log"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/minilet/minilet/runtime/images/internal/registry"
+)
+
+// Config says where images come from and where they go.
+type Config struct {
+	Snapshotter string
+	StateDir    string // holds the record of imported archives
+
+	HostsDir        string        // containerd's hosts.toml tree
+	DockerConfig    string        // Docker's config.json
+	RegistryTimeout time.Duration // for a registry's silence; 0: the default
+
+	Log *slog.Logger
+}
+
+// Store is the node's images. Its methods are safe for concurrent use.
+//
+// It caches only what cannot change: what a digest stands for. Which digest a name has, and whether it is unpacked,
+// containerd is asked each time.
+type Store struct {
+	cfg        Config
+	client     *containerd.Client
+	registries *registry.Client
+
+	lifetime context.Context // Shared work ends with the Store, not with a caller.
+	cancel   context.CancelFunc
+	unpacks  singleflight.Group
+	watchers sync.WaitGroup
+	working  sync.Map // the IDs of the leases in use
+
+	mu       sync.Mutex
+	byName   map[string]imageContent
+	pulls    map[pullKey]*pull
+	archives *archiveWatcher
+}
+
+// New does not wait for containerd. The client stays the caller's to close.
+func New(client *containerd.Client, cfg Config) *Store {
+	// containerd's client logs, in a format of its own, the failures that it also returns.
+	log.L.Logger.SetOutput(io.Discard)
+	s := &Store{cfg: cfg, client: client, registries: registry.NewClient(), byName: map[string]imageContent{}, pulls: map[pullKey]*pull{}}
+	s.registries.StallTimeout = cmp.Or(cfg.RegistryTimeout, s.registries.StallTimeout)
+	s.lifetime, s.cancel = context.WithCancel(context.Background())
+	return s
+}
+
+// Close ends the pulls and imports that are under way.
+func (s *Store) Close() {
+	s.cancel()
+	s.watchers.Wait()
+}

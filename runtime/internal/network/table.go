@@ -1,0 +1,232 @@
+package network
+
+import (
+	"errors"
+	"net/netip"
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/binaryutil"
+
+	nf "github.com/minilet/minilet/runtime/netfilter"
+)
+
+const tableName = "minilet"
+
+var (
+	loopbacks = map[family]netip.Prefix{ipv4: netip.MustParsePrefix("127.0.0.0/8"), ipv6: netip.MustParsePrefix("::1/128")}
+	multicast = map[family]netip.Prefix{ipv4: netip.MustParsePrefix("224.0.0.0/4"), ipv6: netip.MustParsePrefix("ff00::/8")}
+	linkLocal = netip.MustParsePrefix("fe80::/10")
+)
+
+// A tablePlan is all that the table of one family is made from.
+type tablePlan struct {
+	family family
+	// The built-in bridge's pods are known by their range.
+	bridge netip.Prefix
+	// Those of the user's CNI are known one by one, with the interfaces that lead to them.
+	pods, masqueraded []netip.Addr
+	links             []string
+
+	ports     []hostPort
+	inCluster bool
+	cluster   netip.Prefix // if valid, the pods of all nodes
+	// podsOnly says that the host forwards only because of minilet, but for what comes in by these interfaces.
+	podsOnly        bool
+	forwardingLinks []string
+}
+
+// writeTables replaces minilet's tables with these, in one transaction.
+func writeTables(plans []tablePlan) error {
+	return nf.Commit(func(conn *nftables.Conn) (err error) {
+		for _, f := range families {
+			if _, missing := conn.ListTableOfFamily(tableName, f.table().Family); missing == nil {
+				conn.DelTable(conn.AddTable(f.table())) // it may have gone since
+			}
+		}
+		for _, plan := range plans {
+			t := &tableWriter{tablePlan: plan, conn: conn, table: conn.AddTable(plan.family.table())}
+			err = errors.Join(err, t.addSets())
+			t.addHostPorts()
+			t.addMasquerading()
+			t.addAdmission()
+			t.addGuard()
+		}
+		return err
+	})
+}
+
+type tableWriter struct {
+	tablePlan
+	conn                             *nftables.Conn
+	table                            *nftables.Table
+	podSet, masqueradedSet, linksSet *nftables.Set
+}
+
+func (t *tableWriter) addSets() error {
+	if t.bridge.IsValid() {
+		return nil
+	}
+	addressType := nftables.TypeIPAddr
+	if t.family == ipv6 {
+		addressType = nftables.TypeIP6Addr
+	}
+	t.podSet = &nftables.Set{Table: t.table, Name: "pods", KeyType: addressType}
+	t.masqueradedSet = &nftables.Set{Table: t.table, Name: "masqueraded", KeyType: addressType}
+	t.linksSet = &nftables.Set{Table: t.table, Name: "pod-links", KeyType: nftables.TypeIFName, KeyByteOrder: binaryutil.NativeEndian}
+	return errors.Join(
+		t.conn.AddSet(t.podSet, elements(t.pods, netip.Addr.AsSlice)),
+		t.conn.AddSet(t.masqueradedSet, elements(t.masqueraded, netip.Addr.AsSlice)),
+		t.conn.AddSet(t.linksSet, elements(t.links, nf.InterfaceName)),
+	)
+}
+
+func elements[T any](values []T, key func(T) []byte) (all []nftables.SetElement) {
+	for _, value := range values {
+		all = append(all, nftables.SetElement{Key: key(value)})
+	}
+	return all
+}
+
+// chain adds a base chain, and returns the function that adds a rule to it.
+func (t *tableWriter) chain(name string, kind nftables.ChainType, hook *nftables.ChainHook, priority nftables.ChainPriority) func(...nf.Clause) {
+	chain := t.conn.AddChain(&nftables.Chain{Table: t.table, Name: name, Type: kind, Hooknum: hook, Priority: &priority})
+	return func(clauses ...nf.Clause) { nf.Add(t.conn, chain, clauses...) }
+}
+
+func (t *tableWriter) isPod(address nf.Address) nf.Clause {
+	if t.bridge.IsValid() {
+		return address.In(t.bridge)
+	}
+	return address.InSet(t.podSet)
+}
+
+func (t *tableWriter) masqueradedSource() nf.Clause {
+	if t.bridge.IsValid() {
+		return nf.Source.In(t.bridge)
+	}
+	return nf.Source.InSet(t.masqueradedSet)
+}
+
+func (t *tableWriter) fromPodLink() nf.Clause {
+	if t.bridge.IsValid() {
+		return nf.From(bridgeName)
+	}
+	return nf.FromAny(t.linksSet)
+}
+
+// fromPod does not go by the source address alone, which a neighbour can forge. But a cluster's CNI may take a pod's
+// packets in by another interface than the one that leads to it.
+func (t *tableWriter) fromPod() nf.Clause {
+	switch {
+	case t.bridge.IsValid():
+		return t.fromPodLink()
+	case t.inCluster:
+		return t.isPod(nf.Source)
+	default:
+		return slices.Concat(t.fromPodLink(), t.isPod(nf.Source))
+	}
+}
+
+func (t *tableWriter) addHostPorts() {
+	ports := t.conn.AddChain(&nftables.Chain{Table: t.table, Name: "host-ports"})
+	for _, port := range t.ports {
+		var address nf.Clause
+		if port.hostIP.IsValid() {
+			address = nf.Destination.Is(port.hostIP)
+		}
+		nf.Add(t.conn, ports, address, nf.ToPort(port.protocol, port.number), nf.DNAT(port.target))
+	}
+	// Only the host may ask for its loopback, and only IPv4 can be routed from there.
+	notLoopback := nf.Not(nf.Destination.In(loopbacks[t.family]))
+	t.chain("prerouting", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, *nftables.ChainPriorityNATDest)(notLoopback, nf.ToHost(), nf.Jump(ports))
+	if t.family == ipv4 {
+		notLoopback = nil
+	}
+	t.chain("output", nftables.ChainTypeNAT, nftables.ChainHookOutput, *nftables.ChainPriorityNATDest)(notLoopback, nf.ToHost(), nf.Jump(ports))
+}
+
+func (t *tableWriter) addMasquerading() {
+	rule := t.chain("postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, *nftables.ChainPriorityNATSource)
+	rule(nf.Source.In(loopbacks[t.family]), t.isPod(nf.Destination), nf.Masquerade())
+	// A pod that is redirected to a neighbour would get its answer straight over the bridge, from the wrong address.
+	switch {
+	case t.bridge.IsValid():
+		rule(t.isPod(nf.Source), nf.DestinationNATed(), nf.Masquerade())
+	case t.inCluster: // what kube-proxy redirects must keep its source, for the CNI's policies
+		for _, port := range t.ports {
+			rule(t.isPod(nf.Source), nf.Destination.Is(port.target.Addr()), nf.DestinationNATed(), nf.OriginallyToPort(port.protocol, port.number), nf.Masquerade())
+		}
+	default:
+		rule(t.isPod(nf.Source), t.isPod(nf.Destination), nf.DestinationNATed(), nf.Masquerade())
+	}
+	if t.cluster.IsValid() {
+		rule(nf.Destination.In(t.cluster), nf.Accept())
+	}
+	if t.bridge.IsValid() {
+		rule(t.masqueradedSource(), nf.Not(nf.Via(bridgeName)), nf.Masquerade())
+	} else { // the plugin has a rule for this too, but nobody restores that
+		rule(t.masqueradedSource(), nf.Not(t.isPod(nf.Destination)), nf.Routed(), nf.Masquerade())
+	}
+}
+
+// addAdmission marks minilet's own traffic, for the guard and for the host's firewall.
+func (t *tableWriter) addAdmission() {
+	t.chain("from-pods", nftables.ChainTypeFilter, nftables.ChainHookForward, nf.PriorityFromPods)(t.fromPod(), nf.Admit())
+	t.chain("from-host", nftables.ChainTypeFilter, nftables.ChainHookOutput, nf.PriorityToPods)(t.isPod(nf.Destination), nf.Admit())
+
+	// The host's own ports are left to its firewall, unless a Service leads there.
+	loopback := loopbacks[t.family]
+	rule := t.chain("input", nftables.ChainTypeFilter, nftables.ChainHookInput, nf.PriorityFromPods)
+	rule(t.fromPod(), nf.Established(), nf.Admit())
+	rule(t.fromPod(), nf.DestinationNATed(), nf.Admit())
+	if t.family == ipv4 {
+		// Host ports on localhost take route_localnet, which would open the host's loopback services to pods.
+		// The host may use a loopback source on other interfaces too, as in a VRF. From a pod, such a source is forged.
+		unasked := slices.Concat(nf.Destination.In(loopback), nf.Not(nf.DestinationNATed()), nf.Not(nf.Established()))
+		rule(unasked, nf.Not(nf.Source.In(loopback)), nf.Not(nf.From("lo")), nf.Drop())
+		rule(unasked, t.fromPodLink(), nf.Drop())
+	}
+
+	rule = t.chain("to-pods", nftables.ChainTypeFilter, nftables.ChainHookForward, nf.PriorityToPods)
+	rule(nf.OriginalDestination.In(loopback), nf.Drop()) // portmap redirects these too
+	rule(nf.Admitted(), nf.Accept())
+	// A forged source would be masqueraded, and so pass the guard. Towards pods it may be that of a LAN within their range.
+	rule(t.masqueradedSource(), nf.Not(t.isPod(nf.Destination)), nf.Drop())
+	if t.inCluster {
+		// Other nodes reach pods from addresses of their own, which this one is not told.
+		rule(t.isPod(nf.Destination), nf.Admit())
+	} else {
+		rule(t.isPod(nf.Destination), nf.Established(), nf.Admit())
+		rule(t.isPod(nf.Destination), nf.DestinationNATed(), nf.Admit())
+	}
+	if t.cluster.IsValid() { // a node port whose pod is on another node
+		rule(nf.DestinationNATed(), nf.Destination.In(t.cluster), nf.Admit())
+		rule(nf.DestinationNATed(), nf.Source.In(t.cluster), nf.Admit())
+	}
+}
+
+// addGuard drops what the host would route only because pods need forwarding. It comes last, when NAT has been done: a
+// connection that some rule translates is one that Docker, libvirt, a VPN or kube-proxy means to forward.
+func (t *tableWriter) addGuard() {
+	rule := t.chain("guard", nftables.ChainTypeFilter, nftables.ChainHookPostrouting, *nftables.ChainPriorityNATSource+1)
+	rule(nf.Admitted(), nf.Unmark(), nf.Accept())
+	rule(nf.Not(nf.Routed()), nf.Accept())
+	rule(t.isPod(nf.Destination), nf.Drop())
+	if !t.podsOnly {
+		return
+	}
+	rule(nf.Established(), nf.Accept())
+	// The kernel's own packets, of tunnels, IGMP and neighbour discovery, do have an incoming interface.
+	rule(nf.FromHost(), nf.Accept())
+	rule(nf.Destination.In(multicast[t.family]), nf.Accept())
+	if t.family == ipv6 {
+		rule(nf.Source.In(linkLocal), nf.Accept())
+	}
+	rule(nf.DestinationNATed(), nf.Accept())
+	rule(nf.SourceNATed(), nf.Accept())
+	for _, link := range t.forwardingLinks {
+		rule(nf.From(link), nf.Accept())
+	}
+	rule(nf.Drop())
+}

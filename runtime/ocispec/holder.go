@@ -1,0 +1,44 @@
+package ocispec
+
+import (
+	"runtime/debug"
+	"slices"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/minilet/minilet/cgroups"
+	"github.com/minilet/minilet/runtime/internal/files"
+	"github.com/minilet/minilet/runtime/internal/holder"
+)
+
+// HolderUser owns no file and shares its ID with no usual account.
+const HolderUser = 65535
+
+// Holder is the spec of the process that keeps a pod's shared process namespace alive. It runs this very program,
+// without any privilege, in a read-only root that holds nothing else.
+func Holder(root, program string, placement cgroups.Placement) *specs.Spec {
+	spec := newSpec(placement)
+	spec.Root = &specs.Root{Path: root, Readonly: true}
+	spec.Process.Args = []string{holder.Path}
+	spec.Process.Env = []string{"GOMAXPROCS=1"}
+	spec.Process.User = specs.User{UID: HolderUser, GID: HolderUser}
+	spec.Process.NoNewPrivileges = true
+	spec.Process.Capabilities = &specs.LinuxCapabilities{}
+	spec.Linux.Namespaces = []specs.LinuxNamespace{{Type: specs.MountNamespace}, {Type: specs.PIDNamespace}}
+	spec.Linux.MaskedPaths, spec.Linux.ReadonlyPaths = maskedPaths, readOnlyPaths
+	spec.Mounts = []specs.Mount{procMount, devMount, BindMount(program, holder.Path, "ro")}
+	if linkedDynamically() {
+		for _, libraries := range []string{"/lib", "/lib64", "/usr/lib", "/usr/lib64"} {
+			if files.Exists(libraries) {
+				spec.Mounts = append(spec.Mounts, BindMount(libraries, libraries, "ro"))
+			}
+		}
+	}
+	return spec
+}
+
+// linkedDynamically is true of a plain `go install` on a machine with a C compiler.
+func linkedDynamically() bool {
+	build, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "CGO_ENABLED", Value: "1"})
+}
