@@ -2,6 +2,8 @@
 
 # The folder with etcd, kubectl and kube-*. If it is missing, micromamba makes it.
 KUBERNETES_BIN ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/minilet/kubernetes-1.34/bin
+# The same for helm and k9s.
+CLIENTS_BIN ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/minilet/helm-4-k9s/bin
 
 .PHONY: test-cluster
 
@@ -11,6 +13,10 @@ $(KUBERNETES_BIN)/kube-apiserver:
 		echo "kube-scheduler, kube-controller-manager and kube-proxy."; exit 1; }
 	micromamba create --quiet -y -p $(dir $(KUBERNETES_BIN)) -c conda-forge kubernetes-server=1.34 kubernetes-client=1.34 etcd
 
-test-cluster: test-tools bin/minilet $(KUBERNETES_BIN)/kube-apiserver
-	PATH="$(KUBERNETES_BIN):$$PATH" go test -tags privileged,cluster -exec $(TESTHOST_COMMAND) -count=1 -parallel=8 -timeout=20m \
+$(CLIENTS_BIN)/helm:
+	@command -v micromamba >/dev/null || { echo "Install micromamba, or set CLIENTS_BIN to a folder that holds helm 4 and k9s."; exit 1; }
+	micromamba create --quiet -y -p $(dir $(CLIENTS_BIN)) -c conda-forge kubernetes-helm=4 k9s=0.50
+
+test-cluster: test-tools bin/minilet $(KUBERNETES_BIN)/kube-apiserver $(CLIENTS_BIN)/helm
+	PATH="$(KUBERNETES_BIN):$(CLIENTS_BIN):$$PATH" go test -tags privileged,cluster -exec $(TESTHOST_COMMAND) -count=1 -parallel=8 -timeout=20m \
 		-run '$(value RUN)' $(TESTFLAGS) ./test/cluster $(if $(filter long,$(LENGTH)),-long)

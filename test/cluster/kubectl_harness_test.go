@@ -6,7 +6,9 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -25,7 +27,9 @@ type kubectlUser struct {
 func kubectlRun(t *testing.T, story func(*kubectlUser)) {
 	t.Helper()
 	node.Run(t, func(n *node.Node) {
-		story(&kubectlUser{n, t, n.WriteFile("kubeconfig", n.Minilet("kubeconfig"))})
+		u := &kubectlUser{n, t, n.WriteFile("kubeconfig", n.Minilet("kubeconfig"))}
+		u.must(os.Chmod(u.kubeconfig, 0o600))
+		story(u)
 	}, node.Flags("--api-listen=:6443", "--restart-backoff=5m", "--restart-backoff-max=5m")) // nothing here may wait for a back-off
 }
 
@@ -36,24 +40,62 @@ func (u *kubectlUser) must(err error) {
 	}
 }
 
-func (u *kubectlUser) command(line string) *exec.Cmd {
+// client prepares a program that has the node's kubeconfig, and keeps all its files with the node's.
+func (u *kubectlUser) client(program string, args ...string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(u.t.Context(), testhost.Patience)
 	u.t.Cleanup(cancel)
-	cmd := exec.CommandContext(ctx, "kubectl", strings.Fields(line)...)
-	cmd.Env = append(cmd.Environ(), "KUBECONFIG="+u.kubeconfig, "HOME="+u.Dir, "KUBE_EDITOR=sed -i /replicas:/s/2/3/")
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Env = append(cmd.Environ(), "KUBECONFIG="+u.kubeconfig, "KUBE_EDITOR=sed -i /replicas:/s/2/3/", "HOME="+u.Dir,
+		"XDG_CONFIG_HOME="+u.Dir+"/config", "XDG_CACHE_HOME="+u.Dir+"/cache", "XDG_DATA_HOME="+u.Dir+"/data", "XDG_STATE_HOME="+u.Dir+"/data")
 	return cmd
+}
+
+func (u *kubectlUser) command(line string) *exec.Cmd {
+	return u.client("kubectl", strings.Fields(line)...)
+}
+
+// succeeds runs a command that must succeed, and print something that matches each pattern.
+func (u *kubectlUser) succeeds(cmd *exec.Cmd, patterns ...string) string {
+	u.t.Helper()
+	output, err := cmd.CombinedOutput()
+	if line := strings.Join(cmd.Args, " "); err != nil {
+		u.t.Errorf("%s: %v\n%s", line, err, output)
+	} else {
+		u.match(line, string(output), patterns)
+	}
+	return string(output)
+}
+
+// fails runs a command that must fail, and say something that matches the pattern.
+func (u *kubectlUser) fails(cmd *exec.Cmd, pattern string) {
+	u.t.Helper()
+	line := strings.Join(cmd.Args, " ")
+	output, err := cmd.CombinedOutput()
+	if err == nil {
+		u.t.Errorf("%s succeeded:\n%s", line, output)
+	}
+	u.match(line, string(output), []string{pattern})
 }
 
 // kubectl runs a command that must succeed, and print something that matches each pattern.
 func (u *kubectlUser) kubectl(line string, patterns ...string) string {
 	u.t.Helper()
-	output, err := u.command(line).CombinedOutput()
-	if err != nil {
-		u.t.Errorf("kubectl %s: %v\n%s", line, err, output)
-	} else {
-		u.match("kubectl "+line, string(output), patterns)
+	return u.succeeds(u.command(line), patterns...)
+}
+
+// helm is the same for Helm.
+func (u *kubectlUser) helm(line string, patterns ...string) string {
+	u.t.Helper()
+	return u.succeeds(u.client("helm", strings.Fields(line)...), patterns...)
+}
+
+// writeChart makes a chart of these files, such as "values.yaml" and "templates/app.yaml", and returns its folder.
+func (u *kubectlUser) writeChart(name string, files map[string]string) string {
+	u.t.Helper()
+	for file, content := range files {
+		u.WriteFile(filepath.Join("charts", name, file), content)
 	}
-	return string(output)
+	return filepath.Dir(u.WriteFile(filepath.Join("charts", name, "Chart.yaml"), "{apiVersion: v2, version: 1.0.0, name: "+name+"}"))
 }
 
 // minilet is the same for minilet's own CLI.
@@ -71,11 +113,7 @@ func (u *kubectlUser) both(line string, patterns ...string) {
 
 func (u *kubectlUser) refused(line, pattern string) {
 	u.t.Helper()
-	output, err := u.command(line).CombinedOutput()
-	if err == nil {
-		u.t.Errorf("kubectl %s succeeded:\n%s", line, output)
-	}
-	u.match("kubectl "+line, string(output), []string{pattern})
+	u.fails(u.command(line), pattern)
 }
 
 func (u *kubectlUser) match(command, output string, patterns []string) {
