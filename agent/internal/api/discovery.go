@@ -1,13 +1,16 @@
 package api
 
 import (
+	"cmp"
 	"net/http"
 	"runtime"
-	"strings"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/version"
+
+	"github.com/minilet/minilet/agent/internal/openapi"
 )
 
 // The release of Kubernetes whose types are served: that of k8s.io/api in go.mod.
@@ -19,80 +22,76 @@ type versionInfo struct {
 	MiniletVersion string `json:"miniletVersion"`
 }
 
-// routeDiscovery serves the documents from which clients learn what there is. Each group has one version.
+// routeDiscovery serves the documents from which clients learn what there is.
 func routeDiscovery(mux *http.ServeMux, served []servedKind, miniletVersion string) {
+	const release = "v1." + kubernetesMinor + "." + kubernetesPatch
 	routeDocument(mux, "/version", versionInfo{
 		Info: version.Info{
-			Major: "1", Minor: kubernetesMinor, GitVersion: "v1." + kubernetesMinor + "." + kubernetesPatch + "+minilet",
+			// After a "-" the name would make a pre-release, which a chart's kubeVersion such as ">=1.25" refuses.
+			Major: "1", Minor: kubernetesMinor, GitVersion: release + "+minilet",
 			GoVersion: runtime.Version(), Compiler: runtime.Compiler, Platform: runtime.GOOS + "/" + runtime.GOARCH,
 		},
 		MiniletVersion: miniletVersion,
 	})
-	routeDocument(mux, "/api", metav1.APIVersions{TypeMeta: metav1.TypeMeta{Kind: "APIVersions"}, Versions: []string{"v1"}})
-
-	groups := metav1.APIGroupList{TypeMeta: discoveryType("APIGroupList")}
-	resources := map[schema.GroupVersion][]metav1.APIResource{}
-	for _, k := range served {
-		gv := k.groupVersion()
-		if resources[gv] == nil && gv.Group != "" {
-			only := metav1.GroupVersionForDiscovery{GroupVersion: gv.String(), Version: gv.Version}
-			group := metav1.APIGroup{Name: gv.Group, Versions: []metav1.GroupVersionForDiscovery{only}, PreferredVersion: only}
-			groups.Groups = append(groups.Groups, group)
-			group.TypeMeta = discoveryType("APIGroup")
-			routeDocument(mux, "/apis/"+gv.Group, group)
+	for _, k := range clusterOnlyKinds() {
+		k.route(mux)
+		served = append(served, k)
+	}
+	versions := groupVersions(served)
+	var core, named []openapi.Group
+	for _, v := range versions {
+		routeDocument(mux, v.Path, metav1.APIResourceList{TypeMeta: discoveryType("APIResourceList"), GroupVersion: v.String(), APIResources: v.Resources})
+		if v.Group == "" {
+			core = append(core, v)
+		} else {
+			named = append(named, v)
 		}
-		resources[gv] = append(resources[gv], k.resources()...)
 	}
-	routeDocument(mux, "/apis", groups)
-	for gv, list := range resources {
-		routeDocument(mux, pathOf(gv), metav1.APIResourceList{TypeMeta: discoveryType("APIResourceList"), GroupVersion: gv.String(), APIResources: list})
+	groups := metav1.APIGroupList{TypeMeta: discoveryType("APIGroupList"), Groups: apiGroups(named)}
+	for _, group := range groups.Groups {
+		group.TypeMeta = discoveryType("APIGroup")
+		routeDocument(mux, "/apis/"+group.Name, group)
 	}
-	routeOpenAPI(mux, resources)
+	routeRoot(mux, "/api", metav1.APIVersions{TypeMeta: metav1.TypeMeta{Kind: "APIVersions"}, Versions: []string{"v1"}}, core)
+	routeRoot(mux, "/apis", groups, named)
+	openapi.Route(mux, release, versions)
 }
 
-// routeOpenAPI serves just enough OpenAPI to tell kubectl that the server validates. Without it `kubectl apply`
-// fails on its own side, and never hears which file to edit.
-func routeOpenAPI(mux *http.ServeMux, resources map[schema.GroupVersion][]metav1.APIResource) {
-	type (
-		location struct {
-			URL string `json:"serverRelativeURL"`
+// groupVersions keeps the groups in the order of their kinds, with each group's preferred version first.
+func groupVersions(served []servedKind) (versions []openapi.Group) {
+	rank := map[string]int{}
+	for _, k := range served {
+		gv := k.groupVersion()
+		i := slices.IndexFunc(versions, func(v openapi.Group) bool { return v.GroupVersion == gv })
+		if i < 0 {
+			i, versions = len(versions), append(versions, openapi.Group{GroupVersion: gv, Path: pathOf(gv)})
+			rank[gv.Group] = i
 		}
-		parameter struct {
-			Name string `json:"name"`
-			In   string `json:"in"`
-		}
-		operation struct {
-			Kind        metav1.GroupVersionKind `json:"x-kubernetes-group-version-kind"`
-			Parameters  []parameter             `json:"parameters"`
-			RequestBody struct{}                `json:"requestBody"`
-		}
-		pathItem struct {
-			Patch operation `json:"patch"`
-		}
-		document struct {
-			OpenAPI    string              `json:"openapi"`
-			Paths      map[string]pathItem `json:"paths"`
-			Components struct{}            `json:"components"`
-		}
-	)
-	index := map[string]location{}
-	for gv, list := range resources {
-		paths := map[string]pathItem{}
-		for _, resource := range list {
-			paths[pathOf(gv)+"/"+resource.Name] = pathItem{operation{
-				Kind:       metav1.GroupVersionKind(gv.WithKind(resource.Kind)),
-				Parameters: []parameter{{Name: "fieldValidation", In: "query"}},
-			}}
-		}
-		url := "/openapi/v3" + pathOf(gv)
-		routeDocument(mux, url, document{OpenAPI: "3.0.0", Paths: paths})
-		index[strings.TrimPrefix(pathOf(gv), "/")] = location{url}
+		versions[i].Resources = append(versions[i].Resources, k.resources()...)
 	}
-	routeDocument(mux, "/openapi/v3", map[string]map[string]location{"paths": index})
+	slices.SortFunc(versions, func(a, b openapi.Group) int {
+		return cmp.Or(cmp.Compare(rank[a.Group], rank[b.Group]), version.CompareKubeAwareVersionStrings(b.Version, a.Version))
+	})
+	return versions
+}
+
+func apiGroups(versions []openapi.Group) (groups []metav1.APIGroup) {
+	for i, v := range versions {
+		listed := metav1.GroupVersionForDiscovery{GroupVersion: v.String(), Version: v.Version}
+		if i == 0 || v.Group != versions[i-1].Group {
+			groups = append(groups, metav1.APIGroup{Name: v.Group, PreferredVersion: listed})
+		}
+		last := &groups[len(groups)-1]
+		last.Versions = append(last.Versions, listed)
+	}
+	return groups
 }
 
 func routeDocument[T any](mux *http.ServeMux, path string, document T) {
-	serve := func(w http.ResponseWriter, _ *http.Request) { respond(w, http.StatusOK, document) }
+	routeGet(mux, path, func(w http.ResponseWriter, _ *http.Request) { respond(w, http.StatusOK, document) })
+}
+
+func routeGet(mux *http.ServeMux, path string, serve http.HandlerFunc) {
 	mux.HandleFunc("GET "+path, serve)
 	mux.HandleFunc("GET "+path+"/{$}", serve) // the Python client's spelling
 }

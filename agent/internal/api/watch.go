@@ -33,18 +33,21 @@ type watcher struct {
 }
 
 func (k *kind) serveWatch(w http.ResponseWriter, r *http.Request, q *query) {
-	ctx := r.Context()
-	if q.TimeoutSeconds != nil && *q.TimeoutSeconds > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, time.Duration(min(*q.TimeoutSeconds, int64(maxWatch.Seconds())))*time.Second)
-		defer cancel()
-	}
+	ctx, cancel := context.WithTimeout(r.Context(), watchTimeout(q.ListOptions))
+	defer cancel()
 	w.Header().Set("Content-Type", "application/json")
 	stream := &watcher{kind: k, query: q, position: q.version, encoder: json.NewEncoder(w), control: http.NewResponseController(w)}
 	// Any other error means that the client has gone.
 	if err := stream.run(ctx); errors.Is(err, store.ErrGone) {
 		_ = stream.send(watch.Error, statusOf(expired(stream.position)))
 	}
+}
+
+func watchTimeout(options metav1.ListOptions) time.Duration {
+	if seconds := options.TimeoutSeconds; seconds != nil && *seconds > 0 {
+		return time.Duration(min(*seconds, int64(maxWatch.Seconds()))) * time.Second
+	}
+	return maxWatch
 }
 
 func (w *watcher) run(ctx context.Context) error {
