@@ -71,7 +71,7 @@ func (m *Manager) pull(ctx context.Context, run runtime.Run, about v1.ObjectRefe
 
 func (m *Manager) pullSecrets(pod *v1.Pod, about v1.ObjectReference) []*v1.Secret {
 	var secrets []*v1.Secret
-	for _, ref := range pod.Spec.ImagePullSecrets {
+	for _, ref := range m.Store.PullSecretsOf(pod) {
 		if secret, ok := m.Store.SourcesOf(pod).Secret(pod.Namespace, ref.Name); ok {
 			secrets = append(secrets, secret)
 		} else {
