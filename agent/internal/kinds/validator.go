@@ -1,6 +1,7 @@
 package kinds
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -27,30 +28,40 @@ type Validator struct{ Errors, Warnings field.ErrorList }
 // Message says what is wrong, without naming the field.
 func Message(err *field.Error) string {
 	if err.Origin == ownOrigin {
-		return err.Detail
+		return cmp.Or(err.Detail, "required")
 	}
 	return err.ErrorBody()
 }
 
-func newError(path *field.Path, format string, args ...any) *field.Error {
-	err := &field.Error{Type: field.ErrorTypeInvalid, BadValue: field.OmitValueType{}, Detail: fmt.Sprintf(format, args...), Origin: ownOrigin}
+func newError(cause field.ErrorType, path *field.Path, format string, args ...any) *field.Error {
+	err := &field.Error{Type: cause, BadValue: field.OmitValueType{}, Detail: fmt.Sprintf(format, args...), Origin: ownOrigin}
 	if path != nil {
 		err.Field = path.String()
 	}
 	return err
 }
 
-// Fail adds an error.
+// Fail adds an error about a value that is wrong.
 func (v *Validator) Fail(path *field.Path, format string, args ...any) {
+	v.failAs(field.ErrorTypeInvalid, path, format, args...)
+}
+
+// forbid adds an error about a field that may not be set, or not be changed, where it stands.
+func (v *Validator) forbid(path *field.Path, format string, args ...any) {
+	v.failAs(field.ErrorTypeForbidden, path, format, args...)
+}
+
+// failAs adds an error with the cause that Kubernetes gives, which clients of the API go by.
+func (v *Validator) failAs(cause field.ErrorType, path *field.Path, format string, args ...any) {
 	if !v.full() {
-		v.Errors = append(v.Errors, newError(path, format, args...))
+		v.Errors = append(v.Errors, newError(cause, path, format, args...))
 	}
 }
 
 // Warn adds a warning.
 func (v *Validator) Warn(path *field.Path, format string, args ...any) {
 	if len(v.Warnings) <= MaxProblems {
-		v.Warnings = append(v.Warnings, newError(path, format, args...))
+		v.Warnings = append(v.Warnings, newError(field.ErrorTypeInvalid, path, format, args...))
 	}
 }
 
@@ -88,7 +99,7 @@ func immutable[T any](v *Validator, path *field.Path, old, updated T) {
 // require reports a field that is missing, and returns whether it is there.
 func (v *Validator) require(path *field.Path, present bool) bool {
 	if !present {
-		v.Fail(path, "required")
+		v.failAs(field.ErrorTypeRequired, path, "")
 	}
 	return present
 }
@@ -103,15 +114,17 @@ func (v *Validator) matches(path *field.Path, value string, test func(string) []
 
 // exactlyOne checks a union: a struct in which one of several fields must be set.
 func (v *Validator) exactlyOne(path *field.Path, names string, set ...bool) {
-	if first := slices.Index(set, true); first < 0 || slices.Contains(set[first+1:], true) {
-		v.Fail(path, "needs exactly one of %s", names)
+	if first := slices.Index(set, true); first < 0 {
+		v.failAs(field.ErrorTypeRequired, path, "needs exactly one of %s", names)
+	} else if slices.Contains(set[first+1:], true) {
+		v.forbid(path, "needs exactly one of %s", names)
 	}
 }
 
 // unique reports a value that is in seen already, and adds it.
 func (v *Validator) unique(path *field.Path, value string, seen map[string]bool) {
 	if seen[value] && value != "" {
-		v.Fail(path, "%q is used twice", value)
+		v.failAs(field.ErrorTypeDuplicate, path, "%q is used twice", value)
 	}
 	seen[value] = true
 }
@@ -121,10 +134,10 @@ func oneOf[T ~string](v *Validator, path *field.Path, value T, allowed ...T) {
 		return
 	}
 	if value == "" {
-		v.Fail(path, "required: one of %q", allowed)
+		v.failAs(field.ErrorTypeRequired, path, "required: one of %q", allowed)
 		return
 	}
-	v.Fail(path, "%q is not one of %q%s", value, allowed, suggest.Nearest(value, allowed))
+	v.failAs(field.ErrorTypeNotSupported, path, "%q is not one of %q%s", value, allowed, suggest.Nearest(value, allowed))
 }
 
 func oneOfIfSet[T ~string](v *Validator, path *field.Path, value *T, allowed ...T) {
@@ -149,7 +162,7 @@ func (v *Validator) optional(path *field.Path, value string, test func(string) [
 
 func (v *Validator) atMost(path *field.Path, count, limit int) {
 	if count > limit {
-		v.Fail(path, "has %d items, and the limit is %d", count, limit)
+		v.failAs(field.ErrorTypeTooMany, path, "has %d items, and the limit is %d", count, limit)
 	}
 }
 
