@@ -3,24 +3,24 @@ package agent
 
 import (
 	"errors"
-	"fmt"
 	"log/slog"
 	"maps"
 	"net/netip"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/minilet/minilet/agent/internal/admit"
 	"github.com/minilet/minilet/agent/internal/api"
 	"github.com/minilet/minilet/agent/internal/dirs"
+	"github.com/minilet/minilet/agent/internal/eviction"
+	"github.com/minilet/minilet/agent/internal/pod"
 	"github.com/minilet/minilet/agent/internal/source/directory"
 	"github.com/minilet/minilet/cgroups"
+	"github.com/minilet/minilet/runtime/rpc"
 )
 
 // privateContainerd is the Config.Containerd that has the agent start and supervise a containerd of its own.
@@ -106,64 +106,27 @@ func (c Config) systemContainerd() string {
 // ownDirs are those that the settings may put inside one another.
 func (c Config) ownDirs() []string { return []string{c.StateDir, c.RunDir, c.ImageDir, c.LogDir} }
 
-// Validate names, by its flag, each setting that cannot work.
+// Validate names, by its flag, each setting that cannot work. Each part checks its own.
 func (c Config) Validate() error {
+	_, evictionErr := eviction.NewPolicy(c.Eviction)
 	faults := []error{
-		c.Node.validate(), c.Eviction.validate(), c.Report.Validate(), c.Cluster.validate(), c.validateServiceCIDR(), c.validateLayout(),
+		c.nodeConfig().Validate(), evictionErr, c.Report.Validate(), c.Cluster.Validate(), c.cidrSettings().Validate(),
+		c.layout().Validate(c.Manifests, c.ImageDir), c.cgroupsConfig().Validate(), admit.ValidateLevel(c.PodSecurity),
+		rpc.ValidateTimeout(c.RuntimeRequestTimeout), c.imagesConfig().Validate(), c.networkConfig().Validate(), c.logsConfig().Validate(),
+		c.restartBackoff().Validate(),
 		api.ValidateListen("api-listen", c.API.Listen, 6443), api.ValidateListen("metrics-listen", c.MetricsListen, 10249),
 	}
-	if err := cgroups.ValidateRoot(c.CgroupRoot); err != nil {
-		faults = append(faults, fmt.Errorf("cgroup-root: %w", err))
+	if c.Containerd != privateContainerd && !filepath.IsAbs(c.Containerd) {
+		faults = append(faults, errors.New(`containerd: must be the absolute path of a socket, or "private"`))
 	}
-	require := func(ok bool, flag, rule string) {
-		if !ok {
-			faults = append(faults, fmt.Errorf("%s: %s", flag, rule))
-		}
-	}
-	nameFaults := validation.IsDNS1123Subdomain(c.NodeName)
-	require(len(nameFaults) == 0, "node-name", strings.Join(nameFaults, "; "))
-	require(c.Containerd == privateContainerd || filepath.IsAbs(c.Containerd), "containerd", `must be the absolute path of a socket, or "private"`)
-	require(c.CgroupDriver == cgroups.Cgroupfs || c.CgroupDriver == cgroups.Systemd, "cgroup-driver", "must be cgroupfs or systemd")
-	require(slices.Contains([]string{"privileged", "baseline", "restricted"}, c.PodSecurity), "pod-security", "must be privileged, baseline or restricted")
-	require(c.MaxPods > 0, "max-pods", "must be at least 1")
-	require(c.PodMaxPids > 0 || c.PodMaxPids == -1, "pod-max-pids", "must be at least 1, or -1 for no limit")
-	require(c.RuntimeRequestTimeout >= time.Second, "runtime-request-timeout", "must be at least 1s")
-	require(c.RegistryTimeout >= time.Second, "registry-timeout", "must be at least 1s")
-	require(c.CNITimeout >= time.Second, "cni-timeout", "must be at least 1s")
-	require(c.RestartBackoff > 0, "restart-backoff", "must be positive")
-	require(c.RestartBackoffMax > 0, "restart-backoff-max", "must be positive")
-	require(c.ShutdownGracePeriod >= 0, "shutdown-grace-period", "must not be negative")
-	require(c.ContainerLogMaxSize.Value() >= 64<<10, "container-log-max-size", "must be at least 64Ki")
-	require(c.ContainerLogMaxFiles >= 2, "container-log-max-files", "must be at least 2")
-	for name := range c.SystemReserved {
-		reservable := []v1.ResourceName{v1.ResourceCPU, v1.ResourceMemory, v1.ResourceEphemeralStorage, "pid"}
-		require(slices.Contains(reservable, name), "system-reserved", fmt.Sprintf("%q is not cpu, memory, ephemeral-storage or pid", name))
-	}
-	for _, dir := range []struct{ flag, path string }{
-		{"manifests", c.Manifests}, {"state-dir", c.StateDir}, {"run-dir", c.RunDir}, {"log-dir", c.LogDir}, {"image-dir", c.ImageDir},
-	} {
-		require(filepath.IsAbs(dir.path) && filepath.Clean(dir.path) != "/", dir.flag, "must be the absolute path of a directory other than /")
+	if c.ShutdownGracePeriod < 0 {
+		faults = append(faults, errors.New("shutdown-grace-period: must not be negative"))
 	}
 	return errors.Join(faults...)
 }
 
-func (c Config) validateLayout() error {
-	switch {
-	case dirs.Within(c.StateDir, c.Manifests) || dirs.Within(c.RunDir, c.Manifests):
-		return errors.New("manifests: must lie outside state-dir and run-dir, in which minilet deletes things")
-	case c.readForManifests(c.StateDir) || c.readForManifests(c.RunDir):
-		return errors.New("manifests: must not hold state-dir or run-dir, or what a pod writes to its volumes would be run")
-	case c.StateDir == c.RunDir:
-		return errors.New("run-dir: must differ from state-dir")
-	default:
-		return nil
-	}
-}
-
-// readForManifests reports whether dir lies in the manifest directory, with no hidden folder on the way.
-func (c Config) readForManifests(dir string) bool {
-	relative, _ := filepath.Rel(c.Manifests, dir)
-	return dirs.Within(c.Manifests, dir) && !strings.Contains("/"+relative, "/.")
+func (c Config) restartBackoff() pod.Backoff {
+	return pod.Backoff{Initial: c.RestartBackoff, Max: c.RestartBackoffMax}
 }
 
 func (c Config) manifestOptions() directory.Options { return directory.Options{Policy: c.policy()} }

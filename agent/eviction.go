@@ -2,39 +2,24 @@ package agent
 
 import (
 	"context"
-	"time"
 
 	"github.com/minilet/minilet/agent/internal/eviction"
 )
 
-// EvictionConfig says when pods and images have to make room. Each map is keyed by a signal, such as memory.available.
-type EvictionConfig struct {
-	Hard, Soft       map[string]string // such as "500Mi", "10%" or "10% up to 2Gi"
-	SoftGracePeriod  map[string]time.Duration
-	MinimumReclaim   map[string]string
-	MaxPodGrace      int // in seconds; negative: the pod's own
-	TransitionPeriod time.Duration
+// EvictionConfig says when pods and images have to make room.
+type EvictionConfig = eviction.Settings
 
-	ImageGCHigh, ImageGCLow string // percent of the image file system that is in use, or "auto"
-	ImageMinimumAge         time.Duration
-}
-
-func (c EvictionConfig) validate() error {
-	_, err := eviction.NewPolicy(eviction.Settings(c))
-	return err
-}
-
-// policy is for a configuration that has been validated.
-func (c EvictionConfig) policy() eviction.Policy {
-	policy, _ := eviction.NewPolicy(eviction.Settings(c))
+// evictionPolicy is for a configuration that has been validated.
+func (c Config) evictionPolicy() eviction.Policy {
+	policy, _ := eviction.NewPolicy(c.Eviction)
 	return policy
 }
 
 func (p *parts) addEviction(ctx context.Context) {
 	manager := eviction.New(eviction.Config{
-		Policy: p.config.Eviction.policy(), StateDir: p.config.StateDir, RunDir: p.config.RunDir, LogDir: p.config.LogDir,
+		Policy: p.config.evictionPolicy(), StateDir: p.config.StateDir, RunDir: p.config.RunDir, LogDir: p.config.LogDir,
 		Evicted: p.metrics.Evicted,
-		Node:    p.node, Store: p.store, Cgroups: p.cgroups, Runtime: p.runtime, Images: p.runtime.Images, Volumes: p.volumes, Log: p.log,
+		Node:    p.node, Store: p.store, Cgroups: p.cgroups, Runtime: p.runtime, Images: p.images, Logs: p.logs, Volumes: p.volumes, Log: p.log,
 	})
 	manager.Observe(ctx)
 	p.loops = append(p.loops, manager.Responsive)

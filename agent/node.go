@@ -2,13 +2,14 @@ package agent
 
 import (
 	"context"
-	"slices"
+	"log/slog"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/minilet/minilet/agent/internal/node"
 	"github.com/minilet/minilet/cgroups"
+	"github.com/minilet/minilet/hugepages"
+	"github.com/minilet/minilet/runtime/rpc"
 )
 
 // NodeConfig is what pods can ask of this node, beside its hardware.
@@ -18,26 +19,33 @@ type NodeConfig struct {
 	ExtendedResources v1.ResourceList
 }
 
-func (c NodeConfig) validate() error {
-	return slices.Concat(
-		node.ValidateLabels(c.Labels, field.NewPath("node-labels")),
-		node.ValidateTaints(c.Taints, field.NewPath("register-with-taints")),
-		node.ValidateExtendedResources(c.ExtendedResources, field.NewPath("extended-resources")),
-	).ToAggregate()
+func (c Config) cgroupsConfig() cgroups.Config {
+	return cgroups.Config{Root: c.CgroupRoot, Driver: c.CgroupDriver, PodMaxPids: c.PodMaxPids, Log: slog.Default()}
+}
+
+// nodeConfig has the settings, and not yet the parts that the node works with.
+func (c Config) nodeConfig() node.Config {
+	return node.Config{
+		Name: c.NodeName, Version: Version(), IP: c.NodeIP, Labels: c.Node.Labels, Taints: c.Node.Taints,
+		MaxPods: c.MaxPods, Extended: c.Node.ExtendedResources, Reserved: c.SystemReserved, Withheld: c.evictionPolicy().Withheld,
+		StateDir: c.StateDir, CheckAllowed: c.policy().CheckAllowed, Log: slog.Default(),
+	}
 }
 
 func (p *parts) openNode(ctx context.Context) (err error) {
 	c := p.config
-	p.cgroups, err = cgroups.Open(ctx, cgroups.Config{Root: c.CgroupRoot, Driver: c.CgroupDriver, PodMaxPids: c.PodMaxPids, Log: p.log})
+	// Before the node is measured, or pods would be admitted to memory that is about to go.
+	if err := hugepages.ReserveAll(ctx, c.ReserveHugepages, p.log); err != nil {
+		return err
+	}
+	p.cgroups, err = cgroups.Open(ctx, c.cgroupsConfig())
 	if err != nil {
 		return err
 	}
 	p.closers = append(p.closers, p.cgroups.Close)
-	p.node, err = node.New(ctx, node.Config{
-		Name: c.NodeName, Version: Version(), IP: c.NodeIP, Host: p.network.host, Labels: c.Node.Labels, Taints: c.Node.Taints,
-		MaxPods: c.MaxPods, Extended: c.Node.ExtendedResources, Reserved: c.SystemReserved, Withheld: c.Eviction.policy().Withheld, StateDir: c.StateDir,
-		CheckAllowed: c.policy().CheckAllowed, Store: p.store, Cgroups: p.cgroups, Log: p.log,
-	})
+	config := c.nodeConfig()
+	config.Host, config.Store, config.Cgroups = p.addresses.Host, p.store, p.cgroups
+	p.node, err = node.New(ctx, config)
 	return err
 }
 
@@ -45,5 +53,7 @@ func (p *parts) openNode(ctx context.Context) (err error) {
 func (p *parts) followNode() {
 	p.followNetwork()
 	p.always(p.node.Run)
-	p.always(func(ctx context.Context) { p.runtime.WatchHealth(ctx, p.node.SetRuntime) })
+	p.always(func(ctx context.Context) {
+		rpc.WatchHealth(ctx, p.containerd, p.config.RuntimeRequestTimeout, p.node.SetRuntime)
+	})
 }

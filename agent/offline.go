@@ -33,6 +33,7 @@ func Doctor(ctx context.Context, out io.Writer, config Config) (fit bool, err er
 	if err := statecheck.Verify(ctx, config.layout(), config.systemContainerd()); errors.Is(err, dirs.ErrStateMissing) {
 		c.MissingState = err
 	}
-	c.Ranges, c.RangesErr = config.rangesInUse()
+	plan, err := config.planOffline()
+	c.Ranges, c.RangesErr = plan.InUse(), err
 	return doctor.Run(ctx, out, c)
 }

@@ -11,9 +11,10 @@ import (
 	"slices"
 	"syscall"
 
-	v1 "k8s.io/api/core/v1"
+	containerd "github.com/containerd/containerd/v2/client"
 
 	"github.com/minilet/minilet/agent/internal/api"
+	"github.com/minilet/minilet/agent/internal/cidrs"
 	"github.com/minilet/minilet/agent/internal/dirs"
 	"github.com/minilet/minilet/agent/internal/legacy"
 	"github.com/minilet/minilet/agent/internal/metrics"
@@ -27,7 +28,11 @@ import (
 	"github.com/minilet/minilet/agent/internal/writable"
 	"github.com/minilet/minilet/cgroups"
 	"github.com/minilet/minilet/runtime"
+	"github.com/minilet/minilet/runtime/images"
+	"github.com/minilet/minilet/runtime/logs"
+	"github.com/minilet/minilet/runtime/network"
 	"github.com/minilet/minilet/runtime/private"
+	"github.com/minilet/minilet/runtime/sandbox"
 )
 
 // parts is all that it takes to run pods, or to remove them.
@@ -36,12 +41,10 @@ type parts struct {
 	log    *slog.Logger
 
 	socket    net.Listener // whoever has it is the only agent
-	network   networkPlan  // as at the start
+	addresses cidrs.Plan   // as at the start
 	store     *store.Store
 	cgroups   *cgroups.Tree
 	node      *node.Node
-	private   *private.Containerd // nil with the system's containerd
-	runtime   *runtime.Runtime
 	volumes   *volume.Manager
 	pods      *pod.Manager
 	workloads *workload.Controller
@@ -49,6 +52,14 @@ type parts struct {
 	usage     *usage.Collector
 	metrics   *metrics.Metrics
 	storage   *writable.Watcher
+
+	private    *private.Containerd // nil with the system's containerd
+	containerd *containerd.Client
+	logs       *logs.Manager
+	images     *images.Store
+	podNetwork *network.Network
+	sandboxes  *sandbox.Manager
+	runtime    *runtime.Runtime
 
 	podsStopped bool // on the agent's way out
 
@@ -75,7 +86,8 @@ func prepareProcess(config Config) error {
 func assemble(ctx context.Context, config Config) (*parts, error) {
 	p := &parts{config: config, log: slog.Default(), routes: http.NewServeMux()}
 	for _, open := range []func(context.Context) error{
-		p.openDirectories, p.openStore, p.reserveHugepages, p.openNetwork, p.openNode, p.openMetrics, p.openServices, p.openRuntime, p.openPods,
+		p.openDirectories, p.openStore, p.planAddresses, p.openNode, p.openMetrics, p.openServices,
+		p.openContainerd, p.openLogs, p.openImages, p.openSandboxes, p.openRuntime, p.openPods,
 	} {
 		if err := open(ctx); err != nil {
 			return nil, errors.Join(err, p.close())
@@ -112,47 +124,6 @@ func (p *parts) openStore(context.Context) (err error) {
 	return err
 }
 
-func (p *parts) openRuntime(ctx context.Context) (err error) {
-	c := p.config
-	address := c.Containerd
-	own := private.Config{StateDir: c.StateDir, RunDir: c.RunDir, Log: p.log}
-	if address == privateContainerd {
-		if p.private, err = private.Start(ctx, own); err != nil {
-			return err
-		}
-		p.closers = append(p.closers, p.closePrivate)
-		address = p.private.Address()
-	} else if own.Listening(ctx) {
-		return errors.New("the last agent's private containerd still runs, and has its pods; give --containerd=private, to run with it or to reset")
-	}
-	p.runtime, err = runtime.Open(runtime.Config{
-		Address: address, Snapshotter: c.Snapshotter,
-		StateDir: c.StateDir, RunDir: c.RunDir,
-		LogDir: c.LogDir, LogMaxSize: c.ContainerLogMaxSize.Value(), LogMaxFiles: c.ContainerLogMaxFiles,
-		LogTrouble: func(about v1.ObjectReference, cause error) {
-			p.store.Record(about, v1.EventTypeWarning, "FailedLog", "Lines may be lost from the log of "+cause.Error())
-		},
-		CNIConfDir: c.CNIConfDir, CNIBinDirs: c.CNIBinDirs, PodCIDR: p.network.ranges.Pods.CIDR, ResolvConf: c.ResolvConf, ClusterDomain: c.Cluster.Domain,
-		SharedShim: c.SharedShim, OCIRuntime: c.OCIRuntime, RuntimeClasses: c.RuntimeClasses,
-		RegistryHostsDir: c.RegistryHostsDir, DockerConfig: c.DockerConfig, SeccompDir: c.SeccompDir,
-		RequestTimeout: c.RuntimeRequestTimeout, CNITimeout: c.CNITimeout, RegistryTimeout: c.RegistryTimeout,
-		ClusterDNS: c.Cluster.nameServers, ExtraHosts: p.services.Hosts, Cgroups: p.cgroups, Log: p.log,
-	})
-	if err == nil {
-		p.closers = append(p.closers, p.runtime.Close)
-	}
-	return err
-}
-
-// closePrivate comes after all that talks to containerd has ended, so that nothing takes its stop for an outage.
-func (p *parts) closePrivate() error {
-	if p.podsStopped {
-		return p.private.Stop(context.Background())
-	}
-	p.private.Detach()
-	return nil
-}
-
 func (p *parts) openPods(context.Context) (err error) {
 	c := p.config
 	p.volumes, err = volume.Open(volume.Config{StateDir: c.StateDir, RunDir: c.RunDir, Store: p.store, Allocatable: p.node.Allocatable, Log: p.log})
@@ -161,10 +132,11 @@ func (p *parts) openPods(context.Context) (err error) {
 	}
 	p.always(p.volumes.Run)
 	p.pods, err = pod.Recover(pod.Config{
-		StateDir: c.StateDir, RunDir: c.RunDir, Backoff: pod.Backoff{Initial: c.RestartBackoff, Max: c.RestartBackoffMax},
+		StateDir: c.StateDir, RunDir: c.RunDir, Backoff: c.restartBackoff(),
 		ProbeCounter:   p.metrics.ProbeCounter,
 		RecheckStorage: func() { p.storage.Recheck() }, Services: p.services,
-		Store: p.store, Node: p.node, Cgroups: p.cgroups, Volumes: p.volumes, Runtime: p.runtime, Images: p.runtime.Images, Log: p.log,
+		Store: p.store, Node: p.node, Cgroups: p.cgroups, Volumes: p.volumes, Log: p.log,
+		Runtime: p.runtime, Images: p.images, Sandboxes: p.sandboxes, LogFiles: p.logs,
 	})
 	return err
 }

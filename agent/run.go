@@ -4,21 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
-	"maps"
 	"os"
 	"os/signal"
-	"slices"
 	"syscall"
 
 	"golang.org/x/sync/errgroup"
-	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/minilet/minilet/agent/internal/footprint"
 	"github.com/minilet/minilet/agent/internal/node"
 	"github.com/minilet/minilet/agent/internal/source/directory"
 	"github.com/minilet/minilet/agent/internal/statecheck"
-	"github.com/minilet/minilet/hugepages"
 	"github.com/minilet/minilet/systemd"
 )
 
@@ -36,8 +31,8 @@ func Run(ctx context.Context, config Config) (err error) {
 	if err := statecheck.Verify(ctx, config.layout(), config.systemContainerd()); err != nil {
 		return statecheck.WithAdvice(err)
 	}
-	if err := config.checkRanges(); err != nil {
-		return err
+	if plan, err := config.planOffline(); err != nil || plan.Ranges.Refusal() != nil {
+		return errors.Join(err, plan.Ranges.Refusal())
 	}
 	p, err := assemble(ctx, config)
 	if err != nil {
@@ -50,7 +45,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	if err != nil {
 		return err
 	}
-	p.runtime.Images.WatchArchives(config.ImageDir, p.reportImport)
+	p.images.WatchArchives(config.ImageDir, p.pods.ImagesImported)
 	if err := p.addWorkloads(ctx, manifests.Read()); err != nil {
 		return err
 	}
@@ -61,7 +56,6 @@ func Run(ctx context.Context, config Config) (err error) {
 	p.followStorage()
 	footprint.AddProfiles(p.routes)
 	p.always(func(ctx context.Context) { footprint.ReturnMemory(ctx, p.store.Pods) })
-	p.always(p.runtime.KeepNetwork)
 	p.after(started, p.reportStatus)
 	p.always(func(ctx context.Context) { systemd.Watchdog(ctx, p.responsive) })
 	// A reload ends by saying that the agent is ready.
@@ -135,21 +129,4 @@ func (p *parts) reloadOn(ctx context.Context, hangups <-chan os.Signal, manifest
 			systemd.Ready(p.statusLine().Summary())
 		}
 	}
-}
-
-// reserveHugepages comes before the node is measured, or pods would be admitted to memory that is about to go.
-func (p *parts) reserveHugepages(ctx context.Context) error {
-	for _, size := range slices.Sorted(maps.Keys(p.config.ReserveHugepages)) {
-		wanted := p.config.ReserveHugepages[size]
-		got, err := hugepages.Reserve(size, wanted)
-		if err != nil {
-			return fmt.Errorf("reserve-hugepages: %w", err)
-		}
-		level := slog.LevelInfo
-		if got < wanted {
-			level = slog.LevelWarn
-		}
-		p.log.Log(ctx, level, fmt.Sprintf("Reserved %d of %d hugepages", got, wanted), "pageSize", resource.NewQuantity(size, resource.BinarySI))
-	}
-	return nil
 }

@@ -2,13 +2,8 @@ package agent
 
 import (
 	"context"
-	"fmt"
-	"strings"
-
-	v1 "k8s.io/api/core/v1"
 
 	"github.com/minilet/minilet/agent/internal/status"
-	"github.com/minilet/minilet/runtime/images"
 )
 
 func (p *parts) statusLine() status.Line {
@@ -17,13 +12,4 @@ func (p *parts) statusLine() status.Line {
 
 func (p *parts) reportStatus(ctx context.Context) {
 	p.statusLine().Run(ctx, p.log.With("socket", p.config.socket()))
-}
-
-func (p *parts) reportImport(archive images.Import) {
-	if archive.Err != nil {
-		p.store.Record(p.node.Reference(), v1.EventTypeWarning, "ImportFailed", archive.Err.Error())
-		return
-	}
-	p.store.Record(p.node.Reference(), v1.EventTypeNormal, "Imported", fmt.Sprintf("Imported %s from %s", strings.Join(archive.Images, ", "), archive.File))
-	p.pods.Refresh()
 }

@@ -15,5 +15,5 @@ func (p *parts) followStorage() {
 	podsChanged := make(chan struct{}, 1)
 	p.always(func(ctx context.Context) { p.store.Pods.Notify(ctx, podsChanged) })
 	p.always(func(ctx context.Context) { p.storage.Run(ctx, podsChanged) })
-	p.always(func(ctx context.Context) { p.storage.AddWhenKnown(ctx, p.runtime.Images.Dir) })
+	p.always(func(ctx context.Context) { p.storage.AddWhenKnown(ctx, p.images.Dir) })
 }

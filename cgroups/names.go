@@ -30,12 +30,6 @@ var (
 // A group names a cgroup by its levels, whatever the driver: {"minilet", "burstable", "pod1234"}.
 type group []string
 
-// ValidateRoot says why Open would refuse a Config.Root, without touching the host.
-func ValidateRoot(root string) error {
-	_, err := parseRoot(root)
-	return err
-}
-
 func parseRoot(root string) (group, error) {
 	trimmed := strings.Trim(root, "/")
 	if !rootPattern.MatchString(trimmed) {

@@ -43,6 +43,21 @@ type Config struct {
 	Log        *slog.Logger
 }
 
+// Validate names, by its flag, each setting that cannot work. It does not touch the host.
+func (c Config) Validate() error {
+	var faults []error
+	if _, err := parseRoot(c.Root); err != nil {
+		faults = append(faults, fmt.Errorf("cgroup-root: %w", err))
+	}
+	if c.Driver != Cgroupfs && c.Driver != Systemd {
+		faults = append(faults, errors.New("cgroup-driver: must be cgroupfs or systemd"))
+	}
+	if c.PodMaxPids <= 0 && c.PodMaxPids != -1 {
+		faults = append(faults, errors.New("pod-max-pids: must be at least 1, or -1 for no limit"))
+	}
+	return errors.Join(faults...)
+}
+
 // Tree is the cgroup tree of one node. It is safe for concurrent use.
 type Tree struct {
 	host

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -45,6 +46,22 @@ func Pools() ([]Pool, error) { return kernel.pools() }
 // Reserve grows a pool to the given number of pages and returns how many it then has: fewer, if
 // memory is short or fragmented. It never shrinks a pool.
 func Reserve(pageSize, pages int64) (got int64, err error) { return kernel.reserve(pageSize, pages) }
+
+// ReserveAll is Reserve for each page size, and logs how many pages it got.
+func ReserveAll(ctx context.Context, pages map[int64]int64, log *slog.Logger) error {
+	for _, size := range slices.Sorted(maps.Keys(pages)) {
+		got, err := Reserve(size, pages[size])
+		if err != nil {
+			return fmt.Errorf("reserve-hugepages: %w", err)
+		}
+		level := slog.LevelInfo
+		if got < pages[size] {
+			level = slog.LevelWarn
+		}
+		log.Log(ctx, level, fmt.Sprintf("Reserved %d of %d hugepages", got, pages[size]), "pageSize", quantity(size))
+	}
+	return nil
+}
 
 // Watch calls changed at once, and again whenever a pool grows or shrinks, until ctx ends.
 func Watch(ctx context.Context, changed func([]Pool)) { kernel.watch(ctx, changed) }

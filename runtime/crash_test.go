@@ -17,8 +17,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/minilet/minilet/runtime/internal/files"
-	"github.com/minilet/minilet/runtime/internal/rpc"
 	"github.com/minilet/minilet/runtime/ocispec"
+	"github.com/minilet/minilet/runtime/rpc"
 )
 
 func (n *testNode) killShims() {
@@ -42,7 +42,7 @@ func TestWaitRidesOutContainerdsRestart(t *testing.T) {
 	}()
 	n.shell(run, "true")
 	n.daemon.Kill(t)
-	if _, err := n.Version(n.ctx); err == nil || !strings.Contains(err.Error(), n.daemon.Address+" does not answer") {
+	if _, err := rpc.Version(n.ctx, n.client); err == nil || !strings.Contains(err.Error(), n.daemon.Address+" does not answer") {
 		t.Errorf("while containerd is down: %v", err)
 	}
 	n.daemon.Start(t)
@@ -73,7 +73,7 @@ func TestRunningTaskIsKeptThoughItsSandboxIsLost(t *testing.T) {
 	run, launch := firstRun(n.unconnectedPod(v1.PodSpec{}), 0), n.script("sleep 600")
 	n.start(run, launch)
 	n.shell(run, "echo first > /mark")
-	n.must(n.sandbox(run.Pod.UID).remove())
+	n.loseSandbox(run.Pod.UID)
 	n.must(n.CreateSandbox(n.ctx, run.Pod))
 	n.start(run, launch)
 	wantText(t, "the mark", n.shell(run, "cat /mark"), "first")
@@ -124,7 +124,7 @@ func TestMountPointThatACrashHasLeftIsRemoved(t *testing.T) {
 	n := newTestNode(t)
 	point := filepath.Join(n.imageMountRoot(), "containerd-mount1")
 	n.must(os.Mkdir(point, 0o700))
-	if n.must(n.prepareFolders()); files.Exists(point) {
+	if n.must(n.prepareImageMounts()); files.Exists(point) {
 		t.Error("it is still there")
 	}
 }
@@ -151,9 +151,8 @@ func TestCrashAtAnyMomentHealsAndRunsNothingTwice(t *testing.T) {
 			// To containerd, a killed agent is a connection that closes.
 			n.must(n.client.Close())
 			awaitCalls()
-			n.Images.Close()
-			n.must(n.logs.Close())
-			n.reopen()
+			n.closeImagesAndLogs()
+			n.open()
 		},
 		"containerd": func(n *testNode, awaitCalls func()) {
 			n.daemon.Kill(n.t)
@@ -197,7 +196,7 @@ func TestCrashAtAnyMomentHealsAndRunsNothingTwice(t *testing.T) {
 func TestCreatesSurviveTheirShimsLastDelete(t *testing.T) {
 	for _, shared := range []bool{false, true} {
 		t.Run(fmt.Sprint("shared=", shared), func(t *testing.T) {
-			n := newTestNode(t, func(cfg *Config) { cfg.SharedShim = shared })
+			n := newTestNode(t, func(cfg *testSettings) { cfg.SharedShim = shared })
 			pod, other := n.unconnectedPod(v1.PodSpec{Containers: twoContainers()}), n.unconnectedPod(v1.PodSpec{})
 			var containers errgroup.Group
 			for _, run := range []Run{firstRun(pod, 0), firstRun(pod, 1), firstRun(other, 0)} {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
-	"time"
 
 	tasksapi "github.com/containerd/containerd/api/services/tasks/v1"
 	"github.com/containerd/containerd/api/types/runc/options"
@@ -17,17 +16,13 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/containerd/typeurl/v2"
 	"github.com/opencontainers/runtime-spec/specs-go"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"github.com/minilet/minilet/runtime/images"
 	"github.com/minilet/minilet/runtime/internal/failure"
-	"github.com/minilet/minilet/runtime/internal/retry"
-	"github.com/minilet/minilet/runtime/internal/rpc"
 	"github.com/minilet/minilet/runtime/ocispec"
+	"github.com/minilet/minilet/runtime/rpc"
 )
 
 // What recovery rests on:
@@ -52,19 +47,13 @@ const (
 	labelOOMBaseline   = "minilet.oom-baseline"
 )
 
-// A create can meet a shim that is on its way out, or one that an earlier agent left unfinished.
-const (
-	taskTries      = 5
-	taskRetryPause = 50 * time.Millisecond
-)
-
 // Create makes a run ready to start; none of its code runs yet. It replaces what an interrupted
 // call has left, and does nothing for a run that has been started.
 func (r *Runtime) Create(ctx context.Context, run Run, launch ocispec.Launch) error {
 	if r.runDir(run).started() {
 		return nil
 	}
-	if !r.sandbox(run.Pod.UID).ready() {
+	if !r.sandbox(run.Pod.UID).Ready() {
 		return fmt.Errorf("create container %s: the pod has no sandbox", run.Container.Name)
 	}
 	leave, err := r.turns.creates.enter(ctx)
@@ -125,20 +114,20 @@ func (r *Runtime) describeRun(ctx context.Context, run Run, launch ocispec.Launc
 
 // planRun gathers what a run's spec depends on.
 func (r *Runtime) planRun(ctx context.Context, run Run, launch ocispec.Launch) (*ocispec.Plan, error) {
-	sandbox := r.sandbox(run.Pod.UID)
+	dir := r.sandbox(run.Pod.UID)
 	plan := &ocispec.Plan{
 		Pod: run.Pod, Container: run.Container, Launch: launch,
 		Sandbox: ocispec.Sandbox{
-			Dir: string(sandbox), Namespaces: sandbox.ociNamespaces(run.Pod), TerminationLog: r.runDir(run).terminationLog(),
+			Dir: string(dir), Namespaces: dir.OCINamespaces(run.Pod), TerminationLog: r.runDir(run).terminationLog(),
 		},
 		Placement: r.cfg.Cgroups.Container(run.Pod, run.Container, run.ID()),
 		Host:      r.host, SeccompDir: r.cfg.SeccompDir,
 	}
 	var err error
-	if plan.Sandbox.Hostname, err = r.podHostname(run.Pod); err != nil {
-		return nil, failure.Classify(ErrConfig, err)
+	if plan.Sandbox.Hostname, err = r.cfg.Sandboxes.Hostname(run.Pod); err != nil {
+		return nil, err
 	}
-	if plan.Accounts, err = r.imageAccounts(ctx, launch.Image); err != nil {
+	if plan.Accounts, err = r.accounts.of(ctx, launch.Image); err != nil {
 		return nil, err
 	}
 	if ptr.Deref(run.Pod.Spec.ShareProcessNamespace, false) {
@@ -155,12 +144,12 @@ func (r *Runtime) newRecord(pod *v1.Pod, id string, spec *specs.Spec, systemd bo
 	if err != nil {
 		return containers.Container{}, err
 	}
-	spec.Annotations["io.containerd.runc.v2.group"] = r.shimGroup(pod.UID)
+	spec.Annotations["io.containerd.runc.v2.group"] = r.tasks.shimGroup(pod.UID)
 	encoded, err := typeurl.MarshalAny(spec)
 	if err != nil {
 		return containers.Container{}, err
 	}
-	shimOptions, err := typeurl.MarshalAny(&options.Options{BinaryName: binary, Root: r.ociRoot(), SystemdCgroup: systemd})
+	shimOptions, err := typeurl.MarshalAny(&options.Options{BinaryName: binary, Root: r.tasks.ociRoot, SystemdCgroup: systemd})
 	if err != nil {
 		return containers.Container{}, err
 	}
@@ -169,7 +158,7 @@ func (r *Runtime) newRecord(pod *v1.Pod, id string, spec *specs.Spec, systemd bo
 		Spec:    encoded,
 		Runtime: containers.RuntimeInfo{Name: plugins.RuntimeRuncV2, Options: shimOptions},
 		Labels: map[string]string{
-			labelVersion: "1", labelShimGroup: r.shimGroup(pod.UID),
+			labelVersion: "1", labelShimGroup: r.tasks.shimGroup(pod.UID),
 			labelPodUID: string(pod.UID), labelPodName: pod.Name, labelPodNamespace: pod.Namespace,
 		},
 	}, nil
@@ -193,7 +182,7 @@ var errRunning = errors.New("the container already runs")
 func (r *Runtime) createRecord(ctx context.Context, record containers.Container) error {
 	_, err := r.client.ContainerService().Create(ctx, record)
 	if errdefs.IsAlreadyExists(err) {
-		if state, _ := r.taskState(ctx, record.ID); state.GetStatus() == task.Status_RUNNING {
+		if state, _ := r.tasks.state(ctx, record.ID); state.GetStatus() == task.Status_RUNNING {
 			return errRunning
 		}
 		if err := r.discard(ctx, record.ID); err != nil {
@@ -212,7 +201,7 @@ func (r *Runtime) createRunTask(ctx context.Context, run Run, record containers.
 	if err != nil {
 		return fmt.Errorf("make a writable layer on image %s: %w", image.Name, err)
 	}
-	if err := r.addImageVolumes(ctx, record, image, rootfs, spec); err != nil {
+	if err := r.imageVolumes.add(ctx, record, image, rootfs, spec); err != nil {
 		return fmt.Errorf("make the volumes of image %s: %w", image.Name, err)
 	}
 	request := &tasksapi.CreateTaskRequest{
@@ -220,44 +209,21 @@ func (r *Runtime) createRunTask(ctx context.Context, run Run, record containers.
 		Rootfs:      mount.ToProto(ocispec.LabelRootfs(rootfs, spec.Linux.MountLabel)),
 		Terminal:    run.Container.TTY,
 	}
-	if request.Stdout, request.Stderr, err = r.logs.Prepare(run.logRun()); err != nil {
+	if request.Stdout, request.Stderr, err = r.cfg.Logs.Prepare(run.Log()); err != nil {
 		return err
 	}
 	if run.Container.Stdin {
 		request.Stdin = r.runDir(run).path("stdin")
 	}
-	_, err = r.createTask(ctx, run.Pod.UID, request)
+	_, err = r.tasks.create(ctx, run.Pod.UID, request)
 	return err
-}
-
-// createTask has the OCI runtime set the container up, and returns the PID of its waiting process.
-func (r *Runtime) createTask(ctx context.Context, pod types.UID, request *tasksapi.CreateTaskRequest) (uint32, error) {
-	for try := 1; ; try++ {
-		leave, err := r.shimGate(pod).enter(ctx)
-		if err != nil {
-			return 0, err
-		}
-		created, err := r.client.TaskService().Create(context.WithoutCancel(ctx), request)
-		leave()
-		switch {
-		case err == nil:
-			return created.Pid, nil
-		case refusedByOCIRuntime(err):
-			return 0, refusal(err)
-		case status.Code(err) != codes.Unknown && !rpc.NotFound(err), try == taskTries:
-			return 0, fmt.Errorf("create the container's task: %w", err)
-		}
-		if err := retry.Pause(ctx, time.Duration(try)*taskRetryPause); err != nil {
-			return 0, err
-		}
-	}
 }
 
 // Start lets a created run execute. It succeeds if the run already executes or has ended, and
 // fails with ErrLost if it has to be created again.
 func (r *Runtime) Start(ctx context.Context, run Run) error {
 	dir := r.runDir(run)
-	state, err := r.taskState(ctx, run.ID())
+	state, err := r.tasks.state(ctx, run.ID())
 	switch {
 	case rpc.NotFound(err) && dir.started():
 		return nil // Wait tells that it has vanished
@@ -272,17 +238,5 @@ func (r *Runtime) Start(ctx context.Context, run Run) error {
 	if state.Status != task.Status_CREATED {
 		return nil
 	}
-	return r.startTask(ctx, run.ID())
-}
-
-func (r *Runtime) startTask(ctx context.Context, id string) error {
-	_, err := r.client.TaskService().Start(context.WithoutCancel(ctx), &tasksapi.StartRequest{ContainerID: id})
-	switch {
-	case err == nil || startedBefore(err):
-		return nil
-	case refusedByOCIRuntime(err):
-		return refusal(err)
-	default:
-		return fmt.Errorf("start the container's task: %w", err)
-	}
+	return r.tasks.start(ctx, run.ID())
 }

@@ -22,7 +22,7 @@ import (
 
 	"github.com/minilet/minilet/runtime/internal/failure"
 	"github.com/minilet/minilet/runtime/internal/retry"
-	"github.com/minilet/minilet/runtime/internal/rpc"
+	"github.com/minilet/minilet/runtime/rpc"
 )
 
 // execCleanupWait is how long a cancelled Exec waits to see its process killed. A container can hang
@@ -150,7 +150,7 @@ func (e *execution) run(ctx context.Context, cancel func(error), dir string, p P
 		go e.followResizes(ctx, p.Resize)
 	}
 
-	ended, err := e.runtime.awaitExit(ctx, e.container, e.id)
+	ended, err := e.runtime.tasks.awaitExit(ctx, e.container, e.id)
 	if err == nil {
 		streams.drain(ctx)
 	}
@@ -260,7 +260,7 @@ func (e *execution) end(ctx context.Context) error {
 		killFamily(int(process.GetPid()), e.container)
 		dying, cancel := context.WithTimeout(ctx, killTimeout)
 		defer cancel()
-		if _, err := e.runtime.awaitExit(dying, e.container, e.id); err != nil {
+		if _, err := e.runtime.tasks.awaitExit(dying, e.container, e.id); err != nil {
 			return rpc.IgnoreNotFound(err)
 		}
 	}

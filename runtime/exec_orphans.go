@@ -10,18 +10,20 @@ import (
 
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/minilet/minilet/runtime/sandbox"
 )
 
 // endOrphanedExecs kills the exec processes of an earlier agent, in the background: nobody has their output or their
 // timeout any more, and a hook would run beside its repetition.
 func (r *Runtime) endOrphanedExecs() {
-	found, _ := fs.Glob(os.DirFS(r.sandboxRoot()), "*/runs/*/*/"+execPrefix+"*") // the pattern is valid
+	found, _ := fs.Glob(os.DirFS(sandbox.Root(r.cfg.RunDir)), "*/runs/*/*/"+execPrefix+"*") // the pattern is valid
 	for _, path := range found {
 		parts := strings.Split(path, "/")
 		attempt, _ := strconv.ParseInt(parts[3], 10, 32) // runDir has written it
 		container := containerID(types.UID(parts[0]), parts[2], int32(attempt))
 		e := &execution{runtime: r, tasks: r.client.TaskService(), container: container, id: parts[4]}
-		go e.endOrphan(filepath.Join(r.sandboxRoot(), path))
+		go e.endOrphan(filepath.Join(sandbox.Root(r.cfg.RunDir), path))
 	}
 }
 

@@ -7,15 +7,10 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
-	"k8s.io/apimachinery/pkg/types"
 )
 
-const (
-	// gatePatience is how long a call may keep its place in a gate.
-	gatePatience = 3 * time.Second
-	// shimSlots is more than the creates that can ever be under way in one shim.
-	shimSlots = 1 << 20
-)
+// gatePatience is how long a call may keep its place in a gate.
+const gatePatience = 3 * time.Second
 
 // turns paces a burst of pods, so that they are finished one after another and not all at the end. More at once only
 // makes each slower. And each pod adds to the mount table, which the OCI runtime reads several times for every
@@ -70,32 +65,4 @@ func (g *gate) take(ctx context.Context, n int64) (leave func(), err error) {
 		lapse.Stop()
 		release()
 	}, nil
-}
-
-// podLocks orders the calls that the containers of one pod make at the same time.
-type podLocks struct {
-	shim   *gate
-	holder *semaphore.Weighted
-}
-
-func (r *Runtime) locks(uid types.UID) *podLocks {
-	locks, _ := r.podLocks.LoadOrStore(uid, &podLocks{shim: newGate(shimSlots), holder: semaphore.NewWeighted(1)})
-	return locks.(*podLocks)
-}
-
-// shimGate keeps a shim's creates apart from its deletes. A shim exits with its last task, and a
-// create that reaches it just then fails. Creates enter together; a delete enters alone.
-func (r *Runtime) shimGate(uid types.UID) *gate {
-	if r.cfg.SharedShim {
-		return r.sharedShim
-	}
-	return r.locks(uid).shim
-}
-
-// shimGroup names the shim that serves a pod.
-func (r *Runtime) shimGroup(uid types.UID) string {
-	if r.cfg.SharedShim {
-		return "shared"
-	}
-	return string(uid)
 }

@@ -6,23 +6,25 @@ import (
 
 	tasksapi "github.com/containerd/containerd/api/services/tasks/v1"
 	"github.com/containerd/containerd/api/types/task"
+	"golang.org/x/sync/semaphore"
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/minilet/minilet/runtime/internal/rpc"
 	"github.com/minilet/minilet/runtime/ocispec"
+	"github.com/minilet/minilet/runtime/rpc"
 )
 
 // ensureHolder returns the PID of the process that keeps the pod's shared process namespace alive,
 // and starts one if there is none. Unlike the others, a PID namespace ends with its first process.
 func (r *Runtime) ensureHolder(ctx context.Context, pod *v1.Pod) (uint32, error) {
-	lock := r.locks(pod.UID).holder
+	found, _ := r.holderLocks.LoadOrStore(pod.UID, semaphore.NewWeighted(1))
+	lock := found.(*semaphore.Weighted)
 	if err := lock.Acquire(ctx, 1); err != nil {
 		return 0, err
 	}
 	defer lock.Release(1)
 
 	id := containerID(pod.UID, "", 0)
-	state, err := r.taskState(ctx, id)
+	state, err := r.tasks.state(ctx, id)
 	switch {
 	case err != nil && !rpc.NotFound(err):
 		return 0, err
@@ -30,7 +32,7 @@ func (r *Runtime) ensureHolder(ctx context.Context, pod *v1.Pod) (uint32, error)
 		return state.Pid, nil
 	}
 
-	root := r.sandbox(pod.UID).path("holder")
+	root := r.sandbox(pod.UID).Path("holder")
 	if err := os.MkdirAll(root, 0o755); err != nil {
 		return 0, err
 	}
@@ -43,7 +45,7 @@ func (r *Runtime) ensureHolder(ctx context.Context, pod *v1.Pod) (uint32, error)
 	}
 	placement := r.cfg.Cgroups.Container(pod, nil, id)
 	spec := ocispec.Holder(root, program, placement)
-	spec.Linux.Namespaces = append(spec.Linux.Namespaces, r.sandbox(pod.UID).ociNamespaces(pod)...)
+	spec.Linux.Namespaces = append(spec.Linux.Namespaces, r.sandbox(pod.UID).OCINamespaces(pod)...)
 	record, err := r.newRecord(pod, id, spec, placement.Systemd)
 	if err != nil {
 		return 0, err
@@ -51,9 +53,9 @@ func (r *Runtime) ensureHolder(ctx context.Context, pod *v1.Pod) (uint32, error)
 	if err := r.createRecord(ctx, record); err != nil {
 		return 0, err
 	}
-	pid, err := r.createTask(ctx, pod.UID, &tasksapi.CreateTaskRequest{ContainerID: id})
+	pid, err := r.tasks.create(ctx, pod.UID, &tasksapi.CreateTaskRequest{ContainerID: id})
 	if err != nil {
 		return 0, err
 	}
-	return pid, r.startTask(ctx, id)
+	return pid, r.tasks.start(ctx, id)
 }

@@ -7,18 +7,22 @@ import (
 	"fmt"
 	"sync"
 
+	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/mount"
 	"golang.org/x/sync/singleflight"
 
 	"github.com/minilet/minilet/runtime/images"
-	"github.com/minilet/minilet/runtime/internal/rpc"
 	"github.com/minilet/minilet/runtime/ocispec"
+	"github.com/minilet/minilet/runtime/rpc"
 )
 
 const maxCachedAccounts = 256 // images
 
 // accountCache spares all but an image's first container the mounting of that image.
 type accountCache struct {
+	client      *containerd.Client
+	snapshotter string
+
 	reads   singleflight.Group
 	mu      sync.Mutex
 	byChain map[string]ocispec.Accounts
@@ -40,15 +44,15 @@ func (c *accountCache) put(chainID string, found ocispec.Accounts) {
 	c.byChain[chainID] = found
 }
 
-func (r *Runtime) imageAccounts(ctx context.Context, image *images.Image) (ocispec.Accounts, error) {
-	found, err, _ := r.accounts.reads.Do(image.ChainID, func() (any, error) {
-		if found, ok := r.accounts.get(image.ChainID); ok {
+func (c *accountCache) of(ctx context.Context, image *images.Image) (ocispec.Accounts, error) {
+	found, err, _ := c.reads.Do(image.ChainID, func() (any, error) {
+		if found, ok := c.get(image.ChainID); ok {
 			return found, nil
 		}
 		// Other pods may be waiting for the same answer.
-		found, err := r.readImageAccounts(context.WithoutCancel(ctx), image.ChainID)
+		found, err := c.read(context.WithoutCancel(ctx), image.ChainID)
 		if err == nil {
-			r.accounts.put(image.ChainID, found)
+			c.put(image.ChainID, found)
 		}
 		return found, err
 	})
@@ -58,9 +62,9 @@ func (r *Runtime) imageAccounts(ctx context.Context, image *images.Image) (ocisp
 	return found.(ocispec.Accounts), nil
 }
 
-func (r *Runtime) readImageAccounts(ctx context.Context, chainID string) (ocispec.Accounts, error) {
+func (c *accountCache) read(ctx context.Context, chainID string) (ocispec.Accounts, error) {
 	// Nothing refers to the view, so containerd collects one that a crash leaves behind.
-	snapshots, key := r.client.SnapshotService(r.cfg.Snapshotter), "accounts-"+rand.Text()
+	snapshots, key := c.client.SnapshotService(c.snapshotter), "accounts-"+rand.Text()
 	view, err := snapshots.View(ctx, key, chainID)
 	if err != nil {
 		return ocispec.Accounts{}, err

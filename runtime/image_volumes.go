@@ -13,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 
+	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/containers"
 	"github.com/containerd/containerd/v2/core/mount"
 	"github.com/containerd/containerd/v2/core/snapshots"
@@ -24,8 +25,8 @@ import (
 
 	"github.com/minilet/minilet/runtime/images"
 	"github.com/minilet/minilet/runtime/internal/failure"
-	"github.com/minilet/minilet/runtime/internal/rpc"
 	"github.com/minilet/minilet/runtime/ocispec"
+	"github.com/minilet/minilet/runtime/rpc"
 )
 
 // An image's VOLUMEs are folders on a plain file system, since programs such as dockerd mount overlays in them, which
@@ -67,14 +68,17 @@ func covered(dir string, spec *specs.Spec) bool {
 	return dir == "/" || slices.ContainsFunc(spec.Mounts, func(m specs.Mount) bool { return strings.HasPrefix(dir+"/", m.Destination+"/") })
 }
 
-// addImageVolumes makes and fills a run's VOLUMEs, and adds their mounts to its stored spec.
-func (r *Runtime) addImageVolumes(ctx context.Context, record containers.Container, image *images.Image, rootfs []mount.Mount, spec *specs.Spec) error {
+// imageVolumes makes, measures and removes the VOLUMEs of runs.
+type imageVolumes struct{ client *containerd.Client }
+
+// add makes and fills a run's VOLUMEs, and adds their mounts to its stored spec.
+func (v imageVolumes) add(ctx context.Context, record containers.Container, image *images.Image, rootfs []mount.Mount, spec *specs.Spec) error {
 	volumes := uncoveredVolumes(image, spec)
 	if len(volumes) == 0 {
 		return nil
 	}
 	snapshot := volumeSnapshotOf(record)
-	prepared, err := r.client.SnapshotService(snapshot.snapshotter).Prepare(ctx, snapshot.key, "")
+	prepared, err := v.client.SnapshotService(snapshot.snapshotter).Prepare(ctx, snapshot.key, "")
 	if err != nil {
 		return err
 	}
@@ -100,7 +104,7 @@ func (r *Runtime) addImageVolumes(ctx context.Context, record containers.Contain
 		return err
 	}
 	record.Labels[labelVolumeSeed] = strconv.FormatInt(seed.Size, 10)
-	_, err = r.client.ContainerService().Update(ctx, record, "spec", "labels."+labelVolumeSeed)
+	_, err = v.client.ContainerService().Update(ctx, record, "spec", "labels."+labelVolumeSeed)
 	return err
 }
 
@@ -136,8 +140,8 @@ func seedVolumes(home, root string, volumes []string, spec *specs.Spec) ([]specs
 	return mounts, nil
 }
 
-// imageVolumeUsage measures a run's VOLUMEs. As in its layer, the bytes that came with the image do not count.
-func (r *Runtime) imageVolumeUsage(ctx context.Context, record containers.Container) (snapshots.Usage, error) {
+// usage measures a run's VOLUMEs. As in its layer, the bytes that came with the image do not count.
+func (v imageVolumes) usage(ctx context.Context, record containers.Container) (snapshots.Usage, error) {
 	text, filled := record.Labels[labelVolumeSeed]
 	if !filled {
 		return snapshots.Usage{}, nil
@@ -147,16 +151,16 @@ func (r *Runtime) imageVolumeUsage(ctx context.Context, record containers.Contai
 		return snapshots.Usage{}, err
 	}
 	snapshot := volumeSnapshotOf(record)
-	usage, err := r.client.SnapshotService(snapshot.snapshotter).Usage(ctx, snapshot.key)
+	usage, err := v.client.SnapshotService(snapshot.snapshotter).Usage(ctx, snapshot.key)
 	usage.Size = max(0, usage.Size-seed)
 	return usage, rpc.IgnoreNotFound(err)
 }
 
-// removeImageVolumes removes a run's VOLUMEs, if it has any.
-func (r *Runtime) removeImageVolumes(ctx context.Context, record containers.Container) error {
+// remove removes a run's VOLUMEs, if it has any.
+func (v imageVolumes) remove(ctx context.Context, record containers.Container) error {
 	snapshot := volumeSnapshotOf(record)
 	if record.Labels[snapshot.reference()] == "" {
 		return nil
 	}
-	return rpc.IgnoreNotFound(r.client.SnapshotService(snapshot.snapshotter).Remove(ctx, snapshot.key))
+	return rpc.IgnoreNotFound(v.client.SnapshotService(snapshot.snapshotter).Remove(ctx, snapshot.key))
 }

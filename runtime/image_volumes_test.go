@@ -47,7 +47,7 @@ func TestAnImagesVolumesAreWritableInAReadOnlyRoot(t *testing.T) {
 	for _, binary := range []string{"runc", "crun"} {
 		t.Run(binary, func(t *testing.T) {
 			outside, own := t.TempDir(), t.TempDir()
-			n := newTestNode(t, func(cfg *Config) { cfg.OCIRuntime = binary })
+			n := newTestNode(t, func(cfg *testSettings) { cfg.OCIRuntime = binary })
 			n.must(os.WriteFile(outside+"/host", nil, 0o644))
 			n.must(os.Symlink(outside, own+"/inner"))
 			launch := n.script("sleep 600", ocispec.Mount{Source: own, Destination: "/own", ReadOnly: true}, ocispec.Mount{Source: own, Destination: "/data/own"})
@@ -90,7 +90,7 @@ func TestAnImagesVolumeIsAPlainFolderThatCountsAndGoesWithItsContainer(t *testin
 	}, "/seeded", "/var/lib/docker")
 	security := &v1.SecurityContext{Capabilities: &v1.Capabilities{Add: []v1.Capability{"SYS_ADMIN"}}, AppArmorProfile: &v1.AppArmorProfile{Type: v1.AppArmorProfileTypeUnconfined}}
 	run := firstRun(n.unconnectedPod(v1.PodSpec{Containers: []v1.Container{{Name: "app", SecurityContext: security}}}), 0)
-	store, err := n.Images.Dir(n.ctx)
+	store, err := n.images.Dir(n.ctx)
 	n.must(err)
 	wantCopies := func(when string, want int) {
 		t.Helper()

@@ -6,7 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/minilet/minilet/runtime/internal/rpc"
+	"github.com/minilet/minilet/runtime/rpc"
 )
 
 // Layer is what one run of a container has written over its image, in the image's VOLUMEs too.
@@ -31,7 +31,7 @@ func (r *Runtime) WritableLayers(ctx context.Context, uid types.UID) ([]Layer, e
 		if rpc.IgnoreNotFound(err) != nil {
 			return nil, fmt.Errorf("measure the writable layer of container %s: %w", name, err)
 		}
-		volumes, err := r.imageVolumeUsage(ctx, record)
+		volumes, err := r.imageVolumes.usage(ctx, record)
 		if err != nil {
 			return nil, fmt.Errorf("measure the image's volumes in container %s: %w", name, err)
 		}

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/minilet/minilet/runtime/logs"
 	"github.com/minilet/minilet/runtime/ocispec"
 )
 
@@ -24,28 +25,31 @@ func (n *testNode) floodWhileAway(leave func(), awaitEnd func(done string) error
 	run, cues := firstRun(n.pod(v1.PodSpec{}), 0), n.t.TempDir()
 	n.start(run, n.script(flood, ocispec.Mount{Source: cues, Destination: "/cues"}))
 	n.awaitLog(run, "ready")
-	n.must(n.Close())
+	n.close()
 	leave()
 	n.must(os.WriteFile(cues+"/go", nil, 0o600))
 	n.eventually("the flood has ended", func() error { return awaitEnd(cues + "/done") })
 	return run
 }
 
-func (n *testNode) reopen() {
-	var err error
-	n.Runtime, err = Open(n.cfg)
-	n.must(err)
+func (n *testNode) killKeeper() {
+	keepers := func() []int { return processesWith(logs.KeeperName + "\x00" + n.settings.LogDir + "\x00") }
+	if len(keepers()) != 1 {
+		n.t.Fatalf("the log keepers are %v", keepers())
+	}
+	n.must(unix.Kill(keepers()[0], unix.SIGKILL))
+	n.eventually("the log keeper has ended", func() error { return noneOf(keepers()) })
 }
 
 func TestLogsNeverBlockAndLoseNothingWithBothDaemonsDown(t *testing.T) {
 	n := newTestNode(t)
 	run := n.floodWhileAway(func() { n.daemon.Kill(t) }, func(done string) error { return unix.Access(done, unix.F_OK) })
 	n.daemon.Start(t)
-	n.reopen()
+	n.open()
 
 	var got strings.Builder
 	followed := make(chan error)
-	go func() { followed <- n.Logs(n.ctx, run, v1.PodLogOptions{Follow: true}, &got) }()
+	go func() { followed <- n.cfg.Logs.Read(n.ctx, run.Log(), logs.ReadOptions{Follow: true}, &got) }()
 	n.finish(run)
 	n.must(<-followed)
 	want := []byte("ready\n")
@@ -59,7 +63,7 @@ func TestLogsNeverBlockAndLoseNothingWithBothDaemonsDown(t *testing.T) {
 
 func TestLogsThatRanOutOfRoomEndTheHungRun(t *testing.T) {
 	var spools string
-	n := newTestNode(t, func(cfg *Config) {
+	n := newTestNode(t, func(cfg *testSettings) {
 		spools = t.TempDir()
 		if err := unix.Mount("tmpfs", spools, "tmpfs", 0, "size=1m"); err != nil {
 			t.Fatal(err)
@@ -67,7 +71,7 @@ func TestLogsThatRanOutOfRoomEndTheHungRun(t *testing.T) {
 		t.Cleanup(func() { _ = unix.Unmount(spools, unix.MNT_DETACH) })
 		cfg.StateDir = spools
 	})
-	run := n.floodWhileAway(func() { n.must(endOtherKeepers(n.ctx, spools+"/spool", 0)) }, func(string) error {
+	run := n.floodWhileAway(n.killKeeper, func(string) error {
 		holders, _ := filepath.Glob(procFile(n.shims()[0], "fd/*"))
 		for _, fd := range holders {
 			if target, _ := os.Readlink(fd); strings.HasSuffix(target, ".stdout") {
@@ -77,7 +81,7 @@ func TestLogsThatRanOutOfRoomEndTheHungRun(t *testing.T) {
 		return nil
 	})
 	n.must(unix.Mount("", spools, "", unix.MS_REMOUNT, "size=16m"))
-	n.reopen()
+	n.open()
 
 	if exit, _ := n.finish(run); exit.Reason != "LogWriteFailed" {
 		t.Errorf("got %+v", exit)

@@ -5,6 +5,7 @@ package runtime
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/netip"
@@ -14,13 +15,19 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/minilet/minilet/cgroups"
 	"github.com/minilet/minilet/runtime/images"
+	"github.com/minilet/minilet/runtime/logs"
+	"github.com/minilet/minilet/runtime/logs/keeper"
+	"github.com/minilet/minilet/runtime/network"
 	"github.com/minilet/minilet/runtime/ocispec"
+	"github.com/minilet/minilet/runtime/rpc"
+	"github.com/minilet/minilet/runtime/sandbox"
 	"github.com/minilet/minilet/test/testhost"
 )
 
@@ -33,9 +40,20 @@ type testNode struct {
 	daemon *testhost.Daemon
 	image  *images.Image
 	pods   []*v1.Pod
+
+	settings testSettings
+	images   *images.Store
+	keeper   *keeper.Supervisor
+	network  *network.Network
 }
 
-func newTestNode(t *testing.T, adjust ...func(*Config)) *testNode {
+// testSettings are what a test may adjust. The parts that Config points to are opened for it.
+type testSettings struct {
+	Config
+	StateDir, LogDir string
+}
+
+func newTestNode(t *testing.T, adjust ...func(*testSettings)) *testNode {
 	testhost.Require(t)
 	ctx, cancel := context.WithTimeout(context.Background(), 4*testhost.Patience)
 	t.Cleanup(cancel)
@@ -44,31 +62,66 @@ func newTestNode(t *testing.T, adjust ...func(*Config)) *testNode {
 	n.daemon.Ctr(t, "minilet", "images", "import", testhost.ImageArchive(t))
 	tree, err := cgroups.Open(ctx, cgroups.Config{Root: "runtimetest", Log: log})
 	n.must(err)
-	cfg := Config{
-		Address:  n.daemon.Address,
-		StateDir: dir + "/state", RunDir: dir + "/run", LogDir: dir + "/log", LogMaxSize: 10 << 20, LogMaxFiles: 2,
-		CNIBinDirs: []string{"/usr/lib/cni"}, PodCIDR: netip.MustParsePrefix("10.88.0.0/24"),
-		Cgroups: tree, Log: log,
-	}
+	n.settings = testSettings{Config{RunDir: dir + "/run", Cgroups: tree, Log: log}, dir + "/state", dir + "/log"}
 	for _, f := range adjust {
-		f(&cfg)
+		f(&n.settings)
 	}
-	n.Runtime, err = Open(cfg)
-	n.must(err)
+	n.open()
 	t.Cleanup(func() {
 		for _, pod := range n.pods {
-			n.eventually("the pod is removed", func() error { return n.RemoveSandbox(ctx, pod.UID) })
+			n.eventually("the pod is removed", func() error { return n.RemovePod(ctx, pod.UID) })
 		}
 		n.assertNothingLeft()
-		n.must(n.Purge(ctx))
+		n.must(errors.Join(n.Purge(ctx), n.images.Purge(ctx), rpc.DeleteNamespace(ctx, n.client), n.network.Purge(ctx), n.cfg.Logs.Purge()))
 		wantText(t, "namespaces left", strings.TrimSpace(n.daemon.Ctr(t, "minilet", "namespaces", "ls", "-q")), "")
-		n.must(n.Close())
+		n.close()
 		n.must(tree.Purge(ctx))
 		n.must(tree.Close())
 	})
-	n.image, err = n.Images.Get(ctx, testhost.Image)
+	n.image, err = n.images.Get(ctx, testhost.Image)
 	n.must(err)
 	return n
+}
+
+// open does what an agent does at its start.
+func (n *testNode) open() {
+	n.t.Helper()
+	cfg, stateDir := n.settings.Config, n.settings.StateDir
+	client, err := rpc.Connect(n.daemon.Address, rpc.DefaultTimeout)
+	n.must(err)
+	logConfig := logs.Config{SpoolDir: stateDir + "/spool", LogDir: n.settings.LogDir, MaxSize: 10 << 20, MaxFiles: 2, Log: cfg.Log}
+	n.keeper, err = keeper.Start(logConfig)
+	n.must(err)
+	cfg.Logs, err = logs.Open(logConfig)
+	n.must(err)
+	n.images = images.New(client, images.Config{Snapshotter: cfg.Snapshotter, StateDir: stateDir, Log: cfg.Log})
+	n.network, err = network.Open(network.Config{StateDir: stateDir, BinDirs: []string{"/usr/lib/cni"}, PodCIDR: netip.MustParsePrefix("10.88.0.0/24"), Log: cfg.Log})
+	n.must(err)
+	cfg.Sandboxes, err = sandbox.Open(sandbox.Config{RunDir: cfg.RunDir, Network: n.network, Log: cfg.Log})
+	n.must(err)
+	n.Runtime, err = Open(client, cfg)
+	n.must(err)
+}
+
+func (n *testNode) close() {
+	n.t.Helper()
+	n.network.Close()
+	n.closeImagesAndLogs()
+	n.must(n.client.Close())
+}
+
+func (n *testNode) closeImagesAndLogs() {
+	n.t.Helper()
+	n.images.Close()
+	n.must(n.cfg.Logs.Close())
+	n.keeper.HandOver()
+}
+
+// loseSandbox does to a sandbox what a reboot does.
+func (n *testNode) loseSandbox(uid types.UID) {
+	n.t.Helper()
+	dir := string(n.sandbox(uid))
+	n.must(errors.Join(unix.Unmount(dir, unix.MNT_DETACH), os.Remove(dir)))
 }
 
 func (n *testNode) must(err error) {
@@ -93,13 +146,13 @@ func (n *testNode) eventually(what string, check func() error) {
 
 func (n *testNode) assertNothingLeft() {
 	n.t.Helper()
-	if pods, err := n.Sandboxes(n.ctx); err != nil || len(pods) > 0 {
+	if pods, err := n.Pods(n.ctx); err != nil || len(pods) > 0 {
 		n.t.Errorf("sandboxes left: %v, %v", pods, err)
 	}
 	if listed := n.daemon.Ctr(n.t, "minilet", "snapshots", "ls"); strings.Contains(listed, "Active") {
 		n.t.Errorf("snapshots left:\n%s", listed)
 	}
-	if states, _ := filepath.Glob(n.ociRoot() + "/*/*"); len(states) > 0 {
+	if states, _ := filepath.Glob(n.tasks.ociRoot + "/*/*"); len(states) > 0 {
 		n.t.Errorf("the OCI runtime still knows %v", states)
 	}
 	mounts, err := os.ReadFile("/proc/self/mountinfo")
@@ -127,7 +180,7 @@ func noneOf(pids []int) error {
 func (n *testNode) pod(spec v1.PodSpec) *v1.Pod {
 	n.t.Helper()
 	pod := n.unconnectedPod(spec)
-	_, err := n.ConnectSandbox(n.ctx, pod)
+	_, err := n.cfg.Sandboxes.Connect(n.ctx, pod)
 	n.must(err)
 	return pod
 }
@@ -177,7 +230,7 @@ func (n *testNode) finish(run Run) (exit Exit, message string) {
 func (n *testNode) log(run Run) string {
 	n.t.Helper()
 	var output strings.Builder
-	n.must(n.Logs(n.ctx, run, v1.PodLogOptions{}, &output))
+	n.must(n.cfg.Logs.Read(n.ctx, run.Log(), logs.ReadOptions{}, &output))
 	return strings.TrimSpace(output.String())
 }
 

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/minilet/minilet/runtime/internal/failure"
+	"github.com/minilet/minilet/runtime/logs"
 )
 
 // Run is one run of one container. A restart is another Run, with the next Attempt.
@@ -23,6 +24,11 @@ type Run struct {
 // ID is the run's name in containerd. It follows from the pod's UID, the container's name and the
 // attempt, so a run is found again after a crash without any record.
 func (run Run) ID() string { return containerID(run.Pod.UID, run.Container.Name, run.Attempt) }
+
+// Log names the run's log.
+func (run Run) Log() logs.Run {
+	return logs.Run{Namespace: run.Pod.Namespace, Pod: run.Pod.Name, UID: run.Pod.UID, Container: run.Container.Name, Attempt: run.Attempt}
+}
 
 func containerID(pod types.UID, container string, attempt int32) string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s/%s/%d", pod, container, attempt))

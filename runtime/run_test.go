@@ -64,7 +64,7 @@ func TestRunHasTheNamesOfVersion1(t *testing.T) {
 		Spec:       v1.PodSpec{DNSPolicy: v1.DNSDefault, Containers: []v1.Container{{Name: "app"}}},
 	}
 	n.addPod(pod)
-	_, err = n.ConnectSandbox(n.ctx, pod)
+	_, err = n.cfg.Sandboxes.Connect(n.ctx, pod)
 	n.must(err)
 	killsBefore := n.cfg.Cgroups.OOMKills(pod)
 	n.start(Run{Pod: pod, Container: &pod.Spec.Containers[0], Attempt: 3}, n.script("sleep 600"))
@@ -100,7 +100,7 @@ func TestMissingProgramIsAStartErrorThatQuotesNoVariable(t *testing.T) {
 
 func TestRuntimeClassChoosesTheOCIRuntime(t *testing.T) {
 	dir := t.TempDir()
-	n := newTestNode(t, func(cfg *Config) {
+	n := newTestNode(t, func(cfg *testSettings) {
 		cfg.RuntimeClasses = map[string]string{"traced": dir + "/traced", "absent": "no-such-runtime"}
 	})
 	n.must(os.WriteFile(dir+"/traced", []byte("#!/bin/sh\ntouch "+dir+"/called\nexec runc \"$@\"\n"), 0o700))

@@ -13,6 +13,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/minilet/minilet/runtime/internal/files"
+	"github.com/minilet/minilet/runtime/logs"
 )
 
 // The kubelet's caps on termination messages.
@@ -34,7 +35,7 @@ const (
 type runDir string
 
 func (r *Runtime) runDir(run Run) runDir {
-	return runDir(filepath.Join(r.sandbox(run.Pod.UID).path("runs"), run.Container.Name, strconv.Itoa(int(run.Attempt))))
+	return runDir(filepath.Join(r.sandbox(run.Pod.UID).Path("runs"), run.Container.Name, strconv.Itoa(int(run.Attempt))))
 }
 
 func (d runDir) path(name string) string { return filepath.Join(string(d), name) }
@@ -60,7 +61,7 @@ func (r *Runtime) prepareRunDir(run Run) error {
 			return err
 		}
 	}
-	return writeInPlace(dir.terminationLog(), nil, 0o666)
+	return files.WriteInPlace(dir.terminationLog(), nil, 0o666)
 }
 
 // terminationMessage is what the run wrote to its termination log or, if it asked for that and
@@ -72,7 +73,7 @@ func (r *Runtime) terminationMessage(ctx context.Context, run Run, exit Exit) (s
 	}
 	if len(message) == 0 && exit.Code != 0 && run.Container.TerminationMessagePolicy == v1.TerminationMessageFallbackToLogsOnError {
 		output := tailBuffer{limit: maxLogMessageBytes}
-		if err := r.Logs(ctx, run, v1.PodLogOptions{TailLines: new(int64(maxLogMessageLines))}, &output); err != nil {
+		if err := r.cfg.Logs.Read(ctx, run.Log(), logs.ReadOptions{TailLines: new(int64(maxLogMessageLines))}, &output); err != nil {
 			return "", err
 		}
 		message = output.tail

@@ -50,7 +50,7 @@ func TestContainerCreatedBeforeTheNetworkSeesItsAddressAndSysctls(t *testing.T) 
 	}}})
 	a, b := firstRun(pod, 0), firstRun(pod, 1)
 	n.must(n.Create(n.ctx, a, n.script("echo shared > /dev/shm/note; hostname -i; cd /proc/sys; cat /etc/hostname net/ipv4/tcp_keepalive_time kernel/shm_rmid_forced")))
-	ips, err := n.ConnectSandbox(n.ctx, pod)
+	ips, err := n.cfg.Sandboxes.Connect(n.ctx, pod)
 	n.must(err)
 	n.must(n.CreateSandbox(n.ctx, pod))
 	n.must(n.Start(n.ctx, a))
@@ -61,7 +61,7 @@ func TestContainerCreatedBeforeTheNetworkSeesItsAddressAndSysctls(t *testing.T) 
 	wantText(t, "/dev/shm", n.shell(b, "cat /dev/shm/note"), "shared")
 
 	pod.Spec.SecurityContext.Sysctls = []v1.Sysctl{{Name: "net.ipv4.no_such", Value: "1"}}
-	if _, err := n.ConnectSandbox(n.ctx, pod); !errors.Is(err, ErrConfig) {
+	if _, err := n.cfg.Sandboxes.Connect(n.ctx, pod); !errors.Is(err, ErrConfig) {
 		t.Errorf("an unknown sysctl: %v", err)
 	}
 }
@@ -80,7 +80,7 @@ func TestDialReachesThePodsLoopback(t *testing.T) {
 	run := firstRun(n.pod(v1.PodSpec{}), 0)
 	n.start(run, n.script("nc -ll -p 80 -e echo hello"))
 	n.eventually("the pod answers", func() error {
-		conn, err := n.Dial(n.ctx, run.Pod, 80)
+		conn, err := n.cfg.Sandboxes.Dial(n.ctx, run.Pod, 80)
 		if err != nil {
 			return err
 		}
@@ -89,7 +89,7 @@ func TestDialReachesThePodsLoopback(t *testing.T) {
 		wantText(t, "answer", string(answer), "hello\n")
 		return err
 	})
-	if _, err := n.Dial(n.ctx, run.Pod, 81); !errors.Is(err, syscall.ECONNREFUSED) {
+	if _, err := n.cfg.Sandboxes.Dial(n.ctx, run.Pod, 81); !errors.Is(err, syscall.ECONNREFUSED) {
 		t.Errorf("a closed port: %v", err)
 	}
 }
@@ -123,14 +123,14 @@ func TestPodsAreFoundAndRemovedAfterAReboot(t *testing.T) {
 	n.start(run, n.script("sleep 600"))
 	n.daemon.Kill(t)
 	n.killShims()
-	n.must(n.sandbox(run.Pod.UID).remove())
+	n.loseSandbox(run.Pod.UID)
 	n.daemon.Start(t)
 	n.eventually("the pod is listed", func() error {
-		pods, err := n.Sandboxes(n.ctx)
+		pods, err := n.Pods(n.ctx)
 		if err == nil && (len(pods) != 1 || pods[0] != run.Pod.UID) {
 			return fmt.Errorf("found %v", pods)
 		}
 		return err
 	})
-	n.must(n.RemoveSandbox(n.ctx, run.Pod.UID))
+	n.must(n.RemovePod(n.ctx, run.Pod.UID))
 }

@@ -16,7 +16,7 @@ import (
 
 func TestKernelEnforcesTheSecurityContext(t *testing.T) {
 	profiles := t.TempDir()
-	n := newTestNode(t, func(cfg *Config) { cfg.SeccompDir = profiles })
+	n := newTestNode(t, func(cfg *testSettings) { cfg.SeccompDir = profiles })
 	n.must(os.WriteFile(profiles+"/no-mkdir.json",
 		[]byte(`{"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [{"names": ["mkdir", "mkdirat"], "action": "SCMP_ACT_ERRNO"}]}`), 0o600))
 	run := firstRun(n.unconnectedPod(v1.PodSpec{SecurityContext: &v1.PodSecurityContext{FSGroup: new(int64(2000))}}), 0)
@@ -54,9 +54,11 @@ func TestKernelEnforcesTheSecurityContext(t *testing.T) {
 func TestMountsAreReadOnlyAndPropagateAsAsked(t *testing.T) {
 	dir := t.TempDir()
 	n := newTestNode(t)
-	n.must(mountTmpfs(dir, "size=1m"))
+	n.must(os.MkdirAll(dir, 0o700))
+	n.must(unix.Mount("tmpfs", dir, "tmpfs", 0, "size=1m"))
 	defer func() { n.must(unix.Unmount(dir, unix.MNT_DETACH)) }()
-	n.must(mountTmpfs(dir+"/early", "size=1m"))
+	n.must(os.MkdirAll(dir+"/early", 0o700))
+	n.must(unix.Mount("tmpfs", dir+"/early", "tmpfs", 0, "size=1m"))
 	run := firstRun(n.unconnectedPod(v1.PodSpec{Containers: []v1.Container{{Name: "app", SecurityContext: &v1.SecurityContext{Privileged: new(true)}}}}), 0)
 	launch := n.script("sleep 600",
 		ocispec.Mount{Source: dir, Destination: "/top", ReadOnly: true},
@@ -71,7 +73,8 @@ func TestMountsAreReadOnlyAndPropagateAsAsked(t *testing.T) {
 	n.must(unix.Mount("", dir, "", unix.MS_SHARED, ""))
 	n.start(run, launch)
 	wantText(t, "writable", n.shell(run, "for d in /top /top/early /deep /deep/early; do touch $d/x 2>/dev/null && echo $d; done"), "/top/early")
-	n.must(mountTmpfs(dir+"/late", "size=1m"))
+	n.must(os.MkdirAll(dir+"/late", 0o700))
+	n.must(unix.Mount("tmpfs", dir+"/late", "tmpfs", 0, "size=1m"))
 	wantText(t, "the host's new mount", n.shell(run, "grep -o '/[a-z]*/late' /proc/mounts | grep -E 'top|deep|follows|both' | sort"), "/both/late\n/follows/late")
 	n.shell(run, "mkdir /both/own && mount -t tmpfs x /both/own && touch /both/own/seen")
 	if !files.Exists(dir + "/own/seen") {

@@ -7,12 +7,8 @@ import (
 	"syscall"
 	"time"
 
-	tasksapi "github.com/containerd/containerd/api/services/tasks/v1"
-	"github.com/containerd/containerd/api/types/task"
-	"google.golang.org/grpc"
-
 	"github.com/minilet/minilet/runtime/internal/retry"
-	"github.com/minilet/minilet/runtime/internal/rpc"
+	"github.com/minilet/minilet/runtime/rpc"
 )
 
 const (
@@ -30,7 +26,7 @@ func (r *Runtime) Wait(ctx context.Context, run Run) (Exit, error) {
 	logFault := make(chan error, 1)
 	go r.killOnLogFault(watch, run, logFault)
 
-	ended, err := r.awaitExit(ctx, run.ID(), "")
+	ended, err := r.tasks.awaitExit(ctx, run.ID(), "")
 	if rpc.NotFound(err) {
 		return Exit{
 			Code: killedCode, At: time.Now(), Reason: "ContainerStatusUnknown",
@@ -52,25 +48,11 @@ func (r *Runtime) Wait(ctx context.Context, run Run) (Exit, error) {
 	return exit, nil
 }
 
-// awaitExit waits for a task or, given an ID, for one of its exec processes. A failed call says
-// nothing about the process, so the only errors are "not found" and ctx's own.
-func (r *Runtime) awaitExit(ctx context.Context, id, execID string) (*tasksapi.WaitResponse, error) {
-	for {
-		ended, err := r.client.TaskService().Wait(ctx, &tasksapi.WaitRequest{ContainerID: id, ExecID: execID}, grpc.WaitForReady(true))
-		if err == nil || rpc.NotFound(err) {
-			return ended, err
-		}
-		if err := retry.Pause(ctx, waitRetryPause); err != nil {
-			return nil, err
-		}
-	}
-}
-
 func (r *Runtime) killOnLogFault(ctx context.Context, run Run, cause chan<- error) {
 	select {
 	case <-ctx.Done():
 		return
-	case fault := <-r.logs.Faulted(run.logRun()):
+	case fault := <-r.cfg.Logs.Faulted(run.Log()):
 		cause <- fmt.Errorf("the container was killed because its output could not be stored: %w", fault)
 	}
 	for r.Kill(ctx, run) != nil {
@@ -96,15 +78,4 @@ func (r *Runtime) numberLabel(ctx context.Context, id, label string) (uint64, er
 		return 0, err
 	}
 	return strconv.ParseUint(record.Labels[label], 10, 64)
-}
-
-func (r *Runtime) taskState(ctx context.Context, id string) (*task.Process, error) {
-	state, err := r.client.TaskService().Get(ctx, &tasksapi.GetRequest{ContainerID: id})
-	if err != nil {
-		return nil, err
-	}
-	if state.Process.GetStatus() == task.Status_UNKNOWN {
-		return nil, fmt.Errorf("the shim of container %s does not answer", id)
-	}
-	return state.Process, nil
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/opencontainers/image-spec/identity"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/minilet/minilet/runtime/internal/rpc"
+	"github.com/minilet/minilet/runtime/rpc"
 )
 
 var (

@@ -9,7 +9,7 @@ import (
 
 	"github.com/containerd/containerd/v2/core/leases"
 
-	"github.com/minilet/minilet/runtime/internal/rpc"
+	"github.com/minilet/minilet/runtime/rpc"
 )
 
 const (

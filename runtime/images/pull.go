@@ -27,7 +27,7 @@ import (
 
 	"github.com/minilet/minilet/runtime/images/internal/registry"
 	"github.com/minilet/minilet/runtime/internal/retry"
-	"github.com/minilet/minilet/runtime/internal/rpc"
+	"github.com/minilet/minilet/runtime/rpc"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 	"github.com/containerd/containerd/v2/plugins"
 	"github.com/distribution/reference"
 
-	"github.com/minilet/minilet/runtime/internal/rpc"
+	"github.com/minilet/minilet/runtime/rpc"
 )
 
 // Dir returns a folder on the file system that holds the images and the containers' writable layers.

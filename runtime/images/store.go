@@ -7,6 +7,7 @@ package images
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"log/slog"
 	"sync"
@@ -19,6 +20,9 @@ import (
 	"github.com/minilet/minilet/runtime/images/internal/registry"
 )
 
+// DefaultSnapshotter stands in for an empty name.
+const DefaultSnapshotter = "overlayfs"
+
 // Config says where images come from and where they go.
 type Config struct {
 	Snapshotter string
@@ -29,6 +33,14 @@ type Config struct {
 	RegistryTimeout time.Duration // for a registry's silence; 0: the default
 
 	Log *slog.Logger
+}
+
+// Validate names, by its flag, a setting that cannot work.
+func (cfg Config) Validate() error {
+	if cfg.RegistryTimeout < time.Second {
+		return errors.New("registry-timeout: must be at least 1s")
+	}
+	return nil
 }
 
 // Store is the node's images. Its methods are safe for concurrent use.
@@ -56,6 +68,7 @@ type Store struct {
 func New(client *containerd.Client, cfg Config) *Store {
 	// containerd's client logs, in a format of its own, the failures that it also returns.
 	log.L.Logger.SetOutput(io.Discard)
+	cfg.Snapshotter = cmp.Or(cfg.Snapshotter, DefaultSnapshotter)
 	s := &Store{cfg: cfg, client: client, registries: registry.NewClient(), byName: map[string]imageContent{}, pulls: map[pullKey]*pull{}}
 	s.registries.StallTimeout = cmp.Or(cfg.RegistryTimeout, s.registries.StallTimeout)
 	s.lifetime, s.cancel = context.WithCancel(context.Background())

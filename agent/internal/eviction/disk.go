@@ -16,6 +16,7 @@ import (
 	"github.com/minilet/minilet/cgroups"
 	"github.com/minilet/minilet/runtime"
 	"github.com/minilet/minilet/runtime/images"
+	"github.com/minilet/minilet/runtime/logs"
 )
 
 // How long containerd gets to answer a question, and to walk or delete files.
@@ -29,6 +30,7 @@ type diskGauge struct {
 	stateDir, logDir string
 	runtime          *runtime.Runtime
 	images           *images.Store
+	logs             *logs.Manager
 	volumes          *volume.Manager
 	cgroups          *cgroups.Tree
 	store            *store.Store
@@ -113,7 +115,7 @@ func (g *diskGauge) measure(ctx context.Context, pod *v1.Pod) (footprint, error)
 func (g *diskGauge) measureLogs(ctx context.Context, pod *v1.Pod) (logs map[string]size, faults error) {
 	logs = map[string]size{}
 	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-		found, err := measureTree(ctx, g.runtime.LogFolder(pod, &container))
+		found, err := measureTree(ctx, g.logs.Folder(runtime.Run{Pod: pod, Container: &container}.Log()))
 		logs[container.Name], faults = found, errors.Join(faults, err)
 	}
 	return logs, faults

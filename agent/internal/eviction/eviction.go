@@ -17,13 +17,14 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/minilet/minilet/agent/internal/heartbeat"
 	"github.com/minilet/minilet/agent/internal/node"
-	"github.com/minilet/minilet/agent/internal/pulse"
 	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/agent/internal/volume"
 	"github.com/minilet/minilet/cgroups"
 	"github.com/minilet/minilet/runtime"
 	"github.com/minilet/minilet/runtime/images"
+	"github.com/minilet/minilet/runtime/logs"
 )
 
 const (
@@ -47,6 +48,7 @@ type Config struct {
 	Cgroups *cgroups.Tree
 	Runtime *runtime.Runtime
 	Images  *images.Store
+	Logs    *logs.Manager
 	Volumes *volume.Manager
 	Log     *slog.Logger
 }
@@ -56,7 +58,7 @@ type Manager struct {
 	Config
 	disks              *diskGauge
 	memory, disk, pids *monitor
-	housekeeping       pulse.Pulse
+	housekeeping       heartbeat.Heartbeat
 
 	mu       sync.Mutex
 	killedAt map[types.UID]time.Time // zero for a pod that was given a grace period
@@ -65,7 +67,7 @@ type Manager struct {
 // New returns a manager that does nothing until Run.
 func New(config Config) *Manager {
 	m := &Manager{Config: config, killedAt: map[types.UID]time.Time{}}
-	m.disks = &diskGauge{stateDir: config.StateDir, logDir: config.LogDir, runtime: config.Runtime, images: config.Images, volumes: config.Volumes, cgroups: config.Cgroups, store: config.Store}
+	m.disks = &diskGauge{stateDir: config.StateDir, logDir: config.LogDir, runtime: config.Runtime, images: config.Images, logs: config.Logs, volumes: config.Volumes, cgroups: config.Cgroups, store: config.Store}
 
 	memory := &memoryGauge{cgroups: config.Cgroups, refresh: config.Cgroups.RefreshRootMemory, policy: config.Policy}
 	m.memory = &monitor{
@@ -120,10 +122,10 @@ func (m *Manager) Run(ctx context.Context) {
 
 // Responsive fails if one of Run's loops hangs. Those for the disk outwait a containerd that does not answer.
 func (m *Manager) Responsive() error {
-	const diskPatience = workTimeout + pulse.Patience
+	const diskPatience = workTimeout + heartbeat.Timeout
 	return errors.Join(
-		m.memory.pulse.Check("memory eviction", pulse.Patience), m.pids.pulse.Check("PID eviction", pulse.Patience),
-		m.disk.pulse.Check("disk eviction", diskPatience), m.housekeeping.Check("storage limit and image", diskPatience),
+		m.memory.heartbeat.Check("memory eviction", heartbeat.Timeout), m.pids.heartbeat.Check("PID eviction", heartbeat.Timeout),
+		m.disk.heartbeat.Check("disk eviction", diskPatience), m.housekeeping.Check("storage limit and image", diskPatience),
 	)
 }
 

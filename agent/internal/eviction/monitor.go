@@ -10,7 +10,7 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/component-helpers/scheduling/corev1"
 
-	"github.com/minilet/minilet/agent/internal/pulse"
+	"github.com/minilet/minilet/agent/internal/heartbeat"
 	"github.com/minilet/minilet/cgroups"
 )
 
@@ -55,7 +55,7 @@ type monitor struct {
 	// freesLate says that a leaving pod's holdings drop out of sight before they are free.
 	freesLate bool
 
-	pulse         pulse.Pulse
+	heartbeat     heartbeat.Heartbeat
 	alarms        []*alarm
 	sampledAt     time.Time
 	restUntil     time.Time
@@ -82,10 +82,10 @@ func (m *monitor) run(ctx context.Context) {
 		case <-m.hints:
 		case <-timer.C:
 		}
-		m.pulse.Work()
+		m.heartbeat.Work()
 		timer.Reset(max(m.round(ctx), m.shortestWait))
 		m.saveTrouble.report(ctx, m.Log, "Cannot record a pressure condition for the next agent", m.savePressure())
-		m.pulse.Rest()
+		m.heartbeat.Rest()
 	}
 }
 
@@ -134,7 +134,7 @@ func (m *monitor) unwatchedFor(now time.Time) time.Duration {
 
 // observe takes a sample, brings the node's condition up to date, and returns the signals of the thresholds that are due.
 func (m *monitor) observe(ctx context.Context) (due []signal) {
-	m.pulse.Beat() // A reclaim comes here before each deletion.
+	m.heartbeat.Beat() // A reclaim comes here before each deletion.
 	s, err := m.gauge.sample(ctx)
 	m.sampleTrouble.report(ctx, m.Log, "Cannot read an eviction signal", err)
 	now := time.Now()
@@ -214,7 +214,7 @@ func (m *monitor) weighAll(ctx context.Context, pods []*v1.Pod) (complete bool) 
 func (m *monitor) weigh(ctx context.Context, pods []*v1.Pod) (weighed map[types.UID]holdings, complete bool) {
 	weighed, complete = make(map[types.UID]holdings, len(pods)), true
 	for _, pod := range pods {
-		m.pulse.Beat()
+		m.heartbeat.Beat()
 		held, err := m.gauge.weigh(ctx, pod)
 		if err != nil && ctx.Err() == nil {
 			m.Log.Warn("Cannot measure all that a pod uses", "pod", pod.Namespace+"/"+pod.Name, "resource", m.resource, "error", err)

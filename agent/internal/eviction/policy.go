@@ -72,9 +72,9 @@ type threshold struct {
 	grace   time.Duration
 }
 
-// Settings are the flags as they were typed. Each map is keyed by signal.
+// Settings are the flags as they were typed. Each map is keyed by a signal, such as memory.available.
 type Settings struct {
-	Hard, Soft       map[string]string
+	Hard, Soft       map[string]string // such as "500Mi", "10%" or "10% up to 2Gi"
 	SoftGracePeriod  map[string]time.Duration
 	MinimumReclaim   map[string]string
 	MaxPodGrace      int // in seconds; negative: the pod's own

@@ -50,7 +50,7 @@ func (m *Manager) removeDeadLogs(ctx context.Context, satisfied func() bool) err
 		}
 		logs, _ := m.disks.measureLogs(ctx, pod) // A lower bound will do.
 		if bytes := sum(logs).bytes; bytes >= smallLogs && !satisfied() {
-			if err := m.Runtime.RemoveLogs(pod.UID); err != nil {
+			if err := m.Logs.Remove(pod.UID); err != nil {
 				return err
 			}
 			message := fmt.Sprintf("Removed %s of logs, because the node is low on disk space.", formatBytes(bytes))

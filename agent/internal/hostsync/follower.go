@@ -13,7 +13,8 @@ import (
 	"github.com/minilet/minilet/agent/internal/pod"
 	"github.com/minilet/minilet/agent/internal/service"
 	"github.com/minilet/minilet/agent/internal/store"
-	"github.com/minilet/minilet/runtime"
+	"github.com/minilet/minilet/runtime/network"
+	"github.com/minilet/minilet/runtime/sandbox"
 )
 
 // Follower hands each change of the host's network to the parts that depend on it.
@@ -22,12 +23,13 @@ type Follower struct {
 	Settings func() cidrs.Settings // which change when the node joins a cluster
 	Ranges   cidrs.Ranges          // as last applied
 
-	Store    *store.Store
-	Node     *node.Node
-	Pods     *pod.Manager
-	Services *service.Manager
-	Runtime  *runtime.Runtime
-	Log      *slog.Logger
+	Store     *store.Store
+	Node      *node.Node
+	Pods      *pod.Manager
+	Services  *service.Manager
+	Network   *network.Network
+	Sandboxes *sandbox.Manager
+	Log       *slog.Logger
 }
 
 // Apply is called for one change at a time.
@@ -42,7 +44,7 @@ func (f *Follower) Apply(host hostnet.Host) error {
 	f.Services.HostChanged(ranges.Services.CIDR, host.Bridge.Addr())
 	moved := f.Node.SetHost(host)
 
-	bridge := runtime.BridgeSettings{MTU: host.PodMTU(ranges.Pods.CIDR.Addr().Is6(), f.Node.IP())}
+	bridge := network.BridgeSettings{MTU: host.PodMTU(ranges.Pods.CIDR.Addr().Is6(), f.Node.IP())}
 	if !settings.PodsElsewhere {
 		bridge.CIDR = ranges.Pods.CIDR
 	}
@@ -57,8 +59,8 @@ func (f *Follower) Apply(host hostnet.Host) error {
 	return err
 }
 
-func (f *Follower) configureBridge(bridge runtime.BridgeSettings) error {
-	stranded, err := f.Runtime.ConfigureBridge(bridge)
+func (f *Follower) configureBridge(bridge network.BridgeSettings) error {
+	stranded, err := f.Network.ConfigureBridge(bridge, f.Sandboxes.NetworkNamespaces)
 	for _, uid := range stranded {
 		f.Node.Evict(uid, node.PodCIDRChanged(bridge.CIDR))
 	}

@@ -7,13 +7,10 @@ import (
 	"maps"
 	"path/filepath"
 	goruntime "runtime"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/minilet/minilet/cgroups"
 	"github.com/minilet/minilet/hugepages"
@@ -98,33 +95,4 @@ func measureMachine(stateDir string) (v1.ResourceList, error) {
 		v1.ResourceCPU: count(int64(goruntime.NumCPU())), v1.ResourceMemory: bytes(memory),
 		v1.ResourceEphemeralStorage: bytes(int64(disk.Blocks) * disk.Frsize), resourcePID: count(pids),
 	}, nil
-}
-
-// CheckReserved refuses to reserve all that this machine has of a resource, or more: no pod could request any, and to
-// the pods' cgroup a limit of nothing means no limit. It needs no root.
-func CheckReserved(reserved v1.ResourceList, stateDir string) error {
-	capacity, _ := measureMachine(stateDir) // New reports that
-	var faults []error
-	for _, name := range namesOf(reserved) {
-		amount, has := reserved[name], capacity[name]
-		if has.Sign() > 0 && amount.Cmp(has) >= 0 {
-			faults = append(faults, fmt.Errorf("system-reserved: %s=%s leaves nothing for pods; it must be less than this machine's %s", name, &amount, &has))
-		}
-	}
-	return errors.Join(faults...)
-}
-
-// ValidateExtendedResources finds the faults in the resources that a node is said to have.
-func ValidateExtendedResources(resources v1.ResourceList, path *field.Path) (faults field.ErrorList) {
-	const most = 1_000_000_000_000_000 // sums are taken in thousandths
-	for _, name := range namesOf(resources) {
-		domain, _, hasDomain := strings.Cut(string(name), "/")
-		if !hasDomain || strings.HasSuffix(domain, "kubernetes.io") || len(validation.IsQualifiedName(string(name))) > 0 {
-			faults = append(faults, field.Invalid(path, name, "must be a name in a domain of your own, such as example.com/camera"))
-		}
-		if amount := resources[name]; amount.Sign() < 0 || amount.CmpInt64(most) > 0 || amount.MilliValue()%1000 != 0 {
-			faults = append(faults, field.Invalid(path.Key(string(name)), amount.String(), "must be a whole number, up to 1P"))
-		}
-	}
-	return faults
 }

@@ -67,7 +67,7 @@ func (w *worker) connectAction() action {
 					return err
 				}
 			}
-			addresses, err = w.manager.Runtime.ConnectSandbox(ctx, pod)
+			addresses, err = w.manager.Sandboxes.Connect(ctx, pod)
 			return err
 		}),
 		then: func(time.Time) {
@@ -127,7 +127,7 @@ func (w *worker) forgetAction() action {
 	records := slices.DeleteFunc([]types.UID{w.edit.predecessor.uid, uid}, func(uid types.UID) bool { return uid == "" || uid == kept.uid })
 	return action{
 		do: func(context.Context) error {
-			if err := w.manager.Runtime.RemoveLogs(uid); err != nil {
+			if err := w.manager.LogFiles.Remove(uid); err != nil {
 				return err
 			}
 			return w.manager.recordFiles.delete(records...)
@@ -137,7 +137,7 @@ func (w *worker) forgetAction() action {
 }
 
 func (m *Manager) removeSandbox(ctx context.Context, uid types.UID) error {
-	if err := m.Runtime.RemoveSandbox(ctx, uid); err != nil {
+	if err := m.Runtime.RemovePod(ctx, uid); err != nil {
 		return err
 	}
 	return m.Cgroups.RemovePod(ctx, uid)

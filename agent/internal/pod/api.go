@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -33,7 +34,7 @@ func (m *Manager) Logs(ctx context.Context, namespace, name string, opts v1.PodL
 	case (opts.Previous || waiting != nil) && last.ContainerID != status.ContainerID:
 		run.Attempt--
 	}
-	return m.Runtime.Logs(ctx, run, opts, out)
+	return m.LogFiles.Read(ctx, run.Log(), readOptions(opts, time.Now()), out)
 }
 
 // Exec runs a process in a running container.
@@ -54,7 +55,7 @@ func (m *Manager) Dial(ctx context.Context, namespace, name string, port int32) 
 	if !ok {
 		return nil, notFound(name)
 	}
-	return m.Runtime.Dial(ctx, pod, port)
+	return m.Sandboxes.Dial(ctx, pod, port)
 }
 
 // DeletePod stops a pod, with its own grace period unless one is given. If it is still declared, it is made anew.

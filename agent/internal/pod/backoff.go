@@ -1,9 +1,24 @@
 package pod
 
-import "time"
+import (
+	"errors"
+	"time"
+)
 
 // Backoff is a wait that doubles with each failure in a row.
 type Backoff struct{ Initial, Max time.Duration }
+
+// Validate checks the flags of the back-off between restarts.
+func (b Backoff) Validate() error {
+	var faults []error
+	if b.Initial <= 0 {
+		faults = append(faults, errors.New("restart-backoff: must be positive"))
+	}
+	if b.Max <= 0 {
+		faults = append(faults, errors.New("restart-backoff-max: must be positive"))
+	}
+	return errors.Join(faults...)
+}
 
 // stableAfter is how long a run or a pod must last for the failures before it to be forgiven.
 const stableAfter = 10 * time.Minute

@@ -44,10 +44,10 @@ func (m *Manager) sweepRegularly(ctx context.Context) {
 
 // sweep removes what belongs to no pod: the start of one that was never recorded, or all of one whose record was damaged.
 func (m *Manager) sweep(ctx context.Context) error {
-	sandboxes, err1 := m.Runtime.Sandboxes(ctx)
+	sandboxes, err1 := m.Runtime.Pods(ctx)
 	groups, err2 := m.Cgroups.Pods()
 	volumes, err3 := m.Volumes.Pods()
-	logs := m.Runtime.LoggedPods()
+	logs := m.LogFiles.Pods()
 	if err := errors.Join(err1, err2, err3); err != nil {
 		return err
 	}
@@ -73,5 +73,5 @@ func (m *Manager) removeRemains(ctx context.Context, uid types.UID) error {
 	if err := m.removeSandbox(ctx, uid); err != nil {
 		return err
 	}
-	return errors.Join(m.Volumes.TearDown(uid), m.Runtime.RemoveLogs(uid))
+	return errors.Join(m.Volumes.TearDown(uid), m.LogFiles.Remove(uid))
 }

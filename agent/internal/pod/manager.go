@@ -21,6 +21,8 @@ import (
 	"github.com/minilet/minilet/probes"
 	"github.com/minilet/minilet/runtime"
 	"github.com/minilet/minilet/runtime/images"
+	"github.com/minilet/minilet/runtime/logs"
+	"github.com/minilet/minilet/runtime/sandbox"
 )
 
 // Config is what pods are run with.
@@ -50,6 +52,9 @@ type Config struct {
 	Runtime *runtime.Runtime
 	Images  *images.Store
 	Log     *slog.Logger
+
+	Sandboxes *sandbox.Manager
+	LogFiles  *logs.Manager
 }
 
 // Services is what sends traffic to pods. The methods also return when their attempt has failed.

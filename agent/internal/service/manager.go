@@ -20,7 +20,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/minilet/minilet/agent/internal/pulse"
+	"github.com/minilet/minilet/agent/internal/heartbeat"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -56,7 +56,7 @@ type Manager struct {
 	mu      sync.Mutex
 	leaving map[types.UID]bool // the pods that are about to be stopped
 
-	syncing pulse.Mutex        // guards what follows
+	syncing heartbeat.Mutex    // guards what follows
 	started bool               // Sync has been called
 	serving bool               // the rules and names of the last run have been taken over
 	bridge  netip.Addr         // the pods' gateway, if there is one
@@ -165,7 +165,7 @@ func (m *Manager) Run(ctx context.Context) {
 }
 
 // Responsive fails if a sync hangs, in Run or in a caller.
-func (m *Manager) Responsive() error { return m.syncing.Check("Service", pulse.Patience) }
+func (m *Manager) Responsive() error { return m.syncing.Check("Service", heartbeat.Timeout) }
 
 // Purge removes the rules and the routes.
 func (m *Manager) Purge() error { return m.install(nil) }

@@ -12,7 +12,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/minilet/minilet/agent/internal/pulse"
+	"github.com/minilet/minilet/agent/internal/heartbeat"
 	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/agent/internal/store/storetest"
 )
@@ -117,7 +117,7 @@ func TestStoppingPodLeavesAHeadlessServiceAtOnce(t *testing.T) {
 }
 
 func TestSyncHangsOnlyIfOnePodTakesTooLong(t *testing.T) {
-	for delay, want := range map[time.Duration]bool{pulse.Patience / 2: false, 2 * pulse.Patience: true} {
+	for delay, want := range map[time.Duration]bool{heartbeat.Timeout / 2: false, 2 * heartbeat.Timeout: true} {
 		synctest.Test(t, func(t *testing.T) {
 			n, hung := startHeadlessNode(t), false
 			for i := range 5 {

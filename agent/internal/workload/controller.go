@@ -12,9 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/util/workqueue"
 
+	"github.com/minilet/minilet/agent/internal/heartbeat"
 	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/node"
-	"github.com/minilet/minilet/agent/internal/pulse"
 	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/runtime/versioned"
 )
@@ -60,7 +60,7 @@ type Controller struct {
 	queue             workqueue.TypedDelayingInterface[store.Key]
 	started, complete chan struct{}
 
-	mu pulse.Mutex // held for the length of a step
+	mu heartbeat.Mutex // held for the length of a step
 	// podNames indexes the pods that run by their workload, which they may outlast.
 	podNames map[store.Key]sets.Set[string]
 	// recovering has the workloads of which an earlier process left a state or pods, until their first step is saved.
@@ -184,4 +184,4 @@ func (c *Controller) AwaitReservations() {
 }
 
 // Responsive fails if a step hangs, in Run or in a caller.
-func (c *Controller) Responsive() error { return c.mu.Check("workload", pulse.Patience) }
+func (c *Controller) Responsive() error { return c.mu.Check("workload", heartbeat.Timeout) }

@@ -11,8 +11,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/minilet/minilet/agent/internal/heartbeat"
 	"github.com/minilet/minilet/agent/internal/kinds"
-	"github.com/minilet/minilet/agent/internal/pulse"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -43,7 +43,7 @@ func TestLargeWorkloadTakesOneStepForManyChanges(t *testing.T) {
 }
 
 func TestStepThatHangsIsNoticed(t *testing.T) {
-	for delay, want := range map[time.Duration]bool{pulse.Patience / 2: false, 2 * pulse.Patience: true} {
+	for delay, want := range map[time.Duration]bool{heartbeat.Timeout / 2: false, 2 * heartbeat.Timeout: true} {
 		synctest.Test(t, func(t *testing.T) {
 			w, hung := newWorld(t), false
 			w.matches = func(*v1.PodSpec) bool {

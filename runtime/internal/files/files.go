@@ -37,3 +37,14 @@ func ReadTail(path string, limit int64) ([]byte, error) {
 	}
 	return io.ReadAll(io.NewSectionReader(file, max(0, info.Size()-limit), limit))
 }
+
+// WriteInPlace keeps the file's inode, which containers have mounted, and never shows it empty.
+// The mode holds whatever the umask.
+func WriteInPlace(path string, content []byte, mode fs.FileMode) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, mode)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(content)
+	return errors.Join(err, file.Truncate(int64(len(content))), file.Chmod(mode), file.Close())
+}

@@ -62,7 +62,7 @@ func (d *Directory) commit() {
 		})
 	}
 	for _, file := range changes.files {
-		d.pulse.Beat()
+		d.heartbeat.Beat()
 		d.reportFile(file)
 	}
 	for _, name := range changes.removedFiles {

@@ -13,8 +13,8 @@ import (
 
 	"github.com/fsnotify/fsnotify"
 
+	"github.com/minilet/minilet/agent/internal/heartbeat"
 	"github.com/minilet/minilet/agent/internal/mounttable"
-	"github.com/minilet/minilet/agent/internal/pulse"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -27,11 +27,11 @@ const (
 
 // Directory follows a tree of manifests, and declares their objects in the store as its source store.Directory.
 type Directory struct {
-	pulse  pulse.Pulse // of Run
-	root   string
-	store  *store.Store
-	rescan chan struct{}
-	read   chan struct{}
+	heartbeat heartbeat.Heartbeat // of Run
+	root      string
+	store     *store.Store
+	rescan    chan struct{}
+	read      chan struct{}
 
 	// The rest belongs to Run.
 	index   *index
@@ -66,7 +66,7 @@ func New(path string, s *store.Store, opts Options) (*Directory, error) {
 func (d *Directory) Read() <-chan struct{} { return d.read }
 
 // Responsive fails if Run hangs.
-func (d *Directory) Responsive() error { return d.pulse.Check("manifest", pulse.Patience) }
+func (d *Directory) Responsive() error { return d.heartbeat.Check("manifest", heartbeat.Timeout) }
 
 // Rescan has Run read every file again. It does not block.
 func (d *Directory) Rescan() { poke(d.rescan) }
@@ -84,7 +84,7 @@ func (d *Directory) Run(ctx context.Context) error {
 	mounts, stopMounts := mountChanges(ctx)
 	defer stopMounts()
 
-	d.pulse.Work()
+	d.heartbeat.Work()
 	d.scan()
 	d.index.forgetEdits()
 	// What has gone while the agent was down must not start again for the length of a gap.
@@ -96,19 +96,19 @@ func (d *Directory) Run(ctx context.Context) error {
 			markRead()
 			firstBy = time.Time{}
 		}
-		d.pulse.Rest()
+		d.heartbeat.Rest()
 		select {
 		case <-ctx.Done():
 			markRead() // a shutdown needs the pods' workers, which wait for this
 			return nil
 		case event := <-d.watcher.Events:
-			d.pulse.Work()
+			d.heartbeat.Work()
 			d.notice(filepath.Clean(event.Name))
 		case <-d.nextDeadline():
-			d.pulse.Work()
+			d.heartbeat.Work()
 			d.catchUp(time.Now())
 		case <-mounts:
-			if d.pulse.Work(); d.tree.remounted() {
+			if d.heartbeat.Work(); d.tree.remounted() {
 				d.rewatch()
 			}
 		case <-d.watcher.Errors: // the queue overflowed
@@ -155,7 +155,7 @@ func (d *Directory) notice(place string) {
 
 // rewatch starts afresh. Watches follow folders as they move, so replacing them all is simpler than mending them.
 func (d *Directory) rewatch() {
-	d.pulse.Work()
+	d.heartbeat.Work()
 	if fresh, err := fsnotify.NewWatcher(); err == nil { // otherwise the old one has to do
 		// Closing takes the kernel milliseconds, which no pod should wait for.
 		old := d.watcher
@@ -169,7 +169,7 @@ func (d *Directory) rewatch() {
 // scan reads the whole directory.
 func (d *Directory) scan() {
 	watch := func(place string) error {
-		d.pulse.Beat()
+		d.heartbeat.Beat()
 		return d.watcher.Add(place)
 	}
 	d.tree, d.busy = walk(d.root, watch), map[string]retry{}
@@ -200,7 +200,7 @@ func (d *Directory) scan() {
 }
 
 func (d *Directory) load(name string) {
-	d.pulse.Beat()
+	d.heartbeat.Beat()
 	delay := min(max(2*d.busy[name].delay, firstRetry), lastRetry)
 	delete(d.busy, name)
 	content, err := d.tree.read(name)

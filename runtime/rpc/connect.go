@@ -4,6 +4,7 @@ package rpc
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -21,6 +22,14 @@ const Namespace = "minilet"
 
 // DefaultTimeout is the kubelet's limit on a call.
 const DefaultTimeout = 2 * time.Minute
+
+// ValidateTimeout checks the flag that gives Connect its timeout.
+func ValidateTimeout(timeout time.Duration) error {
+	if timeout < time.Second {
+		return errors.New("runtime-request-timeout: must be at least 1s")
+	}
+	return nil
+}
 
 // Connect returns a client that fails at once while containerd is down and is back within half a
 // second of its return. containerd's own dialler would hold each call for ten seconds. timeout bounds every call that
@@ -71,4 +80,13 @@ func IgnoreNotFound(err error) error {
 		return nil
 	}
 	return err
+}
+
+// DeleteNamespace deletes Namespace, unless somebody else keeps things in it.
+func DeleteNamespace(ctx context.Context, client *containerd.Client) error {
+	err := client.NamespaceService().Delete(ctx, Namespace)
+	if IgnoreNotFound(err) != nil && !errdefs.IsFailedPrecondition(err) {
+		return fmt.Errorf("delete containerd's namespace %s: %w", Namespace, err)
+	}
+	return nil
 }

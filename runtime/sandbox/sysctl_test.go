@@ -1,10 +1,12 @@
-package runtime
+package sandbox
 
 import (
 	"errors"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/runtime/internal/failure"
 )
 
 func TestSysctlsStayInThePodsNamespaces(t *testing.T) {
@@ -17,7 +19,7 @@ func TestSysctlsStayInThePodsNamespaces(t *testing.T) {
 		"net.//.vm.swappiness":            "",
 	} {
 		got, err := sysctlFile(name, ownNamespaces(&v1.Pod{Spec: v1.PodSpec{HostIPC: true}}))
-		if got != want || errors.Is(err, ErrConfig) != (want == "") {
+		if got != want || errors.Is(err, failure.ErrConfig) != (want == "") {
 			t.Errorf("%s: got %q, %v; want %q", name, got, err, want)
 		}
 	}

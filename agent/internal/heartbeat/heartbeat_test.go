@@ -1,4 +1,4 @@
-package pulse
+package heartbeat
 
 import (
 	"testing"
@@ -12,7 +12,7 @@ func TestOnlyWorkThatStandsStillIsAHang(t *testing.T) {
 		expect := func(after time.Duration, hung bool, what string) {
 			t.Helper()
 			time.Sleep(after)
-			if err := m.Check("test", Patience); (err != nil) != hung {
+			if err := m.Check("test", Timeout); (err != nil) != hung {
 				t.Errorf("%s: got %v", what, err)
 			}
 		}
@@ -20,11 +20,11 @@ func TestOnlyWorkThatStandsStillIsAHang(t *testing.T) {
 		expect(time.Hour, false, "a beat at rest")
 		m.Lock()
 		for range 10 {
-			expect(Patience, false, "long work")
+			expect(Timeout, false, "long work")
 			m.Beat()
 		}
 		m.Await(func() { expect(time.Hour, false, "waiting for another loop") })
-		expect(Patience+time.Second, true, "standing still")
+		expect(Timeout+time.Second, true, "standing still")
 		m.Unlock()
 		expect(time.Hour, false, "at rest again")
 	})

@@ -9,7 +9,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/minilet/minilet/agent/internal/pulse"
+	"github.com/minilet/minilet/agent/internal/heartbeat"
 )
 
 // slowGauge takes its time over each reading, and then has none.
@@ -45,8 +45,8 @@ func TestMonitorThatHangsIsToldFromOneThatWaitsForContainerd(t *testing.T) {
 		hung  bool
 	}{
 		"idle":            {func(m *Manager) *monitor { return m.memory }, 0, false},
-		"memory":          {func(m *Manager) *monitor { return m.memory }, 2 * pulse.Patience, true},
-		"PIDs":            {func(m *Manager) *monitor { return m.pids }, 2 * pulse.Patience, true},
+		"memory":          {func(m *Manager) *monitor { return m.memory }, 2 * heartbeat.Timeout, true},
+		"PIDs":            {func(m *Manager) *monitor { return m.pids }, 2 * heartbeat.Timeout, true},
 		"disk":            {func(m *Manager) *monitor { return m.disk }, time.Hour, true},
 		"hung containerd": {func(m *Manager) *monitor { return m.disk }, workTimeout + 2*askTimeout, false},
 	} {
@@ -66,7 +66,7 @@ func TestWeighingManyPodsWhileContainerdHangsIsNoHang(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := New(Config{Log: slog.New(slog.DiscardHandler)})
 		m.disk.gauge = slowGauge{workTimeout}
-		m.disk.pulse.Work()
+		m.disk.heartbeat.Work()
 		go m.disk.weigh(t.Context(), []*v1.Pod{{}, {}, {}, {}, {}})
 		if hangsWithin(m, 5*workTimeout) {
 			t.Error(m.Responsive())

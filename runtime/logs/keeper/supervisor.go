@@ -1,4 +1,9 @@
-package runtime
+// Package keeper has a log keeper standing by, to copy the containers' output when the agent ends. The keeper's own code
+// is in package logs.
+//
+// Every agent starts its own keeper and kills the last one's. So a keeper has the release and the limits of its agent,
+// and the two need no protocol.
+package keeper
 
 import (
 	"bytes"
@@ -14,9 +19,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/minilet/minilet/runtime/internal/logs"
 	"github.com/minilet/minilet/runtime/internal/process"
 	"github.com/minilet/minilet/runtime/internal/retry"
+	"github.com/minilet/minilet/runtime/logs"
 	"github.com/minilet/minilet/systemd"
 )
 
@@ -28,47 +33,37 @@ const (
 	keeperBackoffMax   = time.Minute
 )
 
-// keptLogs are the node's logs, with a keeper standing by to copy them when this process ends.
-//
-// Every agent starts its own keeper and kills the last one's. So a keeper has the release and the limits
-// of its agent, and the two need no protocol.
-type keptLogs struct {
-	*logs.Manager
+// Supervisor restarts the agent's keeper whenever it dies.
+type Supervisor struct {
 	cfg        logs.Config
 	detach     context.CancelFunc
 	supervised chan struct{} // closed when the keeper has been ended or left to itself
 }
 
-// openLogs starts the new keeper before it ends the old one, so that there is one whenever the agent may die.
-func openLogs(cfg logs.Config) (*keptLogs, error) {
+// Start comes before logs.Open, which waits for the last agent's keeper to end. It starts the new keeper before it ends
+// the old one, so that there is one whenever the agent may die.
+func Start(cfg logs.Config) (*Supervisor, error) {
 	ctx, detach := context.WithCancel(context.Background())
-	l := &keptLogs{cfg: cfg, detach: detach, supervised: make(chan struct{})}
+	s := &Supervisor{cfg: cfg, detach: detach, supervised: make(chan struct{})}
 	keeper := startKeeper(ctx, cfg)
 	err := endOtherKeepers(ctx, cfg.SpoolDir, keeper.pid())
-	go l.supervise(ctx, keeper)
-	if err == nil {
-		l.Manager, err = logs.Open(cfg)
-	}
+	go s.supervise(ctx, keeper)
 	if err != nil {
-		l.handOver()
+		s.HandOver()
 		return nil, err
 	}
-	return l, nil
+	return s, nil
 }
 
-// Close leaves the copying to the keeper, or ends it too if no container runs.
-func (l *keptLogs) Close() error {
-	defer l.handOver()
-	return l.Manager.Close()
+// HandOver comes after the agent's logs.Manager is closed. It leaves the copying to the keeper, or ends the keeper if no
+// container runs.
+func (s *Supervisor) HandOver() {
+	s.detach()
+	<-s.supervised
 }
 
-func (l *keptLogs) handOver() {
-	l.detach()
-	<-l.supervised
-}
-
-func (l *keptLogs) supervise(ctx context.Context, keeper *logKeeper) {
-	defer close(l.supervised)
+func (s *Supervisor) supervise(ctx context.Context, keeper *logKeeper) {
+	defer close(s.supervised)
 	for backoff := keeperBackoff; ctx.Err() == nil; backoff = min(2*backoff, keeperBackoffMax) {
 		upSince := time.Now()
 		select {
@@ -79,9 +74,9 @@ func (l *keptLogs) supervise(ctx context.Context, keeper *logKeeper) {
 		if time.Since(upSince) > keeperBackoffMax {
 			backoff = keeperBackoff
 		}
-		l.cfg.Log.Warn("The log keeper is down; starting it again", "in", backoff, "error", keeper.err)
+		s.cfg.Log.Warn("The log keeper is down; starting it again", "in", backoff, "error", keeper.err)
 		_ = retry.Pause(ctx, backoff) // An agent that is leaving needs its keeper at once.
-		keeper = startKeeper(context.WithoutCancel(ctx), l.cfg)
+		keeper = startKeeper(context.WithoutCancel(ctx), s.cfg)
 	}
 	// By way of the keeper, which still has the spools if the state's disk has been unmounted or covered.
 	if logs.HasWriters(workingDir(keeper.pid())) {
@@ -160,7 +155,7 @@ func (k *logKeeper) kill() {
 	<-k.exited
 }
 
-// endOtherKeepers kills what earlier agents have left. There are two if one of them died in openLogs.
+// endOtherKeepers kills what earlier agents have left. There are two if one of them died in Start.
 func endOtherKeepers(ctx context.Context, spoolDir string, own int) error {
 	for {
 		keeper, err := process.Find(func(pid int) bool { return pid != own && isKeeper(pid, spoolDir) })

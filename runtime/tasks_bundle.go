@@ -15,7 +15,7 @@ import (
 
 	"github.com/minilet/minilet/runtime/internal/files"
 	"github.com/minilet/minilet/runtime/internal/retry"
-	"github.com/minilet/minilet/runtime/internal/rpc"
+	"github.com/minilet/minilet/runtime/rpc"
 )
 
 // A bundle is the folder that containerd keeps for a task. One that it was making or deleting when it was killed can outlast
@@ -35,8 +35,8 @@ func bundleInTheWay(id string, err error) (path string, found bool) {
 }
 
 // outwaitBundle gives containerd a moment more to remove a bundle, or removes it once that has had its time.
-func (r *Runtime) outwaitBundle(ctx context.Context, id, path string, since time.Time) error {
-	switch _, err := r.taskState(ctx, id); {
+func (t *taskService) outwaitBundle(ctx context.Context, id, path string, since time.Time) error {
+	switch _, err := t.state(ctx, id); {
 	case !rpc.NotFound(err):
 		return cmp.Or(err, errors.New("its task has appeared meanwhile"))
 	case time.Since(since) < bundlePatience:

@@ -43,6 +43,18 @@ type Config struct {
 	Log     *slog.Logger
 }
 
+// Validate names, by its flag, each limit that is too small to be of use.
+func (cfg Config) Validate() error {
+	var faults []error
+	if cfg.MaxSize < 64<<10 {
+		faults = append(faults, errors.New("container-log-max-size: must be at least 64Ki"))
+	}
+	if cfg.MaxFiles < 2 {
+		faults = append(faults, errors.New("container-log-max-files: must be at least 2"))
+	}
+	return errors.Join(faults...)
+}
+
 func (cfg Config) logTrouble(run Run, err error) {
 	cfg.Log.Warn("Cannot keep up a container's log; lines may be lost", "pod", run.Namespace+"/"+run.Pod, "container", run.Container, "error", err)
 }

@@ -1,4 +1,4 @@
-package runtime
+package sandbox
 
 import (
 	"bytes"
@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/minilet/minilet/runtime/internal/files"
-	"github.com/minilet/minilet/runtime/internal/network"
+	"github.com/minilet/minilet/runtime/network"
 )
 
 // resolvConfs is what the pods' /etc/resolv.conf files are made from, beside the host's.
@@ -41,10 +41,10 @@ func (c *resolvConfs) forget(uid types.UID) {
 	delete(c.pods, uid)
 }
 
-// AdoptSandboxes tells of the pods that an earlier process has connected, for FollowResolvConf. Call it before any is removed.
-func (r *Runtime) AdoptSandboxes(pods []*v1.Pod) {
-	r.resolvConfs.mu.Lock()
-	defer r.resolvConfs.mu.Unlock()
+// Adopt has FollowResolvConf cover the pods that an earlier agent has connected. Call it before any is removed.
+func (m *Manager) Adopt(pods []*v1.Pod) {
+	m.resolvConfs.mu.Lock()
+	defer m.resolvConfs.mu.Unlock()
 	for _, pod := range pods {
 		adopted := connectedPod{Pod: pod}
 		for _, ip := range pod.Status.PodIPs {
@@ -52,51 +52,51 @@ func (r *Runtime) AdoptSandboxes(pods []*v1.Pod) {
 				adopted.ips = append(adopted.ips, address)
 			}
 		}
-		if len(adopted.ips) > 0 && r.sandbox(pod.UID).ready() {
-			r.resolvConfs.add(adopted)
+		if len(adopted.ips) > 0 && m.dir(pod.UID).Ready() {
+			m.resolvConfs.add(adopted)
 		}
 	}
 }
 
 // FollowResolvConf keeps each pod's /etc/resolv.conf up to date with the host's, until ctx ends.
-func (r *Runtime) FollowResolvConf(ctx context.Context) {
-	err := network.WatchResolvConf(ctx, r.cfg.ResolvConf, func() {
-		r.resolvConfs.mu.Lock()
-		defer r.resolvConfs.mu.Unlock()
-		for _, pod := range r.resolvConfs.pods {
-			if err := r.writeResolvConf(pod); err != nil && !errors.Is(err, fs.ErrNotExist) {
-				r.cfg.Log.Warn("A pod keeps its old DNS settings", "namespace", pod.Namespace, "pod", pod.Name, "error", err)
+func (m *Manager) FollowResolvConf(ctx context.Context) {
+	err := network.WatchResolvConf(ctx, m.cfg.ResolvConf, func() {
+		m.resolvConfs.mu.Lock()
+		defer m.resolvConfs.mu.Unlock()
+		for _, pod := range m.resolvConfs.pods {
+			if err := m.writeResolvConf(pod); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				m.cfg.Log.Warn("A pod keeps its old DNS settings", "namespace", pod.Namespace, "pod", pod.Name, "error", err)
 			}
 		}
 	})
 	if err != nil {
-		r.cfg.Log.Error("Running pods will not follow the host's DNS settings until the agent restarts", "error", err)
+		m.cfg.Log.Error("Running pods will not follow the host's DNS settings until the agent restarts", "error", err)
 	}
 }
 
 // connectResolvConf writes a pod's file now that its addresses are known, and keeps it up to date from then on.
-func (r *Runtime) connectResolvConf(pod connectedPod) error {
-	r.resolvConfs.mu.Lock()
-	defer r.resolvConfs.mu.Unlock()
-	r.resolvConfs.add(pod)
-	return r.writeResolvConf(pod)
+func (m *Manager) connectResolvConf(pod connectedPod) error {
+	m.resolvConfs.mu.Lock()
+	defer m.resolvConfs.mu.Unlock()
+	m.resolvConfs.add(pod)
+	return m.writeResolvConf(pod)
 }
 
 // writeResolvConf leaves a file that a container has written, as a VPN client does. Such a file is newer than the sandbox's
 // mark of readiness, which is moved on after each write here.
-func (r *Runtime) writeResolvConf(pod connectedPod) error {
-	wanted, err := network.ResolvConf(pod.Pod, pod.ips, r.cfg.ResolvConf, r.clusterDNS(pod.Pod))
+func (m *Manager) writeResolvConf(pod connectedPod) error {
+	wanted, err := network.ResolvConf(pod.Pod, pod.ips, m.cfg.ResolvConf, m.clusterDNS(pod.Pod))
 	if err != nil {
 		return err
 	}
-	s := r.sandbox(pod.UID)
-	path := s.path("resolv.conf")
+	d := m.dir(pod.UID)
+	path := d.Path("resolv.conf")
 	current, err := files.ReadTail(path, int64(len(wanted))+1)
 	if err != nil {
 		return err
 	}
 	if !bytes.Equal(current, wanted) {
-		if edited, err := newerThan(path, s.path("ready")); edited || err != nil {
+		if edited, err := newerThan(path, d.Path("ready")); edited || err != nil {
 			return err
 		}
 		if err := overwriteLines(path, wanted); err != nil {
@@ -107,7 +107,7 @@ func (r *Runtime) writeResolvConf(pod connectedPod) error {
 	if err != nil {
 		return err
 	}
-	return os.Chtimes(s.path("ready"), written.ModTime(), written.ModTime())
+	return os.Chtimes(d.Path("ready"), written.ModTime(), written.ModTime())
 }
 
 func newerThan(path, other string) (bool, error) {
@@ -117,4 +117,11 @@ func newerThan(path, other string) (bool, error) {
 		return false, err
 	}
 	return a.ModTime().After(b.ModTime()), nil
+}
+
+func (m *Manager) clusterDNS(pod *v1.Pod) network.ClusterDNS {
+	if m.cfg.ClusterDNS == nil {
+		return network.ClusterDNS{}
+	}
+	return network.ClusterDNS{Servers: m.cfg.ClusterDNS(pod), Domain: m.cfg.ClusterDomain}
 }

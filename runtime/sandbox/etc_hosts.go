@@ -1,4 +1,4 @@
-package runtime
+package sandbox
 
 import (
 	"bytes"
@@ -14,16 +14,16 @@ import (
 const ownHostsFile = "hosts.own"
 
 // RewriteHosts brings a pod's /etc/hosts up to date with Config.ExtraHosts. It does nothing for a pod that is not connected.
-func (r *Runtime) RewriteHosts(pod *v1.Pod) error {
-	r.hostsLock.Lock()
-	defer r.hostsLock.Unlock()
-	s := r.sandbox(pod.UID)
-	hosts, err := os.ReadFile(s.path(ownHostsFile))
+func (m *Manager) RewriteHosts(pod *v1.Pod) error {
+	m.hostsLock.Lock()
+	defer m.hostsLock.Unlock()
+	d := m.dir(pod.UID)
+	hosts, err := os.ReadFile(d.Path(ownHostsFile))
 	if err == nil {
-		if r.cfg.ExtraHosts != nil {
-			hosts = append(hosts, r.cfg.ExtraHosts(pod)...)
+		if m.cfg.ExtraHosts != nil {
+			hosts = append(hosts, m.cfg.ExtraHosts(pod)...)
 		}
-		err = overwriteLines(s.path("hosts"), hosts)
+		err = overwriteLines(d.Path("hosts"), hosts)
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("write the pod's /etc/hosts: %w", err)

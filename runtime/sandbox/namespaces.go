@@ -1,4 +1,4 @@
-package runtime
+package sandbox
 
 import (
 	"context"
@@ -42,10 +42,10 @@ func ownNamespaces(pod *v1.Pod) []namespace {
 
 // pinNamespaces makes new namespaces and binds them into the sandbox, which keeps them alive with
 // no process in them.
-func (s sandbox) pinNamespaces(own []namespace, hostname string) error {
+func (d Dir) pinNamespaces(own []namespace, hostname string) error {
 	return onThrowawayThread(func() error {
 		for _, ns := range own {
-			if err := s.pin(ns); err != nil {
+			if err := d.pin(ns); err != nil {
 				return fmt.Errorf("make a %s namespace: %w", ns.file, err)
 			}
 		}
@@ -63,14 +63,14 @@ func (s sandbox) pinNamespaces(own []namespace, hostname string) error {
 	})
 }
 
-func (s sandbox) pin(ns namespace) error {
+func (d Dir) pin(ns namespace) error {
 	if err := unix.Unshare(ns.flag); err != nil {
 		return err
 	}
-	if err := os.WriteFile(s.path(ns.file), nil, 0o400); err != nil {
+	if err := os.WriteFile(d.Path(ns.file), nil, 0o400); err != nil {
 		return err
 	}
-	return unix.Mount("/proc/thread-self/ns/"+ns.file, s.path(ns.file), "", unix.MS_BIND, "")
+	return unix.Mount("/proc/thread-self/ns/"+ns.file, d.Path(ns.file), "", unix.MS_BIND, "")
 }
 
 func raiseLoopback() error {
@@ -88,10 +88,10 @@ func raiseLoopback() error {
 }
 
 // inside runs do on a thread that has joined the given namespaces of the sandbox.
-func (s sandbox) inside(namespaces []namespace, do func() error) error {
+func (d Dir) inside(namespaces []namespace, do func() error) error {
 	return onThrowawayThread(func() error {
 		for _, ns := range namespaces {
-			if err := s.join(ns); err != nil {
+			if err := d.join(ns); err != nil {
 				return fmt.Errorf("enter the pod's %s namespace: %w", ns.file, err)
 			}
 		}
@@ -99,8 +99,8 @@ func (s sandbox) inside(namespaces []namespace, do func() error) error {
 	})
 }
 
-func (s sandbox) join(ns namespace) error {
-	pinned, err := os.Open(s.path(ns.file))
+func (d Dir) join(ns namespace) error {
+	pinned, err := os.Open(d.Path(ns.file))
 	if err != nil {
 		return err
 	}
@@ -126,13 +126,13 @@ func onThrowawayThread(do func() error) error {
 }
 
 // Dial connects by TCP to a port of localhost, as the pod sees it.
-func (r *Runtime) Dial(ctx context.Context, pod *v1.Pod, port int32) (net.Conn, error) {
+func (m *Manager) Dial(ctx context.Context, pod *v1.Pod, port int32) (net.Conn, error) {
 	var namespaces []namespace
 	if !pod.Spec.HostNetwork {
 		namespaces = []namespace{netNamespace}
 	}
 	var conn net.Conn
-	err := r.sandbox(pod.UID).inside(namespaces, func() error {
+	err := m.dir(pod.UID).inside(namespaces, func() error {
 		var failures []error
 		// Given a name, the dialler would try its addresses on other threads, outside the pod.
 		for _, host := range []string{"127.0.0.1", "::1"} {
@@ -151,10 +151,11 @@ func (r *Runtime) Dial(ctx context.Context, pod *v1.Pod, port int32) (net.Conn, 
 	return conn, nil
 }
 
-func (s sandbox) ociNamespaces(pod *v1.Pod) []specs.LinuxNamespace {
+// OCINamespaces are the pinned namespaces that the pod's containers join.
+func (d Dir) OCINamespaces(pod *v1.Pod) []specs.LinuxNamespace {
 	var pinned []specs.LinuxNamespace
 	for _, ns := range ownNamespaces(pod) {
-		pinned = append(pinned, specs.LinuxNamespace{Type: ns.oci, Path: s.path(ns.file)})
+		pinned = append(pinned, specs.LinuxNamespace{Type: ns.oci, Path: d.Path(ns.file)})
 	}
 	return pinned
 }

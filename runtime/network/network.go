@@ -39,6 +39,14 @@ type Config struct {
 	Log      *slog.Logger
 }
 
+// Validate names, by its flag, a setting that cannot work.
+func (cfg Config) Validate() error {
+	if cfg.Timeout < time.Second {
+		return errors.New("cni-timeout: must be at least 1s")
+	}
+	return nil
+}
+
 // Network attaches pods. A host has one.
 type Network struct {
 	cfg     Config

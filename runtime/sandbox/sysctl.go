@@ -1,4 +1,4 @@
-package runtime
+package sandbox
 
 import (
 	"os"
@@ -23,12 +23,12 @@ var sysctlNamespaces = map[string]namespace{
 }
 
 // applySysctls sets the pod's sysctls. It follows CNI's ADD, as they may name the pod's interface.
-func (s sandbox) applySysctls(pod *v1.Pod) error {
+func (d Dir) applySysctls(pod *v1.Pod) error {
 	if pod.Spec.SecurityContext == nil || len(pod.Spec.SecurityContext.Sysctls) == 0 {
 		return nil
 	}
 	own := ownNamespaces(pod)
-	return s.inside(own, func() error {
+	return d.inside(own, func() error {
 		for _, sysctl := range pod.Spec.SecurityContext.Sysctls {
 			file, err := sysctlFile(sysctl.Name, own)
 			if err != nil {
@@ -72,10 +72,10 @@ func openUnprivilegedNetworking() {
 
 // withholdLinkLocal keeps new interfaces of the pod from giving themselves an IPv6 address, until restore is called.
 // Each would announce it to every other pod on the bridge, several times. A host without IPv6 has nothing to withhold.
-func (s sandbox) withholdLinkLocal() (restore func()) {
+func (d Dir) withholdLinkLocal() (restore func()) {
 	const none, fromMAC = "1", "0"
 	var mode *os.File // stays with the namespace in which it was opened
-	err := s.inside([]namespace{netNamespace}, func() (err error) {
+	err := d.inside([]namespace{netNamespace}, func() (err error) {
 		mode, err = os.OpenFile("/proc/sys/net/ipv6/conf/default/addr_gen_mode", os.O_WRONLY, 0)
 		return err
 	})

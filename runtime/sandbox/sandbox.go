@@ -1,0 +1,159 @@
+// Package sandbox owns what the containers of a pod share: its namespaces, sysctls and addresses, /dev/shm, and
+// /etc/hostname, hosts and resolv.conf. No process is needed to hold them, so it does without containerd.
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"os"
+	"slices"
+	"sync"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/minilet/minilet/runtime/internal/failure"
+	"github.com/minilet/minilet/runtime/internal/files"
+	"github.com/minilet/minilet/runtime/network"
+)
+
+// Config is what sandboxes are made with.
+type Config struct {
+	RunDir        string
+	ClusterDomain string // ends the full name of a pod with a subdomain; "": cluster.local
+	ResolvConf    string // "": the host's, or systemd-resolved's upstream file
+	// ClusterDNS, if set, gives the servers of ClusterDomain for a pod with a ClusterFirst policy. With none it gets the host's.
+	ClusterDNS func(*v1.Pod) []string
+	// ExtraHosts, if set, gives more lines for a pod's /etc/hosts. Call RewriteHosts when they have changed.
+	ExtraHosts func(*v1.Pod) []byte
+
+	Network *network.Network
+	Log     *slog.Logger
+}
+
+// Manager has the node's sandboxes. It is safe for concurrent use.
+type Manager struct {
+	cfg         Config
+	hostsLock   sync.Mutex // so that the last write of an /etc/hosts has the latest lines
+	resolvConfs resolvConfs
+}
+
+// Open makes the sandboxes' folder.
+func Open(cfg Config) (*Manager, error) {
+	if err := os.MkdirAll(Root(cfg.RunDir), 0o700); err != nil {
+		return nil, fmt.Errorf("prepare %s: %w", cfg.RunDir, err)
+	}
+	return &Manager{cfg: cfg}, nil
+}
+
+func (m *Manager) dir(uid types.UID) Dir { return DirOf(m.cfg.RunDir, uid) }
+
+// Create makes the pod's namespaces, /dev/shm and files for /etc, in place of what an interrupted call has left. It is
+// not for a sandbox that is Ready.
+func (m *Manager) Create(pod *v1.Pod) error {
+	d := m.dir(pod.UID)
+	hostname, err := m.Hostname(pod)
+	if err != nil {
+		return err
+	}
+	hosts, err := network.Hosts(pod, m.cfg.ClusterDomain, nil)
+	if err != nil {
+		return err
+	}
+	resolvConf, err := network.ResolvConf(pod, nil, m.cfg.ResolvConf, m.clusterDNS(pod))
+	if err != nil {
+		return err
+	}
+	etc := map[string][]byte{"hostname": []byte(hostname + "\n"), "hosts": hosts, "resolv.conf": resolvConf}
+	if err := d.build(pod, hostname, etc); err != nil {
+		return fmt.Errorf("make the sandbox %s: %w", d, err)
+	}
+	return nil
+}
+
+// Connect gives the pod its addresses and its sysctls. It may run while the first
+// container is being created, but must end before that is started. A pod on the host's network
+// gets no address.
+func (m *Manager) Connect(ctx context.Context, pod *v1.Pod) ([]netip.Addr, error) {
+	d := m.dir(pod.UID)
+	var ips []netip.Addr
+	if !pod.Spec.HostNetwork {
+		var err error
+		if ips, err = m.attach(ctx, pod); err != nil {
+			return nil, err
+		}
+	}
+	if err := d.applySysctls(pod); err != nil {
+		return nil, err
+	}
+	if err := m.connectResolvConf(connectedPod{pod, ips}); err != nil {
+		return nil, err
+	}
+	hosts, err := network.Hosts(pod, m.cfg.ClusterDomain, ips)
+	if err != nil {
+		return nil, err
+	}
+	if err := files.WriteInPlace(d.Path(ownHostsFile), hosts, 0o600); err != nil {
+		return nil, fmt.Errorf("write the pod's /etc/hosts: %w", err)
+	}
+	return ips, m.RewriteHosts(pod)
+}
+
+func (m *Manager) attach(ctx context.Context, pod *v1.Pod) ([]netip.Addr, error) {
+	d := m.dir(pod.UID)
+	if m.cfg.Network.IPv4Only() {
+		defer d.withholdLinkLocal()()
+	}
+	return m.cfg.Network.Attach(ctx, pod, d.Path(netNamespace.file))
+}
+
+// Hostname is what uname says inside a pod.
+func (m *Manager) Hostname(pod *v1.Pod) (string, error) {
+	hostname, err := network.Hostname(pod, m.cfg.ClusterDomain)
+	if err != nil {
+		return "", failure.Classify(failure.ErrConfig, err)
+	}
+	return hostname, nil
+}
+
+// Remove frees the addresses and namespaces of a pod whose containers have gone.
+func (m *Manager) Remove(ctx context.Context, uid types.UID) error {
+	d := m.dir(uid)
+	if err := m.cfg.Network.Detach(ctx, uid, d.Path(netNamespace.file)); err != nil {
+		return err
+	}
+	m.resolvConfs.forget(uid)
+	if err := d.remove(); err != nil {
+		return fmt.Errorf("remove the sandbox %s: %w", d, err)
+	}
+	return nil
+}
+
+// Pods lists those that have a sandbox or an address. One that has both is listed twice.
+func (m *Manager) Pods() ([]types.UID, error) {
+	pods, err := m.cfg.Network.Pods()
+	if err != nil {
+		return nil, err
+	}
+	namespaces, err := m.NetworkNamespaces()
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	return slices.AppendSeq(pods, maps.Keys(namespaces)), nil
+}
+
+// NetworkNamespaces says where each sandbox has its network namespace pinned, if it has one yet.
+func (m *Manager) NetworkNamespaces() (map[types.UID]string, error) {
+	folders, err := os.ReadDir(Root(m.cfg.RunDir))
+	namespaces := map[types.UID]string{}
+	for _, folder := range folders {
+		uid := types.UID(folder.Name())
+		namespaces[uid] = m.dir(uid).Path(netNamespace.file)
+	}
+	return namespaces, err
+}

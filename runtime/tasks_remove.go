@@ -1,0 +1,137 @@
+package runtime
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	tasksapi "github.com/containerd/containerd/api/services/tasks/v1"
+	apitypes "github.com/containerd/containerd/api/types"
+	"github.com/containerd/containerd/api/types/runc/options"
+	"github.com/containerd/containerd/api/types/task"
+	"github.com/containerd/containerd/v2/core/containers"
+	"github.com/containerd/typeurl/v2"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/minilet/minilet/runtime/internal/files"
+	"github.com/minilet/minilet/runtime/rpc"
+)
+
+// killTimeout is how long a killed process may take to die. Only a hung kernel call takes longer.
+const killTimeout = 30 * time.Second
+
+func (t *taskService) remove(ctx context.Context, record containers.Container) error {
+	state, err := t.state(ctx, record.ID)
+	if err == nil && state.Status != task.Status_STOPPED {
+		err = t.killAndWait(ctx, record.ID)
+	}
+	if err != nil && !rpc.NotFound(err) {
+		return err
+	}
+	leave, err := t.shimGate(types.UID(record.Labels[labelPodUID])).enterAlone(ctx)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	ctx = context.WithoutCancel(ctx)
+	_, err = t.client.TaskService().Delete(ctx, &tasksapi.DeleteTaskRequest{ContainerID: record.ID})
+	if !rpc.NotFound(err) {
+		return err
+	}
+	if err := t.killOrphanedShim(ctx, record); err != nil {
+		return err
+	}
+	if err := t.dismissShim(ctx, record.ID); err != nil {
+		return err
+	}
+	return t.removeOCIState(ctx, record)
+}
+
+func (t *taskService) killAndWait(ctx context.Context, id string) error {
+	ctx, cancel := context.WithTimeout(ctx, killTimeout)
+	defer cancel()
+	if err := t.kill(ctx, id); err != nil {
+		return err
+	}
+	if _, err := t.awaitExit(ctx, id, ""); err != nil {
+		return fmt.Errorf("wait for the killed process to end: %w", err)
+	}
+	return nil
+}
+
+// killOrphanedShim kills the shim that was started for a container, if no task has come to live in it.
+// When containerd 2 dies at that moment, the shim keeps the group's socket and never answers on it.
+func (t *taskService) killOrphanedShim(ctx context.Context, record containers.Container) error {
+	shims := processesWith("\x00-namespace\x00" + rpc.Namespace + "\x00-id\x00" + record.ID + "\x00-address\x00")
+	if len(shims) == 0 {
+		return nil
+	}
+	group, err := t.client.ContainerService().List(ctx, fmt.Sprintf("labels.%q==%q", labelShimGroup, record.Labels[labelShimGroup]))
+	if err != nil {
+		return err
+	}
+	for _, member := range group {
+		if _, err := t.state(ctx, member.ID); !rpc.NotFound(err) {
+			return err
+		}
+	}
+	for _, pid := range shims {
+		_ = syscall.Kill(pid, syscall.SIGKILL) // it may have exited
+	}
+	return nil
+}
+
+// dismissShim ends a shim that an interrupted create has left without a task, and that containerd
+// has lost sight of. No call does that, but a failed create does: containerd finds the group's shim,
+// has it drop the container, and tells it to exit unless it has others. So this asks for a task
+// whose root cannot be mounted.
+func (t *taskService) dismissShim(ctx context.Context, id string) error {
+	doomed := &tasksapi.CreateTaskRequest{
+		ContainerID: id,
+		Rootfs:      []*apitypes.Mount{{Type: "bind", Source: os.DevNull + "/none", Options: []string{"bind"}}},
+	}
+	_, err := t.client.TaskService().Create(ctx, doomed)
+	if status.Code(err) == codes.Unknown {
+		// containerd does not say when it fails to delete that create's bundle. Only the next create does.
+		_, err = t.client.TaskService().Create(ctx, doomed)
+	}
+	began := time.Now()
+	for bundle, blocked := bundleInTheWay(id, err); blocked; bundle, blocked = bundleInTheWay(id, err) {
+		if err := t.outwaitBundle(ctx, id, bundle, began); err != nil {
+			return fmt.Errorf("clear up after an interrupted create: %w", err)
+		}
+		_, err = t.client.TaskService().Create(ctx, doomed)
+	}
+	switch status.Code(err) {
+	case codes.Unavailable, codes.DeadlineExceeded, codes.AlreadyExists:
+		return fmt.Errorf("clear up after an interrupted create: %w", err)
+	default:
+		return nil
+	}
+}
+
+// removeOCIState has the OCI runtime forget a container that no shim knows, and kill what it has of it.
+func (t *taskService) removeOCIState(ctx context.Context, record containers.Container) error {
+	root := filepath.Join(t.ociRoot, rpc.Namespace)
+	state := filepath.Join(root, record.ID)
+	if !files.Exists(state) {
+		return nil
+	}
+	var shimOptions options.Options
+	if err := typeurl.UnmarshalTo(record.Runtime.Options, &shimOptions); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, killTimeout)
+	defer cancel()
+	output, err := exec.CommandContext(ctx, shimOptions.BinaryName, "--root", root, "delete", "--force", record.ID).CombinedOutput()
+	if err != nil && files.Exists(state) {
+		return fmt.Errorf("%s delete: %w: %s", shimOptions.BinaryName, err, output)
+	}
+	return nil
+}
