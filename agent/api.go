@@ -18,7 +18,7 @@ type APIConfig struct {
 
 func (p *parts) addAPI() error {
 	p.routes.Handle("/", api.NewHandler(api.Config{Store: p.store, Node: backend{p.pods, p}, Version: Version(), Log: p.log}))
-	p.tasks = append(p.tasks, func(ctx context.Context) error { return api.Serve(ctx, p.socket, p.routes) })
+	p.tasks = append(p.tasks, func(ctx context.Context) error { return api.Serve(ctx, p.socket, p.access.Trust(p.routes)) })
 	if p.config.API.Listen == "" {
 		p.routes.Handle(api.KubeconfigRoute, api.NoKubeconfig)
 		return nil
@@ -40,14 +40,14 @@ func (p *parts) addRemoteAPI(recovered <-chan struct{}) error {
 	if err != nil {
 		return fmt.Errorf("api-listen: %w", err)
 	}
-	p.routes.Handle(api.KubeconfigRoute, authority.KubeconfigHandler(func() netip.AddrPort {
+	p.routes.Handle(api.KubeconfigRoute, authority.KubeconfigHandler(p.access, func() netip.AddrPort {
 		return api.ReachableAt(listener, netip.MustParseAddr(p.node.IPs()[0]))
 	}))
 	p.tasks = append(p.tasks, func(ctx context.Context) error {
 		// Sooner, an informer would take what has not been read yet for deleted.
 		select {
 		case <-recovered:
-			return api.Serve(ctx, authority.Guard(listener), p.routes)
+			return api.Serve(ctx, authority.Secure(listener), p.access.Guard(p.routes))
 		case <-ctx.Done():
 			return nil
 		}

@@ -14,6 +14,7 @@ import (
 	containerd "github.com/containerd/containerd/v2/client"
 
 	"github.com/minilet/minilet/agent/internal/api"
+	"github.com/minilet/minilet/agent/internal/auth"
 	"github.com/minilet/minilet/agent/internal/cidrs"
 	"github.com/minilet/minilet/agent/internal/dirs"
 	"github.com/minilet/minilet/agent/internal/legacy"
@@ -43,6 +44,7 @@ type parts struct {
 	socket    net.Listener // whoever has it is the only agent
 	addresses cidrs.Plan   // as at the start
 	store     *store.Store
+	access    *auth.Access
 	cgroups   *cgroups.Tree
 	node      *node.Node
 	volumes   *volume.Manager
@@ -86,7 +88,7 @@ func prepareProcess(config Config) error {
 func assemble(ctx context.Context, config Config) (*parts, error) {
 	p := &parts{config: config, log: slog.Default(), routes: http.NewServeMux()}
 	for _, open := range []func(context.Context) error{
-		p.openDirectories, p.openStore, p.planAddresses, p.openNode, p.openMetrics, p.openServices,
+		p.openDirectories, p.openStore, p.openAccess, p.planAddresses, p.openNode, p.openMetrics, p.openServices,
 		p.openContainerd, p.openLogs, p.openImages, p.openSandboxes, p.openRuntime, p.openPods,
 	} {
 		if err := open(ctx); err != nil {

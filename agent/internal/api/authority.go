@@ -116,13 +116,13 @@ func (a *Authority) issue(template *x509.Certificate) (*tls.Certificate, error) 
 	return &tls.Certificate{Certificate: [][]byte{certificate}, PrivateKey: key}, err
 }
 
-// Guard puts TLS on a TCP listener. A caller without a certificate of this authority's does not get past the
-// handshake, so no route can be left open by mistake.
-func (a *Authority) Guard(listener net.Listener) net.Listener {
+// Secure puts TLS on a TCP listener. A caller's certificate must be this authority's, but one with a token has none: serve
+// the listener only behind auth's Guard.
+func (a *Authority) Secure(listener net.Listener) net.Listener {
 	callers := x509.NewCertPool()
 	callers.AddCert(a.certificate)
 	return Secure(listener, &tls.Config{
-		MinVersion: tls.VersionTLS12, ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: callers,
+		MinVersion: tls.VersionTLS12, ClientAuth: tls.VerifyClientCertIfGiven, ClientCAs: callers,
 		GetCertificate: a.servingCertificate,
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/netip"
@@ -15,6 +16,9 @@ import (
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/minilet/minilet/agent/internal/auth"
+	"github.com/minilet/minilet/agent/internal/store"
 )
 
 func openAuthority(t *testing.T, stateDir string) *Authority {
@@ -27,8 +31,9 @@ func openAuthority(t *testing.T, stateDir string) *Authority {
 // credentials is what a client makes of a kubeconfig.
 func credentials(t *testing.T, issuer *Authority) *tls.Config {
 	t.Helper()
-	config, err := issuer.kubeconfig(netip.MustParseAddrPort("127.0.0.1:1"))
+	admin, err := issuer.adminIdentity()
 	must(t, err)
+	config := issuer.kubeconfig(netip.MustParseAddrPort("127.0.0.1:1"), admin)
 	cluster, user := config.Clusters[0].Cluster, config.AuthInfos[0].AuthInfo
 	pair, err := tls.X509KeyPair(user.ClientCertificateData, user.ClientKeyData)
 	must(t, err)
@@ -43,7 +48,9 @@ func serveGuarded(t *testing.T, authority *Authority) func(*tls.Config) error {
 	t.Helper()
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	must(t, err)
-	go func() { _ = Serve(t.Context(), authority.Guard(listener), http.NotFoundHandler()) }()
+	log := slog.New(slog.DiscardHandler)
+	access := auth.New(auth.Config{Store: store.New(log, "box"), StateDir: t.TempDir(), Log: log})
+	go func() { _ = Serve(t.Context(), authority.Secure(listener), access.Guard(http.NotFoundHandler())) }()
 	return func(settings *tls.Config) error {
 		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "https://"+listener.Addr().String(), nil)
 		must(t, err)
@@ -51,7 +58,11 @@ func serveGuarded(t *testing.T, authority *Authority) func(*tls.Config) error {
 		if err != nil {
 			return err
 		}
-		return response.Body.Close()
+		defer response.Body.Close()
+		if response.StatusCode != http.StatusNotFound {
+			return errors.New(response.Status)
+		}
+		return nil
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	containerd "github.com/containerd/containerd/v2/client"
 
 	"github.com/minilet/minilet/agent/internal/api"
+	"github.com/minilet/minilet/agent/internal/auth"
 	"github.com/minilet/minilet/agent/internal/cidrs"
 	"github.com/minilet/minilet/agent/internal/cluster"
 	"github.com/minilet/minilet/agent/internal/dirs"
@@ -67,7 +68,7 @@ func (n Node) Purge(ctx context.Context, claims bool) error {
 	// With the containers gone, nothing stands in the way of the rest.
 	faults := []error{
 		n.Cgroups.Purge(ctx), n.Volumes.Purge(claims), n.Pods.Purge(), n.Services.Purge(),
-		cidrs.Purge(n.StateDir), report.Purge(n.StateDir), eviction.Purge(n.RunDir), api.PurgeAuthority(n.StateDir),
+		cidrs.Purge(n.StateDir), report.Purge(n.StateDir), eviction.Purge(n.RunDir), api.PurgeAuthority(n.StateDir), auth.Purge(n.StateDir),
 		cluster.Purge(n.Credentials, n.RunDir),
 	}
 	emptied, err := n.Store.Purge()

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
+	"strconv"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -87,4 +89,10 @@ func (c *Client) EvictionOrder(ctx context.Context) (EvictionOrder, error) {
 // Kubeconfig has the agent issue credentials, and returns them as a kubeconfig in JSON.
 func (c *Client) Kubeconfig(ctx context.Context) (json.RawMessage, error) {
 	return fetch[json.RawMessage](ctx, c.rest.Post().AbsPath("/kubeconfig"))
+}
+
+// AccountKubeconfig is Kubeconfig with a ServiceAccount's token, in place of the administrator's certificate.
+func (c *Client) AccountKubeconfig(ctx context.Context, namespace, account string, life time.Duration) (json.RawMessage, error) {
+	return fetch[json.RawMessage](ctx, c.rest.Post().AbsPath("/kubeconfig").Param("namespace", namespace).Param("serviceAccount", account).
+		Param("expirationSeconds", strconv.FormatInt(int64(life/time.Second), 10)))
 }
