@@ -68,5 +68,5 @@ func TestDeleteClaimReportsTheNodesRefusal(t *testing.T) {
 func TestDeleteNamesTheFileToEdit(t *testing.T) {
 	a := newAgent(t)
 	a.ConfigMaps.Put(&v1.ConfigMap{ObjectMeta: fake.Metadata("default", "settings")})
-	a.fails("delete cm settings", `Error from server (Forbidden): configmaps "settings" is forbidden: minilet takes changes only from its manifest directory: edit settings.yaml there`)
+	a.fails("delete cm settings", `Error from server (Forbidden): configmaps "settings" is forbidden: it comes from the manifest directory: edit settings.yaml there`)
 }

@@ -64,7 +64,7 @@ func TestGetSaysWhatIsWrong(t *testing.T) {
 		`Error from server (NotFound): pods "x" not found`,
 		`Error from server (NotFound): pods "y" not found`)})
 	a.fails("get", "you must specify the type")
-	a.fails("get secrets", `the server doesn't have a resource type "secrets"`)
+	a.fails("get widgets", `the server doesn't have a resource type "widgets"`)
 	a.fails("get pod ", "resource name may not be empty")
 	a.fails("get pod/web db", "resource/name form")
 	a.fails("get pod web -A", "cannot be retrieved by name across all namespaces")

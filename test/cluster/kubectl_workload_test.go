@@ -54,7 +54,7 @@ func TestKubectlFollowsADeploymentAndIsToldWhichFileToEdit(t *testing.T) {
 		} {
 			u.refused(write, `edit app\.yaml`)
 		}
-		u.refused("create configmap new", "put the manifest in a file")
+		u.kubectl("create configmap new", "configmap/new created")
 	})
 }
 

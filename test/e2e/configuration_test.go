@@ -136,7 +136,7 @@ func TestSecretStaysInMemoryAndOutOfSight(t *testing.T) {
 			"the agent's log": n.AgentLog(),
 			"get":             n.Minilet("get", "pods,events,manifests", "-A", "-o", "json"),
 			"describe":        n.Minilet("describe", "pod", "web"),
-			"get secrets":     n.Try("", "get", "secrets", "-o", "yaml").Stdout,
+			"get secrets":     n.Minilet("get", "secrets", "-o", "wide") + n.Minilet("describe", "secrets"),
 		} {
 			if reveals(text) {
 				t.Errorf("%s shows the password:\n%s", what, text)

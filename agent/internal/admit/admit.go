@@ -12,10 +12,27 @@ import (
 	"github.com/minilet/minilet/agent/internal/kinds"
 )
 
+// FromFile is Admit for an object that a file declares. Such an object follows its file alone: each edit replaces it
+// whole, and nothing else holds it, owns it or manages its fields.
+func FromFile(object kinds.Object, policy Policy) (errs, warnings field.ErrorList) {
+	var v kinds.Validator
+	meta, path := kinds.MetaOf(object), field.NewPath("metadata")
+	if len(meta.Finalizers) > 0 {
+		v.Warn(path.Child("finalizers"), "has no effect: an object goes when its declaration does")
+	}
+	if len(meta.OwnerReferences) > 0 {
+		v.Warn(path.Child("ownerReferences"), "has no effect: an object stays as long as its declaration does")
+	}
+	meta.Finalizers, meta.OwnerReferences, meta.ManagedFields = nil, nil, nil
+	v.InFile(object)
+	errs, warnings = Admit(nil, object, policy)
+	return errs, append(v.Warnings, warnings...)
+}
+
 // Admit completes an object in place and validates it. It drops what only a server may set, refuses the fields that
 // minilet does not support, applies the kind's defaults and rules, and then the node's policy.
 //
-// old is the admitted object that this one updates, or nil if this one is new or replaces it whole. The source has
+// old is the admitted object that this one updates, or nil if this one is new. The source has
 // chosen the name and the namespace. kinds.Message gives the text of an error or a warning.
 func Admit(old, object kinds.Object, policy Policy) (errs, warnings field.ErrorList) {
 	var v kinds.Validator
@@ -43,18 +60,14 @@ func Admit(old, object kinds.Object, policy Policy) (errs, warnings field.ErrorL
 // admitMetadata keeps what a user may set, and validates it. The rest comes with objects exported from a cluster.
 func admitMetadata(v *kinds.Validator, kind *kinds.Kind, object kinds.Object) {
 	meta, path := kinds.MetaOf(object), field.NewPath("metadata")
-	if len(meta.Finalizers) > 0 {
-		v.Warn(path.Child("finalizers"), "has no effect: an object goes when its declaration does")
-	}
-	if len(meta.OwnerReferences) > 0 {
-		v.Warn(path.Child("ownerReferences"), "has no effect: an object stays as long as its declaration does")
-	}
 	*meta = metav1.ObjectMeta{
-		Name: meta.Name, GenerateName: meta.GenerateName, Namespace: meta.Namespace,
-		Labels: meta.Labels, Annotations: meta.Annotations,
+		Name: meta.Name, GenerateName: meta.GenerateName, Namespace: meta.Namespace, Labels: meta.Labels, Annotations: meta.Annotations,
+		Finalizers: meta.Finalizers, OwnerReferences: meta.OwnerReferences, ManagedFields: meta.ManagedFields,
 	}
 	if !kind.Namespaced {
 		meta.Namespace = ""
 	}
-	v.Add(apivalidation.ValidateObjectMeta(meta, kind.Namespaced, kind.ValidName, path))
+	checked := *meta
+	checked.ManagedFields = nil // the field manager replaces those that it cannot read
+	v.Add(apivalidation.ValidateObjectMeta(&checked, kind.Namespaced, kind.ValidName, path))
 }

@@ -134,7 +134,7 @@ func TestAnUpdateMayChangeWhatKubernetesLetsIt(t *testing.T) {
 
 func TestWhatOnlyAServerMaySetIsDropped(t *testing.T) {
 	pod := example(t, "Pod", "metadata: {uid: u, resourceVersion: '7', finalizers: [a/b]}, status: {phase: Running}").(*v1.Pod)
-	errs, warnings := Admit(nil, pod, Policy{})
+	errs, warnings := FromFile(pod, Policy{})
 	if len(errs) > 0 || fieldsOf(warnings) != "metadata.finalizers" {
 		t.Errorf("errors %v, warnings %v", errs, warnings)
 	}

@@ -1,9 +1,8 @@
 // Package api serves the store's objects at Kubernetes' paths and in its wire formats, so that one server answers
 // both minilet's CLI and kubectl.
 //
-// It only reads: the manifest directory is the one source of specs, and a write is refused with the file to edit.
-// The exceptions go to the Node: deleting a pod, a Job or a claim, evicting a pod, and editing the node. Secrets are
-// not served at all. No client, however slow, holds up the agent.
+// Reads come from the store. A write is decoded or patched here, and carried out by source/request. What the store cannot
+// do goes to the Node: logs, streams, evictions and the node's edits. No client, however slow, holds up the agent.
 package api
 
 import (
@@ -20,6 +19,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	statsv1alpha1 "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
+	"github.com/minilet/minilet/agent/internal/admit"
+	"github.com/minilet/minilet/agent/internal/source/request"
 	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/runtime"
 )
@@ -55,6 +56,9 @@ type Config struct {
 	Node    Node
 	Version string // minilet's own
 	Log     *slog.Logger
+	// Policy and Checks are what writes are held to, beside their kinds' rules.
+	Policy admit.Policy
+	Checks []request.Check
 }
 
 // NewHandler returns the whole API. It does not authenticate: whoever reaches it is root.

@@ -74,22 +74,12 @@ func TestReadinessSaysWhatIsMissing(t *testing.T) {
 	a.expectHTTP("GET", "/healthz", "", 200, "ok")
 }
 
-func TestSecretsAreNotServed(t *testing.T) {
-	a := newAgent(t)
-	a.Secrets.Put(&v1.Secret{ObjectMeta: fake.Metadata("default", "token"), Data: map[string][]byte{"key": []byte("value")}})
-	for _, path := range []string{"/api/v1/secrets", "/api/v1/secrets?watch=1", "/api/v1/namespaces/default/secrets/token"} {
-		a.expectHTTP("GET", path, "", 404, "NotFound")
-	}
-}
-
 func TestWritesAreRefusedWithTheFileToEdit(t *testing.T) {
 	a := newAgent(t)
 	a.Pods.Put(fake.ReadyPod("web"))
-	a.expectHTTP("PUT", podsPath+"/web", "{}", 403, "edit web.yaml")
-	a.expectHTTP("PATCH", podsPath+"/web", "{}", 403, "edit web.yaml")
-	a.expectHTTP("PATCH", podsPath+"/db", "{}", 403, "put the manifest in a file")
-	a.expectHTTP("POST", podsPath, "{}", 403, "put the manifest in a file")
-	a.expectHTTP("DELETE", podsPath, "", 405, "MethodNotAllowed")
+	a.expectHTTP("PUT", podsPath+"/web", `{"metadata":{"name":"web"}}`, 403, "edit web.yaml")
+	a.expectHTTP("PATCH", podsPath+"/web", "{}", 403, "edit web.yaml", "Content-Type", "application/merge-patch+json")
+	a.expectHTTP("DELETE", "/api/v1/pods", "", 405, "MethodNotAllowed")
 	a.expectHTTP("DELETE", podsPath+"/web/log", "", 405, "MethodNotAllowed")
 }
 

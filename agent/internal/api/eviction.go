@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/minilet/minilet/agent/internal/source/request"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -36,7 +37,7 @@ func (e evictor) serve(w http.ResponseWriter, r *http.Request, pod *v1.Pod) erro
 		return badRequest("name in URL does not match name in Eviction object")
 	}
 	options := cmp.Or(eviction.DeleteOptions, &metav1.DeleteOptions{})
-	if err := checkPreconditions(options.Preconditions, pod); err != nil {
+	if err := request.CheckPreconditions(options.Preconditions, pod); err != nil {
 		return apierrors.NewConflict(v1.Resource("pods"), pod.Name, err)
 	}
 	if len(options.DryRun) == 0 && !r.URL.Query().Has("dryRun") {

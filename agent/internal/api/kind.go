@@ -8,9 +8,11 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/minilet/minilet/agent/internal/kinds"
+	"github.com/minilet/minilet/agent/internal/source/request"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -18,19 +20,21 @@ import (
 type kind struct {
 	*kinds.Kind
 	actions
-	store *store.Store
-	table *store.Table[store.Object]
+	requests *request.Source
+	table    *store.Table[store.Object]
 }
 
-func newKind(s *store.Store, registered *kinds.Kind, a actions) *kind {
-	return &kind{registered, a, s, s.Table(registered)}
+func newKind(s *store.Store, requests *request.Source, registered *kinds.Kind, a actions) *kind {
+	k := &kind{registered, a, requests, s.Table(registered)}
+	if k.Scalable {
+		k.subresources = append(k.subresources, k.scaleSubresource())
+	}
+	return k
 }
 
-// actions is what a client can do with a kind's objects, beside reading them. Every field is optional.
+// actions is what a client can do with a kind's objects, beside what follows from its registration. Every field is optional.
 type actions struct {
-	delete       func(store.Object, *metav1.DeleteOptions) error
-	checkDelete  func(*metav1.DeleteOptions) error // in a dry run too
-	update       objectHandler                     // PUT and PATCH
+	update       objectHandler // PUT and PATCH, for a kind that is not declarable
 	subresources []subresource
 }
 
@@ -64,12 +68,16 @@ func (k *kind) groupResource() schema.GroupResource {
 
 func (k *kind) resources() []metav1.APIResource {
 	verbs := metav1.Verbs{"get", "list", "watch"}
-	if k.delete != nil {
-		verbs = slices.Insert(verbs, 0, "delete")
+	if k.Declarable() {
+		verbs = append(verbs, "create", "delete")
 	}
-	if k.update != nil {
+	if k.deletesCollections() {
+		verbs = append(verbs, "deletecollection")
+	}
+	if k.Declarable() || k.update != nil {
 		verbs = append(verbs, "patch", "update")
 	}
+	slices.Sort(verbs)
 	resources := []metav1.APIResource{{
 		Name: k.Plural, SingularName: strings.ToLower(k.table.Kind().Kind), Kind: k.table.Kind().Kind,
 		Namespaced: k.Namespaced, Verbs: verbs, ShortNames: k.ShortNames, Categories: k.Categories,
@@ -80,12 +88,6 @@ func (k *kind) resources() []metav1.APIResource {
 			resource.Verbs = append(resource.Verbs, verbOf[method])
 		}
 		resources = append(resources, resource)
-	}
-	if k.Scalable {
-		// Listed only so that `kubectl scale` gets as far as hearing which file to edit.
-		resources = append(resources, metav1.APIResource{
-			Name: k.Plural + "/scale", Group: "autoscaling", Version: "v1", Kind: "Scale", Namespaced: true, Verbs: metav1.Verbs{},
-		})
 	}
 	return resources
 }
@@ -103,10 +105,7 @@ func (k *kind) route(mux *http.ServeMux) {
 	if k.NamedByPath {
 		object = collection + "/{name...}"
 	}
-	mux.Handle(object, k.withObject(k.serveObject))
-	if k.Scalable {
-		mux.Handle(object+"/scale", k.withObject(func(_ http.ResponseWriter, _ *http.Request, object store.Object) error { return k.refuseChange(object) }))
-	}
+	mux.Handle(object, handler(k.serveObject))
 	for _, sub := range k.subresources {
 		mux.Handle(object+"/"+sub.name, k.withObject(func(w http.ResponseWriter, r *http.Request, object store.Object) error {
 			if !slices.Contains(sub.methods, r.Method) {
@@ -120,26 +119,29 @@ func (k *kind) route(mux *http.ServeMux) {
 func (k *kind) withObject(serve objectHandler) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		object, ok := k.table.Get(r.PathValue("namespace"), r.PathValue("name"))
-		switch {
-		case ok:
-			return serve(w, r, object)
-		case r.Method == http.MethodPatch && k.update == nil: // server-side apply creates by patching
-			return k.refuseCreation()
-		default:
+		if !ok {
 			return apierrors.NewNotFound(k.groupResource(), r.PathValue("name"))
 		}
+		return serve(w, r, object)
 	}
 }
 
-func (k *kind) serveObject(w http.ResponseWriter, r *http.Request, object store.Object) error {
-	switch {
-	case r.Method == http.MethodDelete && k.delete != nil:
-		return k.serveDeletion(w, r, object)
-	case (r.Method == http.MethodPut || r.Method == http.MethodPatch) && k.update != nil:
-		return k.update(w, r, object)
-	case r.Method != http.MethodGet:
-		return k.refuseChange(object)
+func (k *kind) serveObject(w http.ResponseWriter, r *http.Request) error {
+	switch r.Method {
+	case http.MethodGet:
+		return k.withObject(k.serveGet)(w, r)
+	case http.MethodDelete:
+		return k.serveDeletion(w, r)
+	case http.MethodPut, http.MethodPatch:
+		if k.update != nil {
+			return k.withObject(k.update)(w, r)
+		}
+		return k.serveWrite(w, r)
 	}
+	return apierrors.NewMethodNotSupported(k.groupResource(), r.Method+" of an object")
+}
+
+func (k *kind) serveGet(w http.ResponseWriter, r *http.Request, object store.Object) error {
 	view, err := viewOf(r)
 	if err := cmp.Or(err, refuseRolloutStatus(r, object)); err != nil {
 		return err
@@ -149,20 +151,26 @@ func (k *kind) serveObject(w http.ResponseWriter, r *http.Request, object store.
 }
 
 // list is the wire form of every kind's list.
-type list[T store.Object] struct {
+type list[T runtime.Object] struct {
 	metav1.TypeMeta `json:",inline"`
 	metav1.ListMeta `json:"metadata"`
 	Items           []T `json:"items"`
 }
 
 func (k *kind) serveCollection(w http.ResponseWriter, r *http.Request) error {
-	switch r.Method {
-	case http.MethodGet:
-	case http.MethodPost:
-		return k.refuseCreation()
-	default:
-		return apierrors.NewMethodNotSupported(k.groupResource(), r.Method+" of a collection")
+	inScope := !k.Namespaced || r.PathValue("namespace") != ""
+	switch {
+	case r.Method == http.MethodGet:
+		return k.serveList(w, r)
+	case r.Method == http.MethodPost && inScope && k.Declarable():
+		return k.serveWrite(w, r)
+	case r.Method == http.MethodDelete && inScope && k.deletesCollections():
+		return k.serveCollectionDeletion(w, r)
 	}
+	return apierrors.NewMethodNotSupported(k.groupResource(), r.Method+" of a collection")
+}
+
+func (k *kind) serveList(w http.ResponseWriter, r *http.Request) error {
 	q, err := k.parseQuery(r)
 	if err != nil {
 		return err
@@ -177,14 +185,19 @@ func (k *kind) serveCollection(w http.ResponseWriter, r *http.Request) error {
 	if q.ResourceVersionMatch == metav1.ResourceVersionMatchExact && q.version != version {
 		return expired(q.version)
 	}
-	if q.view.table {
-		respond(w, http.StatusOK, k.tabulate(q.view, version.String(), objects...))
-		return nil
-	}
-	respond(w, http.StatusOK, list[store.Object]{
-		TypeMeta: metav1.TypeMeta{APIVersion: k.groupVersion().String(), Kind: k.table.Kind().Kind + "List"},
-		ListMeta: metav1.ListMeta{ResourceVersion: version.String()},
-		Items:    objects,
-	})
+	k.respondList(w, q.view, version, objects)
 	return nil
+}
+
+func (k *kind) respondList(w http.ResponseWriter, v view, version store.Version, objects []store.Object) {
+	if v.table {
+		respond(w, http.StatusOK, k.tabulate(v, version.String(), objects...))
+		return
+	}
+	all := list[runtime.Object]{ListMeta: metav1.ListMeta{ResourceVersion: version.String()}, Items: make([]runtime.Object, len(objects))}
+	all.APIVersion, all.Kind = k.kindIn(v).GroupVersion().String(), k.kindIn(v).Kind+"List"
+	for i, object := range objects {
+		all.Items[i] = k.present(v, object)
+	}
+	respond(w, http.StatusOK, all)
 }

@@ -3,13 +3,11 @@ package api
 import (
 	"net/http"
 
-	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/utils/ptr"
 
 	"github.com/minilet/minilet/agent/internal/kinds"
+	"github.com/minilet/minilet/agent/internal/source/request"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -18,23 +16,19 @@ import (
 func servedKinds(cfg Config) []servedKind {
 	var served []servedKind
 	actions := actionsByKind(cfg)
+	requests := request.New(request.Config{Store: cfg.Store, Policy: cfg.Policy, Checks: cfg.Checks, Overrides: overrides(cfg)})
 	for _, registered := range kinds.All() {
-		if !registered.Unserved {
-			served = append(served, newKind(cfg.Store, registered, actions[registered]))
-		}
+		served = append(served, newKind(cfg.Store, requests, registered, actions[registered]))
 	}
 	return append(served, resourceMetrics{cfg.Store, cfg.Node})
 }
 
-// actionsByKind has what clients can do with some kinds, beside reading them.
+// actionsByKind has what clients can do with some kinds, beside reading and writing their objects.
 func actionsByKind(cfg Config) map[*kinds.Kind]actions {
 	node, streams := cfg.Node, podStreams{cfg.Node, cfg.Log}
 	upgrade := []string{http.MethodPost, http.MethodGet} // SPDY posts, and a WebSocket gets
 	return map[*kinds.Kind]actions{
 		kinds.For[*v1.Pod](): {
-			delete: func(pod store.Object, options *metav1.DeleteOptions) error {
-				return node.DeletePod(pod.GetNamespace(), pod.GetName(), graceSeconds(options))
-			},
 			subresources: []subresource{
 				{"log", schema.GroupVersionKind{Kind: "Pod"}, []string{http.MethodGet}, typed(streams.serveLog)},
 				{"exec", schema.GroupVersionKind{Kind: "PodExecOptions"}, upgrade, typed(streams.serveExec)},
@@ -43,20 +37,6 @@ func actionsByKind(cfg Config) map[*kinds.Kind]actions {
 			},
 		},
 		kinds.For[*v1.Node](): {update: typed(nodeEditor{cfg.Store.Nodes, node}.serve)},
-		kinds.For[*v1.PersistentVolumeClaim](): {
-			delete: func(claim store.Object, _ *metav1.DeleteOptions) error {
-				return node.DeleteClaim(claim.GetNamespace(), claim.GetName())
-			},
-		},
-		kinds.For[*batchv1.Job](): {
-			delete: func(job store.Object, _ *metav1.DeleteOptions) error { return node.DeleteJob(job.(*batchv1.Job)) },
-			checkDelete: func(options *metav1.DeleteOptions) error {
-				if ptr.Deref(options.PropagationPolicy, "") == metav1.DeletePropagationOrphan {
-					return badRequest("a Job's pods cannot be orphaned: no file would declare them")
-				}
-				return nil
-			},
-		},
 	}
 }
 

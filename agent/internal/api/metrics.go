@@ -35,8 +35,8 @@ func (resourceMetrics) resources() []metav1.APIResource {
 
 func (m resourceMetrics) route(mux *http.ServeMux) {
 	root := "GET " + pathOf(m.groupVersion())
-	nodes := serveMetrics(m.node, newKind(m.store, kinds.For[*v1.Node](), actions{}), "NodeMetrics", nodeMetrics)
-	pods := serveMetrics(m.node, newKind(m.store, kinds.For[*v1.Pod](), actions{}), "PodMetrics", podMetrics)
+	nodes := serveMetrics(m.node, newKind(m.store, nil, kinds.For[*v1.Node](), actions{}), "NodeMetrics", nodeMetrics)
+	pods := serveMetrics(m.node, newKind(m.store, nil, kinds.For[*v1.Pod](), actions{}), "PodMetrics", podMetrics)
 	mux.Handle(root+"/nodes", nodes)
 	mux.Handle(root+"/nodes/{name}", nodes)
 	mux.Handle(root+"/pods", pods)

@@ -9,14 +9,18 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
-// view is the form in which a client wants objects: as they are, or as the rows of a Table.
+var partialKind = metav1.SchemeGroupVersion.WithKind("PartialObjectMetadata")
+
+// view is the form in which a client wants objects: as they are, as their metadata, or as the rows of a Table.
 type view struct {
-	table   bool
-	include metav1.IncludeObjectPolicy // how much of its object a row carries
+	table    bool
+	metadata bool
+	include  metav1.IncludeObjectPolicy // how much of its object a row carries
 }
 
 // viewOf takes the first form in the Accept header that the server has.
@@ -27,7 +31,10 @@ func viewOf(r *http.Request) (view, error) {
 		case err != nil, mediaType != runtime.ContentTypeJSON && mediaType != "application/*" && mediaType != "*/*":
 		case params["as"] == "":
 			return view{}, nil
-		case params["as"] == "Table" && params["g"] == metav1.GroupName && params["v"] == "v1":
+		case params["g"] != metav1.GroupName || params["v"] != "v1":
+		case params["as"] == partialKind.Kind, params["as"] == partialKind.Kind+"List":
+			return view{metadata: true}, nil
+		case params["as"] == "Table":
 			return tableView(metav1.IncludeObjectPolicy(r.URL.Query().Get("includeObject")))
 		}
 	}
@@ -47,7 +54,24 @@ func (k *kind) present(v view, object store.Object) runtime.Object {
 	if v.table {
 		return k.tabulate(v, object.GetResourceVersion(), object)
 	}
+	if v.metadata {
+		return metadataOf(object)
+	}
 	return object
+}
+
+// kindIn is the kind of what present returns, unless that is a Table.
+func (k *kind) kindIn(v view) schema.GroupVersionKind {
+	if v.metadata {
+		return partialKind
+	}
+	return k.GroupVersionKind
+}
+
+func metadataOf(object store.Object) *metav1.PartialObjectMetadata {
+	partial := meta.AsPartialObjectMetadata(object)
+	partial.SetGroupVersionKind(partialKind)
+	return partial
 }
 
 func (k *kind) tabulate(v view, resourceVersion string, objects ...store.Object) *metav1.Table {
@@ -78,9 +102,7 @@ func (k *kind) row(v view, object store.Object) metav1.TableRow {
 	case metav1.IncludeObject:
 		row.Object.Object = object
 	case metav1.IncludeMetadata:
-		partial := meta.AsPartialObjectMetadata(object)
-		partial.SetGroupVersionKind(metav1.SchemeGroupVersion.WithKind("PartialObjectMetadata"))
-		row.Object.Object = partial
+		row.Object.Object = metadataOf(object)
 	case metav1.IncludeNone:
 	}
 	return row

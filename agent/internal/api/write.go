@@ -1,129 +1,71 @@
 package api
 
 import (
-	"errors"
-	"fmt"
-	"io"
 	"net/http"
+	"strings"
 
-	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 
 	"github.com/minilet/minilet/agent/internal/kinds"
+	"github.com/minilet/minilet/agent/internal/source/request"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
-func (k *kind) refuseCreation() error {
-	return apierrors.NewForbidden(k.groupResource(), "",
-		errors.New("minilet takes objects only from its manifest directory: put the manifest in a file there"))
+const maxWarningBytes = 1024
+
+func (k *kind) keyOf(r *http.Request) store.Key {
+	return store.Key{Kind: k.Kind.Kind, Namespace: r.PathValue("namespace"), Name: r.PathValue("name")}
 }
 
-func (k *kind) refuseChange(object store.Object) error {
-	file := fileOf(k.store, object)
-	if k.NamedByPath {
-		file = object.GetName()
-	}
-	advice := errors.New("no file declares it, and minilet takes changes only from its manifest directory")
-	if file != "" {
-		advice = fmt.Errorf("minilet takes changes only from its manifest directory: edit %s there", file)
-	}
-	return apierrors.NewForbidden(k.groupResource(), object.GetName(), advice)
-}
-
-// fileOf names the file that declares an object, or the workload that made it.
-func fileOf(s *store.Store, object store.Object) string {
-	const deepest = 3 // a pod, its Job and the CronJob
-	for range deepest {
-		owner := metav1.GetControllerOfNoCopy(object)
-		if file := object.GetAnnotations()[store.FileAnnotation]; file != "" || owner == nil {
-			return file
-		}
-		if ownerKind := kinds.Named(owner.Kind); ownerKind != nil {
-			if found, ok := s.Table(ownerKind).Get(object.GetNamespace(), owner.Name); ok {
-				object = found
-			}
-		}
-	}
-	return ""
-}
-
-func (k *kind) serveDeletion(w http.ResponseWriter, r *http.Request, object store.Object) error {
-	options, err := deleteOptions(r)
+// serveWrite serves POST, PUT and PATCH.
+func (k *kind) serveWrite(w http.ResponseWriter, r *http.Request) error {
+	view, err := viewOf(r)
 	if err != nil {
 		return err
 	}
-	if err := checkPreconditions(options.Preconditions, object); err != nil {
-		return apierrors.NewConflict(k.groupResource(), object.GetName(), err)
+	e, err := readEdit(r, k.groupResource(), k.form())
+	if err != nil {
+		return err
 	}
-	if k.checkDelete != nil {
-		if err := k.checkDelete(options); err != nil {
-			return err
-		}
+	result, err := k.write(r, e)
+	if warn(w, e, result); err != nil {
+		return err
 	}
-	if len(options.DryRun) == 0 {
-		if err := k.delete(object, options); err != nil {
-			return err
-		}
+	code := http.StatusOK
+	if result.Created {
+		code = http.StatusCreated
 	}
-	// The caller waits for this UID to go, so never answer with a successor.
-	if current, ok := k.table.Get(object.GetNamespace(), object.GetName()); ok && current.GetUID() == object.GetUID() {
-		object = current
-	}
-	respond(w, http.StatusOK, object)
+	respond(w, code, k.present(view, result.Object))
 	return nil
 }
 
-func graceSeconds(options *metav1.DeleteOptions) *int64 {
-	if grace := options.GracePeriodSeconds; grace != nil && *grace < 0 {
-		return new(int64(1)) // as the API server reads it
+func (k *kind) write(r *http.Request, e *edit) (request.Result, error) {
+	if r.Method != http.MethodPost {
+		options := e.requestOptions()
+		options.MayCreate = k.Declarable() && (options.MayCreate || r.Method == http.MethodPut && k.CreatedByUpdate)
+		return k.requests.Update(r.Context(), k.keyOf(r), e.result, options)
 	}
-	return options.GracePeriodSeconds
+	object, err := e.result(nil)
+	if err != nil {
+		return request.Result{}, err
+	}
+	return k.requests.Create(r.Context(), object, e.requestOptions())
 }
 
-// deleteOptions reads the query and then the body.
-func deleteOptions(r *http.Request) (*metav1.DeleteOptions, error) {
-	options := &metav1.DeleteOptions{}
-	values := r.URL.Query()
-	if err := metav1.Convert_url_Values_To_v1_DeleteOptions(&values, options, nil); err != nil {
-		return nil, badRequest("invalid delete options: %v", err)
+// warn sends what field validation and admission have to say as Warning headers, which kubectl and Helm print.
+func warn(w http.ResponseWriter, e *edit, result request.Result) {
+	const miscellaneousPersistent = 299
+	var texts []string
+	for _, flaw := range e.flaws[:min(len(e.flaws), kinds.MaxProblems)] {
+		texts = append(texts, flaw.Error())
 	}
-	body, err := readBody(r)
-	if err != nil || len(body) == 0 {
-		return options, err
+	for _, warning := range result.Warnings {
+		texts = append(texts, warning.Field+": "+kinds.Message(warning))
 	}
-	if err := decode(body, v1.SchemeGroupVersion.WithKind("DeleteOptions"), options); err != nil {
-		return nil, badRequest("invalid delete options: %v", err)
+	for _, text := range texts {
+		text = printable(strings.ToValidUTF8(text[:min(len(text), maxWarningBytes)], ""))
+		if header, err := utilnet.NewWarningHeader(miscellaneousPersistent, "-", text); err == nil {
+			w.Header().Add("Warning", header)
+		}
 	}
-	return options, nil
-}
-
-func readBody(r *http.Request) ([]byte, error) {
-	body, err := io.ReadAll(r.Body)
-	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return nil, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("limit is %d bytes", tooLarge.Limit))
-	}
-	return body, err
-}
-
-// decode reads JSON, or the protobuf that client-go's typed clients send.
-func decode(body []byte, kind schema.GroupVersionKind, into runtime.Object) error {
-	// With an empty scheme, the decoder fills in whatever it is given.
-	_, _, err := serializer.NewCodecFactory(runtime.NewScheme()).UniversalDeserializer().Decode(body, &kind, into)
-	return err
-}
-
-func checkPreconditions(want *metav1.Preconditions, object store.Object) error {
-	switch {
-	case want == nil:
-	case want.UID != nil && *want.UID != object.GetUID():
-		return fmt.Errorf("the UID in the precondition (%s) does not match the UID in record (%s)", *want.UID, object.GetUID())
-	case want.ResourceVersion != nil && *want.ResourceVersion != object.GetResourceVersion():
-		return fmt.Errorf("the ResourceVersion in the precondition (%s) does not match the ResourceVersion in record (%s)",
-			*want.ResourceVersion, object.GetResourceVersion())
-	}
-	return nil
 }

@@ -8,8 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
-const followsFile = "an edit of the file takes effect all the same"
-
 func init() {
 	register(Kind{
 		GroupVersionKind: v1.SchemeGroupVersion.WithKind("ConfigMap"),
@@ -17,10 +15,11 @@ func init() {
 		Namespaced: true, History: bulkyHistory,
 	}, rules[*v1.ConfigMap]{
 		support: supportTable{
-			"ConfigMap": {honoured("apiVersion kind metadata data binaryData"), warned("immutable", followsFile).when("true")},
+			"ConfigMap": {honoured("apiVersion kind metadata data binaryData immutable")},
 		},
 		validate:       (*Validator).configMap,
 		validateUpdate: (*Validator).configMapUpdate,
+		inFile:         func(v *Validator, c *v1.ConfigMap) { v.immutableInFile(c.Immutable) },
 		listing:        configMapListing(),
 	})
 }
@@ -32,6 +31,12 @@ func (v *Validator) configMap(configMap *v1.ConfigMap) {
 		if _, ok := configMap.Data[key]; ok {
 			v.Fail(binaryData.Key(key), "this key is also under data")
 		}
+	}
+}
+
+func (v *Validator) immutableInFile(immutable *bool) {
+	if isTrue(immutable) {
+		v.Warn(field.NewPath("immutable"), "has no effect: an edit of the file takes effect all the same")
 	}
 }
 

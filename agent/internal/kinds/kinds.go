@@ -61,8 +61,10 @@ type Kind struct {
 	ServedAsRun bool
 	// Retained is set if an object outlives its file, until it is deleted by name.
 	Retained bool
-	// Unserved keeps a kind out of the API.
-	Unserved bool
+	// SavedLazily is set if an update is worth no write to the disk of its own. It is saved with the next that is.
+	SavedLazily bool
+	// CreatedByUpdate is set if a PUT of an object that does not exist creates it.
+	CreatedByUpdate bool
 	// NamedByPath is set if names may hold slashes.
 	NamedByPath bool
 	// Scalable is set if `kubectl scale` knows the kind.
@@ -78,6 +80,7 @@ type Kind struct {
 	goType         reflect.Type
 	validate       func(*Validator, Object)
 	validateUpdate func(v *Validator, old, updated Object)
+	inFile         func(*Validator, Object)
 	pods           func(Object) Pods
 }
 
@@ -89,6 +92,8 @@ type rules[T Object] struct {
 	validate func(*Validator, T)
 	// validateUpdate refuses the changes that Kubernetes refuses. Both objects are valid and have their defaults.
 	validateUpdate func(v *Validator, old, updated T)
+	// inFile does what only a file's object needs, before validate.
+	inFile func(*Validator, T)
 	// pods describes the pods that an object runs.
 	pods    func(T) Pods
 	listing listing[T]
@@ -129,6 +134,9 @@ func register[T Object](k Kind, r rules[T]) {
 	if r.validateUpdate != nil {
 		k.validateUpdate = func(v *Validator, old, updated Object) { r.validateUpdate(v, old.(T), updated.(T)) }
 	}
+	if r.inFile != nil {
+		k.inFile = func(v *Validator, object Object) { r.inFile(v, object.(T)) }
+	}
 	k.pods = untyped(r.pods)
 	r.listing.addTo(&k)
 	maps.Copy(support, r.support)
@@ -155,3 +163,10 @@ func For[T Object]() *Kind { return byType[reflect.TypeFor[T]()] }
 
 // Of returns an object's kind.
 func Of(object Object) *Kind { return byType[reflect.TypeOf(object)] }
+
+// InFile does what a file's object needs before Validator.Object.
+func (v *Validator) InFile(object Object) {
+	if inFile := Of(object).inFile; inFile != nil {
+		inFile(v, object)
+	}
+}

@@ -2,6 +2,7 @@ package kinds
 
 import (
 	"encoding/json"
+	"strconv"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -11,14 +12,22 @@ func init() {
 	register(Kind{
 		GroupVersionKind: v1.SchemeGroupVersion.WithKind("Secret"),
 		Plural:           "secrets",
-		Namespaced:       true, History: bulkyHistory, Unserved: true,
+		Namespaced:       true, History: bulkyHistory,
 	}, rules[*v1.Secret]{
 		support: supportTable{
-			"Secret": {honoured("apiVersion kind metadata data stringData type"), warned("immutable", followsFile).when("true")},
+			"Secret": {honoured("apiVersion kind metadata data stringData type immutable")},
 		},
 		validate:       (*Validator).secret,
 		validateUpdate: (*Validator).secretUpdate,
+		inFile:         (*Validator).secretInFile,
+		listing:        secretListing(),
 	})
+}
+
+func (v *Validator) secretInFile(secret *v1.Secret) {
+	v.immutableInFile(secret.Immutable)
+	// This annotation, on an exported Secret, repeats the values. Only kubectl apply needs it.
+	delete(secret.Annotations, v1.LastAppliedConfigAnnotation)
 }
 
 func (v *Validator) secret(secret *v1.Secret) {
@@ -30,8 +39,6 @@ func (v *Validator) secret(secret *v1.Secret) {
 		secret.Data[key] = []byte(value)
 	}
 	secret.StringData = nil
-	// This annotation, on an exported Secret, repeats the values where descriptions would print them.
-	delete(secret.Annotations, v1.LastAppliedConfigAnnotation)
 
 	path := field.NewPath("data")
 	v.dataSize(path, dataKeys(v, path, secret.Data))
@@ -65,5 +72,19 @@ func (v *Validator) secretUpdate(old, updated *v1.Secret) {
 	if isTrue(old.Immutable) {
 		immutable(v, field.NewPath("immutable"), old.Immutable, updated.Immutable)
 		immutable(v, field.NewPath("data"), old.Data, updated.Data)
+	}
+}
+
+func secretListing() listing[*v1.Secret] {
+	type secret = *v1.Secret
+	typeOf := func(s secret) string { return string(s.Type) }
+	return listing[secret]{
+		fields: map[string]func(secret) string{"type": typeOf},
+		columns: []column[secret]{
+			nameColumn[secret](),
+			{"Type", always, typeOf},
+			{"Data", always, func(s secret) string { return strconv.Itoa(len(s.Data)) }},
+			ageColumn[secret](),
+		},
 	}
 }

@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -9,7 +10,10 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/minilet/minilet/agent/internal/kinds"
 )
 
 // Source is who declares an object. Each object has one.
@@ -83,6 +87,26 @@ func (s *Store) Entry(key Key) (entry Entry, ok bool) {
 		return *found, true
 	}
 	return Entry{}, false
+}
+
+// Lookup returns an object as it is served, or else as it is declared, or nil; and its entry, if it has one.
+func (s *Store) Lookup(key Key) (object Object, entry Entry) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if found := s.entries[key]; found != nil {
+		entry = *found
+	}
+	t, name := s.tables[kinds.Named(key.Kind)], types.NamespacedName{Namespace: key.Namespace, Name: key.Name}
+	return cmp.Or(t.served.objects[name], t.declared.objects[name]), entry
+}
+
+// WithoutIdentity returns a shallow copy of a stored object, less what the store has given it. That is how its source put it.
+func WithoutIdentity(stored Object) Object {
+	object := shallowCopy(stored)
+	meta := kinds.MetaOf(object)
+	meta.UID, meta.ResourceVersion, meta.CreationTimestamp, meta.Generation = "", "", metav1.Time{}, 0
+	meta.DeletionTimestamp, meta.DeletionGracePeriodSeconds = nil, nil
+	return object
 }
 
 // Entries lists what a source declares, in the order of the keys.

@@ -39,13 +39,17 @@ type saver struct {
 
 // saveLater has publish show some changes, and saves them soon.
 func (v *saver) saveLater(changes map[Key]*Entry, publish func()) {
+	v.saveWithNext(changes, func() { publish(); v.schedule(saveDelay) })
+}
+
+// saveWithNext has publish show some changes, and leaves them for the next save.
+func (v *saver) saveWithNext(changes map[Key]*Entry, publish func()) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	publish()
 	for key := range changes {
 		v.unsaved[key] = true
 	}
-	v.schedule(saveDelay)
 }
 
 func (v *saver) schedule(delay time.Duration) {

@@ -22,13 +22,29 @@ type table struct {
 	kind             *kinds.Kind
 	declared, served *collection
 	statuses         map[types.NamespacedName]func(Object)
+	beforePut        func(tx *Tx, last *Entry, next Object) error // belongs to the transactions' lock
 }
 
 func newTable(s *Store, kind *kinds.Kind) *table {
-	return &table{s, kind, newCollection(s, kind), newCollection(s, kind), map[types.NamespacedName]func(Object){}}
+	return &table{store: s, kind: kind, declared: newCollection(s, kind), served: newCollection(s, kind), statuses: map[types.NamespacedName]func(Object){}}
 }
 
 func typed[T Object](t *table) *Table[T] { return &Table[T]{View[T]{t.served}, View[T]{t.declared}, t} }
+
+// BeforePut has complete called in each Tx.Put of the kind, whatever the source, in place of any function before it. last
+// is nil if the object is new. next is a shallow copy, in which it may replace fields, and has no identity yet. An error
+// refuses the Put. The transaction may yet be dropped, so complete must keep nothing outside it.
+func (t *Table[T]) BeforePut(complete func(tx *Tx, last, next T) error) {
+	t.table.store.writing.Lock()
+	defer t.table.store.writing.Unlock()
+	t.table.beforePut = func(tx *Tx, last *Entry, next Object) error {
+		var was T
+		if last != nil {
+			was = last.Object.(T)
+		}
+		return complete(tx, was, next.(T))
+	}
+}
 
 // SetStatus says how a declared object is to be served, in place of what was said before. change gets a shallow copy,
 // in which it may replace fields. It is applied to each later version of the object too, so it must not block or use the
@@ -77,12 +93,14 @@ func (t *table) undeclare(name types.NamespacedName) {
 	}
 }
 
-func (t *table) serveDeclared(declared Object) {
+func (t *table) serveDeclared(declared Object) { t.serve(t.withStatus(declared)) }
+
+func (t *table) withStatus(declared Object) Object {
 	object := shallowCopy(declared)
 	if status := t.statuses[nameOf(object)]; status != nil {
 		status(object)
 	}
-	t.serve(object)
+	return object
 }
 
 func (t *table) serve(object Object) {

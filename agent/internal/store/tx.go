@@ -27,6 +27,7 @@ type Tx struct {
 	changes        map[Key]*Entry   // nil deletes
 	added          map[Source][]Key // those that are new to a source
 	lost, complete bool
+	afterCommit    []func()
 }
 
 // Update makes the changes of a transaction, unless it fails. Once it has returned nil they survive a power cut, and
@@ -50,13 +51,34 @@ func (s *Store) transact(change func(*Tx) error, durable bool) error {
 	switch {
 	case s.saver == nil || len(toSave) == 0 && tx.lost == s.lost:
 		s.publish(tx)
+	case tx.lost == s.lost && s.areLazy(toSave):
+		s.saver.saveWithNext(toSave, func() { s.publish(tx) })
 	case durable:
-		return s.saver.saveNow(toSave, tx.lost, func() { s.publish(tx) })
+		if err := s.saver.saveNow(toSave, tx.lost, func() { s.publish(tx) }); err != nil {
+			return err
+		}
 	default:
 		s.saver.saveLater(toSave, func() { s.publish(tx) })
 	}
+	for _, do := range tx.afterCommit {
+		do()
+	}
 	return nil
 }
+
+// areLazy says that changes only update requested objects of kinds that are saved lazily.
+func (s *Store) areLazy(changes map[Key]*Entry) bool {
+	for key, next := range changes {
+		last := s.entries[key]
+		if !kinds.Named(key.Kind).SavedLazily || last == nil || next == nil || last.Source != API || next.Source != API || next.Object.GetDeletionTimestamp() != nil {
+			return false
+		}
+	}
+	return true
+}
+
+// AfterCommit has do called once the transaction shows, and before the next begins. It must not write to the store.
+func (tx *Tx) AfterCommit(do func()) { tx.afterCommit = append(tx.afterCommit, do) }
 
 // publish shows a transaction: its deletions first, so that what it adds finds their room and their names.
 func (s *Store) publish(tx *Tx) {
@@ -96,6 +118,23 @@ func (tx *Tx) Get(key Key) (entry Entry, ok bool) {
 	return Entry{}, false
 }
 
+// Preview returns an object as it would be served after the transaction's changes so far, or nil if it is not declared.
+// Its resourceVersion is the one that is served now.
+func (tx *Tx) Preview(key Key) Object {
+	entry := tx.entry(key)
+	if entry == nil {
+		return nil
+	}
+	tx.store.mu.RLock()
+	defer tx.store.mu.RUnlock()
+	t, object := tx.store.tables[kinds.Named(key.Kind)], shallowCopy(entry.Object)
+	if served := t.served.objects[nameOf(object)]; served != nil && served.GetUID() == object.GetUID() {
+		object = t.withStatus(object)
+		object.SetResourceVersion(served.GetResourceVersion())
+	}
+	return object
+}
+
 // entry needs no lock: only a transaction changes the entries.
 func (tx *Tx) entry(key Key) *Entry {
 	if changed, ok := tx.changes[key]; ok {
@@ -124,8 +163,8 @@ func (tx *Tx) Put(from Source, object Object) error {
 	if last != nil && !mayTakeOver(from, last.Source) {
 		return last.refusal(key)
 	}
-	if last != nil && (last.Source.IsDerived() != from.IsDerived() || object.GetUID() != "" && object.GetUID() != last.Object.GetUID()) {
-		tx.remove(key)
+	replaced := last != nil && (last.Source.IsDerived() != from.IsDerived() || object.GetUID() != "" && object.GetUID() != last.Object.GetUID())
+	if replaced {
 		last = nil
 	}
 	if last != nil {
@@ -133,6 +172,14 @@ func (tx *Tx) Put(from Source, object Object) error {
 		if last.Source == from {
 			next.Origin = last.Origin
 		}
+	}
+	if complete := tx.store.tables[kinds.Of(object)].beforePut; complete != nil {
+		if err := complete(tx, last, next.Object); err != nil {
+			return err
+		}
+	}
+	if replaced {
+		tx.remove(key)
 	}
 	if object.GetUID() == "" {
 		giveIdentity(next.Object, last)

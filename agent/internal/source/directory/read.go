@@ -200,8 +200,7 @@ func (r *reader) list(d *decoder, top []entry, implied metav1.TypeMeta) {
 	}
 }
 
-// object decodes an object, gives it a namespace and a name if it has none, and admits it. An edit of a file replaces its
-// objects whole, so there is no old version to compare with.
+// object decodes an object, gives it a namespace and a name if it has none, and admits it.
 func (r *reader) object(d *decoder, node *yaml.Node, kind *kinds.Kind) {
 	object := kind.New()
 	if d.decode(node, reflect.ValueOf(object).Elem(), nil); len(d.errors) > 0 {
@@ -218,7 +217,7 @@ func (r *reader) object(d *decoder, node *yaml.Node, kind *kinds.Kind) {
 		key = r.generateKey(key, meta.GenerateName, node)
 		meta.Name = key.Name
 	}
-	d.add(admit.Admit(nil, object, r.opts.Policy))
+	d.add(admit.FromFile(object, r.opts.Policy))
 
 	if first, taken := r.declared[key]; taken && key.Name != "" {
 		d.fail(field.NewPath("metadata", "name"), "%s is already declared on line %d", key, first)

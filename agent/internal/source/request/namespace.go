@@ -1,0 +1,33 @@
+package request
+
+import (
+	"fmt"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/minilet/minilet/agent/internal/kinds"
+)
+
+var namespaceKind = kinds.For[*v1.Namespace]()
+
+// checkNamespace refuses a new object in a namespace that is missing or being deleted.
+func (s *Source) checkNamespace(w *Write) error {
+	if !w.kind().Namespaced {
+		return nil
+	}
+	name := w.Key.Namespace
+	namespace, exists := s.config.Store.Namespaces.Get("", name)
+	if !exists {
+		return apierrors.NewNotFound(v1.Resource("namespaces"), name)
+	}
+	if namespace.DeletionTimestamp == nil {
+		return nil
+	}
+	err := apierrors.NewForbidden(w.resource(), w.Key.Name, fmt.Errorf("unable to create new content in namespace %s because it is being terminated", name))
+	err.ErrStatus.Details.Causes = []metav1.StatusCause{
+		{Type: v1.NamespaceTerminatingCause, Message: fmt.Sprintf("namespace %s is being terminated", name), Field: "metadata.namespace"},
+	}
+	return err
+}

@@ -1,0 +1,58 @@
+package request
+
+import (
+	"errors"
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/minilet/minilet/agent/internal/kinds"
+	"github.com/minilet/minilet/agent/internal/store"
+)
+
+// isOwn says whether requests may change an object that exists: it is the API's, or no source has it.
+func (w *Write) isOwn() bool {
+	return w.Entry.Source == store.API || w.Entry.Source == store.Retained || w.Entry.Object == nil && w.kind() == namespaceKind
+}
+
+// refuseForeign says where an object that is not the API's can be changed.
+func (s *Source) refuseForeign(w *Write) error {
+	advice := errors.New("minilet keeps it up to date, and it cannot be changed by request")
+	if file := s.fileOf(w.Served); file != "" {
+		advice = fmt.Errorf("it comes from the manifest directory: edit %s there", file)
+	} else if owner := metav1.GetControllerOfNoCopy(w.Served); owner != nil {
+		advice = fmt.Errorf("it is made from %s %s: change that instead", owner.Kind, owner.Name)
+	}
+	return apierrors.NewForbidden(w.resource(), w.Key.Name, advice)
+}
+
+func (s *Source) refuseDuplicate(w *Write) error {
+	err := apierrors.NewAlreadyExists(w.resource(), w.Key.Name)
+	if w.Served.GetDeletionTimestamp() != nil {
+		err.ErrStatus.Message = "object is being deleted: " + err.ErrStatus.Message
+	} else if file := s.fileOf(w.Served); file != "" {
+		err.ErrStatus.Message += ": it comes from " + file + " in the manifest directory"
+	}
+	return err
+}
+
+// fileOf names the file that declares an object, or the workload that made it.
+func (s *Source) fileOf(object store.Object) string {
+	const deepest = 3 // a pod, its Job and the CronJob
+	if kinds.Of(object).NamedByPath {
+		return object.GetName()
+	}
+	for range deepest {
+		owner := metav1.GetControllerOfNoCopy(object)
+		if file := object.GetAnnotations()[store.FileAnnotation]; file != "" || owner == nil {
+			return file
+		}
+		if ownerKind := kinds.Named(owner.Kind); ownerKind != nil {
+			if found, ok := s.config.Store.Table(ownerKind).Get(object.GetNamespace(), owner.Name); ok {
+				object = found
+			}
+		}
+	}
+	return ""
+}
