@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
 	"github.com/minilet/minilet/agent/internal/kinds"
+	"github.com/minilet/minilet/agent/internal/openapi"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -22,7 +23,7 @@ func FieldManager(kind schema.GroupVersionKind, example runtime.Object, subresou
 	unowned := map[fieldpath.APIVersion]fieldpath.Filter{
 		fieldpath.APIVersion(kind.GroupVersion().String()): fieldpath.NewExcludeSetFilter(fieldpath.NewSet(fieldpath.MakePathOrDie("status"))),
 	}
-	return managedfields.NewDefaultFieldManager(managedfields.NewDeducedTypeConverter(), scheme, scheme, scheme, kind, kind.GroupVersion(), subresource, unowned)
+	return managedfields.NewDefaultFieldManager(openapi.TypeConverter(), scheme, scheme, scheme, kind, kind.GroupVersion(), subresource, unowned)
 }
 
 // trackManagers settles the managedFields of an admitted object. old is nil if it is new.
@@ -30,6 +31,7 @@ func trackManagers(old, object store.Object, manager string) {
 	kind := kinds.Of(object)
 	if old == nil {
 		old = kind.New()
+		old.GetObjectKind().SetGroupVersionKind(kind.GroupVersionKind)
 	}
 	if manager != "" {
 		fields, err := FieldManager(kind.GroupVersionKind, object, "")

@@ -11,9 +11,14 @@ import (
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
-// isOwn says whether requests may change an object that exists: it is the API's, or no source has it.
+// isOwn says whether requests may change an object that exists: it is the API's, or nobody has declared it.
 func (w *Write) isOwn() bool {
-	return w.Entry.Source == store.API || w.Entry.Source == store.Retained || w.Entry.Object == nil && w.kind() == namespaceKind
+	return w.Entry.Source == store.API || w.Entry.Source == store.Retained || w.isSupplied()
+}
+
+// isSupplied is true of what minilet supplies until somebody declares it: a built-in object, or an implied namespace.
+func (w *Write) isSupplied() bool {
+	return w.Entry.Source.IsBuiltin() || w.Served != nil && w.Entry.Object == nil && w.kind() == namespaceKind
 }
 
 // refuseForeign says where an object that is not the API's can be changed.

@@ -162,7 +162,8 @@ func (s *Source) admit(ctx context.Context, w *Write, options Options) (warnings
 
 // put stores the admitted w.Object, and returns it as clients see it.
 func (s *Source) put(ctx context.Context, w *Write) (store.Object, error) {
-	if w.Served != nil && w.Entry.Object == nil { // an implied namespace stays the object that it was
+	if w.isSupplied() { // it stays the object that it was
+		w.Object.SetGeneration(w.Served.GetGeneration())
 		w.Object.SetUID(w.Served.GetUID())
 		w.Object.SetCreationTimestamp(w.Served.GetCreationTimestamp())
 	}
