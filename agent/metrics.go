@@ -23,8 +23,10 @@ func (p *parts) addMetrics(recovered <-chan struct{}) error {
 	p.always(p.metrics.Run)
 	p.routes.Handle("GET /metrics", p.metrics.All)
 	p.routes.Handle("GET /metrics/resource", p.metrics.Resource)
+	p.routes.Handle("GET /metrics/cadvisor", metrics.CAdvisor(p.log, p.store.Pods, p.cgroups))
 	p.routes.Handle("GET /stats/summary", metrics.Summary(p.usage.Summary))
 	p.routes.Handle("GET /healthz", metrics.Healthz(recovered, p.responsive))
+	api.RouteNodeProxy(p.routes, p.config.NodeName)
 	if p.config.MetricsListen == "" {
 		return nil
 	}

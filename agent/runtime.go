@@ -54,7 +54,7 @@ func (c Config) logsConfig() logs.Config {
 
 func (p *parts) openLogs(context.Context) error {
 	config := p.config.logsConfig()
-	config.Trouble = pod.RecordLogTrouble(p.store)
+	config.Trouble, config.ContainerID = pod.RecordLogTrouble(p.store), runtime.LoggedID
 	supervisor, err := keeper.Start(config)
 	if err != nil {
 		return err

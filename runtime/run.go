@@ -30,6 +30,9 @@ func (run Run) Log() logs.Run {
 	return logs.Run{Namespace: run.Pod.Namespace, Pod: run.Pod.Name, UID: run.Pod.UID, Container: run.Container.Name, Attempt: run.Attempt}
 }
 
+// LoggedID is the ID of the run that has this log.
+func LoggedID(log logs.Run) string { return containerID(log.UID, log.Container, log.Attempt) }
+
 func containerID(pod types.UID, container string, attempt int32) string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s/%s/%d", pod, container, attempt))
 	return hex.EncodeToString(sum[:])

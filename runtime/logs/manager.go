@@ -38,6 +38,8 @@ type Config struct {
 	SpoolDir, LogDir string
 	MaxSize          int64 // of one file; 10 MiB if zero
 	MaxFiles         int   // of one run, the current file included; 5 if zero
+	// ContainerID names a run in the link to its log. If it is nil, no links are made.
+	ContainerID func(Run) string
 	// Trouble is told that a run's lines may be lost, at most once a minute. If it is nil, Log is.
 	Trouble func(Run, error)
 	Log     *slog.Logger
@@ -222,6 +224,7 @@ func (m *Manager) follow(run Run) (*copier, error) {
 		m.bySpool[s.Name()] = c
 	}
 	m.copiers[run.key()] = c
+	m.cfg.link(run)
 	go c.copyWhenWoken()
 	return c, nil
 }
@@ -240,6 +243,10 @@ func (m *Manager) prune(run Run) {
 			err = errors.Join(err, os.Remove(filepath.Join(dir, entry.Name())))
 		}
 	}
+	err = errors.Join(err, m.cfg.unlink(run.folder(), func(target string) bool {
+		attempt, _ := leadingAttempt(filepath.Base(target))
+		return filepath.Dir(target) == dir && attempt < previous
+	}))
 	if err != nil {
 		m.cfg.Log.Warn("Cannot delete old container logs", "dir", dir, "error", err)
 	}
@@ -322,6 +329,9 @@ func (m *Manager) Remove(uid types.UID) error {
 	if !ours {
 		return nil
 	}
+	if err := m.cfg.unlink(folder, func(string) bool { return true }); err != nil {
+		return fmt.Errorf("remove the links to container logs: %w", err)
+	}
 	for _, dir := range []string{m.cfg.LogDir, m.cfg.SpoolDir} { // The mark of ownership goes last.
 		if err := os.RemoveAll(filepath.Join(dir, folder)); err != nil {
 			return fmt.Errorf("remove container logs: %w", err)
@@ -349,6 +359,7 @@ func (m *Manager) Purge() error {
 	if err != nil {
 		return err
 	}
+	_ = unix.Rmdir(m.cfg.linkDir()) // It stays if others have links there.
 	return os.RemoveAll(m.cfg.SpoolDir)
 }
 
