@@ -94,9 +94,9 @@ func (h *host) applyV2(path string, limits Limits) error {
 	return err
 }
 
-// vacateTop moves the processes at the top of a cgroup namespace, as a container has them, into a
+// moveProcessesToLeaf moves the processes at the top of a cgroup namespace, as a container has them, into a
 // leaf. Only the machine's true root may both hold processes and give controllers to children.
-func (t *Tree) vacateTop() error {
+func (t *Tree) moveProcessesToLeaf() error {
 	if !exists(t.mount, "cgroup.type") {
 		return nil // The true root has no such file.
 	}

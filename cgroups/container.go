@@ -63,8 +63,8 @@ func (t *Tree) scopeProperties() map[string]string {
 	return properties
 }
 
-// Seal sets a container's hugepage limits. Call it after its task is created and before it starts.
-func (t *Tree) Seal(pod *v1.Pod, c *v1.Container, id string) error {
+// LimitContainerHugepages sets a container's hugepage limits. Call it after its task is created and before it starts.
+func (t *Tree) LimitContainerHugepages(pod *v1.Pod, c *v1.Container, id string) error {
 	var limits Limits
 	if c != nil {
 		limits = ContainerLimits(pod, c)

@@ -115,7 +115,7 @@ func chooseDriver(wanted Driver, systemdBooted bool) (Driver, error) {
 func (t *Tree) makeLevels(ctx context.Context) (err error) {
 	switch {
 	case t.unified && t.driver == Cgroupfs:
-		err = t.vacateTop()
+		err = t.moveProcessesToLeaf()
 	case t.unified:
 		t.scopeOOMGroup, err = t.slices.ScopesTakeOOMPolicy(ctx)
 	}

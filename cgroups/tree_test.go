@@ -100,7 +100,7 @@ func TestAHostThatLacksSomethingIsNotAskedForIt(t *testing.T) {
 			if *got.OOMScoreAdj != 0 || r.Memory.Swap != nil || r.Unified["memory.swap.max"] != "" || r.HugepageLimits != nil {
 				t.Errorf("score %d, resources %+v", *got.OOMScoreAdj, r)
 			}
-			must(t, tree.Seal(pod, c, "id"))
+			must(t, tree.LimitContainerHugepages(pod, c, "id"))
 		}
 	}
 }

@@ -47,7 +47,7 @@ type Report struct {
 func Watch(ctx context.Context, probe *v1.Probe, target Target, initial Verdict, report func(Report)) {
 	check := newCheck(probe, target)
 	times := newSchedule(probe, target.StartedAt, time.Now(), initial != Passing)
-	score := tally{verdict: initial, toPass: probe.SuccessThreshold, toFail: probe.FailureThreshold}
+	score := resultRun{verdict: initial, toPass: probe.SuccessThreshold, toFail: probe.FailureThreshold}
 	for initial != Unknown || score.verdict == Unknown {
 		at, early := times.next(time.Now())
 		if sleep(ctx, time.Until(at)) != nil {
@@ -102,14 +102,14 @@ func attempt(ctx context.Context, check check, timeoutSeconds int32) (outcome re
 	return outcome, err
 }
 
-// tally turns runs of equal results into a verdict.
-type tally struct {
+// resultRun turns runs of equal results into a verdict.
+type resultRun struct {
 	verdict          Verdict
 	toPass, toFail   int32
 	passes, failures int32 // in a row
 }
 
-func (t *tally) add(passed bool) (changed bool) {
+func (t *resultRun) add(passed bool) (changed bool) {
 	before := t.verdict
 	if passed {
 		t.passes, t.failures = min(t.passes+1, t.toPass), 0

@@ -114,7 +114,7 @@ func TestHalfDeletedBundleLeavesNoOtherBehind(t *testing.T) {
 	n.must(err)
 	n.must(n.createRecord(n.ctx, record))
 	n.must(os.MkdirAll(filepath.Join(bundles, "."+run.ID(), "rootfs"), 0o700))
-	n.must(n.discard(n.ctx, run.ID()))
+	n.must(n.removeContainer(n.ctx, run.ID()))
 	if left, _ := os.ReadDir(bundles); len(left) > 0 {
 		t.Errorf("containerd still has %v", left)
 	}

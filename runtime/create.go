@@ -56,7 +56,7 @@ func (r *Runtime) Create(ctx context.Context, run Run, launch ocispec.Launch) er
 	if !r.sandbox(run.Pod.UID).Ready() {
 		return fmt.Errorf("create container %s: the pod has no sandbox", run.Container.Name)
 	}
-	leave, err := r.turns.creates.enter(ctx)
+	leave, err := r.concurrencyLimits.creates.enter(ctx)
 	if err != nil {
 		return err
 	}
@@ -77,7 +77,7 @@ func (r *Runtime) Create(ctx context.Context, run Run, launch ocispec.Launch) er
 	if err := r.createRunTask(ctx, run, record, launch.Image, spec); err != nil {
 		return redactEnv(err, launch.Env)
 	}
-	return r.cfg.Cgroups.Seal(run.Pod, run.Container, run.ID())
+	return r.cfg.Cgroups.LimitContainerHugepages(run.Pod, run.Container, run.ID())
 }
 
 // describeRun works out a run's container record, and the OCI spec in it.
@@ -131,7 +131,7 @@ func (r *Runtime) planRun(ctx context.Context, run Run, launch ocispec.Launch) (
 		return nil, err
 	}
 	if ptr.Deref(run.Pod.Spec.ShareProcessNamespace, false) {
-		if plan.Sandbox.HolderPID, err = r.ensureHolder(ctx, run.Pod); err != nil {
+		if plan.Sandbox.PausePID, err = r.ensurePauseProcess(ctx, run.Pod); err != nil {
 			return nil, fmt.Errorf("make the pod's shared process namespace: %w", err)
 		}
 	}
@@ -185,7 +185,7 @@ func (r *Runtime) createRecord(ctx context.Context, record containers.Container)
 		if state, _ := r.tasks.state(ctx, record.ID); state.GetStatus() == task.Status_RUNNING {
 			return errRunning
 		}
-		if err := r.discard(ctx, record.ID); err != nil {
+		if err := r.removeContainer(ctx, record.ID); err != nil {
 			return err
 		}
 		_, err = r.client.ContainerService().Create(ctx, record)

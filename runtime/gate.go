@@ -9,24 +9,24 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// gatePatience is how long a call may keep its place in a gate.
-const gatePatience = 3 * time.Second
+// gateTimeout is how long a call may keep its place in a gate.
+const gateTimeout = 3 * time.Second
 
-// turns paces a burst of pods, so that they are finished one after another and not all at the end. More at once only
+// concurrencyLimits paces a burst of pods, so that they are finished one after another and not all at the end. More at once only
 // makes each slower. And each pod adds to the mount table, which the OCI runtime reads several times for every
 // container, so a sandbox should come as late as it can and go as early.
-type turns struct {
+type concurrencyLimits struct {
 	creates, removals *gate
 	sandboxes         *gate // lets one new pod at a time queue with the creates of those before it
 }
 
-func newTurns() turns {
+func newConcurrencyLimits() concurrencyLimits {
 	creates := int64(max(4, 2*goruntime.NumCPU()))
 	removals := 4 * creates // they spend most of their time waiting for the kernel
-	return turns{creates: newGate(creates), removals: newGate(removals), sandboxes: newGate(1)}
+	return concurrencyLimits{creates: newGate(creates), removals: newGate(removals), sandboxes: newGate(1)}
 }
 
-func (t turns) awaitSandbox(ctx context.Context) (leave func(), err error) {
+func (t concurrencyLimits) awaitSandbox(ctx context.Context) (leave func(), err error) {
 	leave, err = t.sandboxes.enter(ctx)
 	if err != nil {
 		return nil, err
@@ -60,7 +60,7 @@ func (g *gate) take(ctx context.Context, n int64) (leave func(), err error) {
 		return nil, err
 	}
 	release := sync.OnceFunc(func() { g.slots.Release(n) })
-	lapse := time.AfterFunc(gatePatience, release)
+	lapse := time.AfterFunc(gateTimeout, release)
 	return func() {
 		lapse.Stop()
 		release()

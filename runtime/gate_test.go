@@ -14,7 +14,7 @@ func TestStuckCallHoldsAGateOnlyForItsPatience(t *testing.T) {
 		for i, c := range []struct {
 			places int64
 			at     time.Duration
-		}{{1, 0}, {1, 0}, {2, gatePatience}, {1, 2 * gatePatience}} {
+		}{{1, 0}, {1, 0}, {2, gateTimeout}, {1, 2 * gateTimeout}} {
 			leave, err := g.take(t.Context(), c.places)
 			if err != nil || time.Since(began) != c.at {
 				t.Fatalf("call %d entered after %v (%v), want %v", i, time.Since(began), err, c.at)
@@ -27,7 +27,7 @@ func TestStuckCallHoldsAGateOnlyForItsPatience(t *testing.T) {
 func TestNewPodsWaitBehindTheContainersOfEarlierOnes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const pods, createTime = 100, 50 * time.Millisecond
-		turns := turns{creates: newGate(4), sandboxes: newGate(1)}
+		concurrencyLimits := concurrencyLimits{creates: newGate(4), sandboxes: newGate(1)}
 		var (
 			all        sync.WaitGroup
 			unfinished atomic.Int32
@@ -35,14 +35,14 @@ func TestNewPodsWaitBehindTheContainersOfEarlierOnes(t *testing.T) {
 		began := time.Now()
 		for range pods {
 			all.Go(func() {
-				leave, _ := turns.awaitSandbox(t.Context())
+				leave, _ := concurrencyLimits.awaitSandbox(t.Context())
 				if count := unfinished.Add(1); count > 8 {
 					t.Errorf("%d pods have a sandbox and no container", count)
 				}
 				time.Sleep(time.Millisecond)
 				leave()
 
-				leave, _ = turns.creates.enter(t.Context())
+				leave, _ = concurrencyLimits.creates.enter(t.Context())
 				time.Sleep(createTime)
 				unfinished.Add(-1)
 				leave()

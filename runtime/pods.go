@@ -19,7 +19,7 @@ func (r *Runtime) CreateSandbox(ctx context.Context, pod *v1.Pod) error {
 	if r.sandbox(pod.UID).Ready() {
 		return nil
 	}
-	leave, err := r.turns.awaitSandbox(ctx)
+	leave, err := r.concurrencyLimits.awaitSandbox(ctx)
 	if err != nil {
 		return err
 	}
@@ -29,7 +29,7 @@ func (r *Runtime) CreateSandbox(ctx context.Context, pod *v1.Pod) error {
 
 // RemovePod kills and removes all of a pod's containers, and then its sandbox. Its logs stay.
 func (r *Runtime) RemovePod(ctx context.Context, uid types.UID) error {
-	leave, err := r.turns.removals.enter(ctx)
+	leave, err := r.concurrencyLimits.removals.enter(ctx)
 	if err != nil {
 		return err
 	}
@@ -41,7 +41,7 @@ func (r *Runtime) RemovePod(ctx context.Context, uid types.UID) error {
 	}
 	var removals errgroup.Group
 	for _, record := range records {
-		removals.Go(func() error { return r.discard(ctx, record.ID) })
+		removals.Go(func() error { return r.removeContainer(ctx, record.ID) })
 	}
 	if err := removals.Wait(); err != nil {
 		return err
@@ -54,7 +54,7 @@ func (r *Runtime) RemovePod(ctx context.Context, uid types.UID) error {
 		return err
 	}
 	r.tasks.forget(uid)
-	r.holderLocks.Delete(uid)
+	r.pauseLocks.Delete(uid)
 	return nil
 }
 

@@ -53,9 +53,9 @@ type Runtime struct {
 	accounts     *accountCache
 	imageVolumes imageVolumes
 
-	host        ocispec.Host
-	turns       turns
-	holderLocks sync.Map // a pod's UID to the *semaphore.Weighted that ensureHolder takes
+	host              ocispec.Host
+	concurrencyLimits concurrencyLimits
+	pauseLocks        sync.Map // a pod's UID to the *semaphore.Weighted that ensurePauseProcess takes
 }
 
 // Open does not wait for containerd. While that is down, calls fail and say so. The client, from rpc.Connect, stays the
@@ -67,7 +67,7 @@ func Open(client *containerd.Client, cfg Config) (*Runtime, error) {
 		return nil, err
 	}
 	r := &Runtime{
-		cfg: cfg, client: client, host: host, turns: newTurns(),
+		cfg: cfg, client: client, host: host, concurrencyLimits: newConcurrencyLimits(),
 		tasks:        &taskService{client: client, ociRoot: filepath.Join(cfg.RunDir, "oci"), sharedShim: cfg.SharedShim},
 		accounts:     &accountCache{client: client, snapshotter: cfg.Snapshotter},
 		imageVolumes: imageVolumes{client},

@@ -94,7 +94,7 @@ func TestDialReachesThePodsLoopback(t *testing.T) {
 	}
 }
 
-func TestHolderReapsOrphansAndIsMadeAgain(t *testing.T) {
+func TestPauseProcessReapsOrphansAndIsMadeAgain(t *testing.T) {
 	n := newTestNode(t)
 	run := firstRun(n.pod(v1.PodSpec{ShareProcessNamespace: new(true)}), 0)
 	n.start(run, n.script("sleep 600"))
@@ -105,10 +105,10 @@ func TestHolderReapsOrphansAndIsMadeAgain(t *testing.T) {
 		}
 		return nil
 	})
-	pid, err := n.ensureHolder(n.ctx, run.Pod)
+	pid, err := n.ensurePauseProcess(n.ctx, run.Pod)
 	n.must(err)
 	if cgroup, _ := os.ReadFile(procFile(int(pid), "cgroup")); !strings.Contains(string(cgroup), string(run.Pod.UID)) {
-		t.Errorf("the holder is outside the pod's cgroup:\n%s", cgroup)
+		t.Errorf("the pause process is outside the pod's cgroup:\n%s", cgroup)
 	}
 
 	n.must(syscall.Kill(int(pid), syscall.SIGKILL))

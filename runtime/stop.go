@@ -49,7 +49,7 @@ func (r *Runtime) Kill(ctx context.Context, run Run) error {
 
 // Release removes all that is left of a run, completes its log, and returns its termination message.
 func (r *Runtime) Release(ctx context.Context, run Run, exit Exit) (message string, err error) {
-	if err := r.discard(ctx, run.ID()); err != nil {
+	if err := r.removeContainer(ctx, run.ID()); err != nil {
 		return "", err
 	}
 	// Neither a full disk nor what a container has done to its own files may keep it from restarting.
@@ -64,8 +64,8 @@ func (r *Runtime) Release(ctx context.Context, run Run, exit Exit) (message stri
 	return message, ctx.Err()
 }
 
-// discard removes a container in any state: running, ended, half made or half removed.
-func (r *Runtime) discard(ctx context.Context, id string) error {
+// removeContainer removes a container in any state: running, ended, half made or half removed.
+func (r *Runtime) removeContainer(ctx context.Context, id string) error {
 	record, err := r.client.ContainerService().Get(ctx, id)
 	if rpc.NotFound(err) {
 		return nil

@@ -21,8 +21,8 @@ import (
 // A bundle is the folder that containerd keeps for a task. One that it was making or deleting when it was killed can outlast
 // its restart. No task of that ID can then be created, and no call removes the folder.
 
-// bundlePatience is how long a bundle without a task may still be that of a create which containerd is undoing.
-const bundlePatience = 10 * time.Second
+// bundleTimeout is how long a bundle without a task may still be that of a create which containerd is undoing.
+const bundleTimeout = 10 * time.Second
 
 var bundleExists = regexp.MustCompile(`mkdir (/.*/io\.containerd\.runtime\.v2\.task/([^/]+/[0-9a-f]{64})): file exists`)
 
@@ -34,12 +34,12 @@ func bundleInTheWay(id string, err error) (path string, found bool) {
 	return "", false
 }
 
-// outwaitBundle gives containerd a moment more to remove a bundle, or removes it once that has had its time.
-func (t *taskService) outwaitBundle(ctx context.Context, id, path string, since time.Time) error {
+// awaitBundleRemoval gives containerd a moment more to remove a bundle, or removes it once that has had its time.
+func (t *taskService) awaitBundleRemoval(ctx context.Context, id, path string, since time.Time) error {
 	switch _, err := t.state(ctx, id); {
 	case !rpc.NotFound(err):
 		return cmp.Or(err, errors.New("its task has appeared meanwhile"))
-	case time.Since(since) < bundlePatience:
+	case time.Since(since) < bundleTimeout:
 		return retry.Pause(ctx, waitRetryPause)
 	case !files.Exists(path):
 		return fmt.Errorf("containerd has left %s, which minilet cannot see: remove it", path)

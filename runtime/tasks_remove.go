@@ -47,7 +47,7 @@ func (t *taskService) remove(ctx context.Context, record containers.Container) e
 	if err := t.killOrphanedShim(ctx, record); err != nil {
 		return err
 	}
-	if err := t.dismissShim(ctx, record.ID); err != nil {
+	if err := t.stopEmptyShim(ctx, record.ID); err != nil {
 		return err
 	}
 	return t.removeOCIState(ctx, record)
@@ -87,11 +87,11 @@ func (t *taskService) killOrphanedShim(ctx context.Context, record containers.Co
 	return nil
 }
 
-// dismissShim ends a shim that an interrupted create has left without a task, and that containerd
+// stopEmptyShim ends a shim that an interrupted create has left without a task, and that containerd
 // has lost sight of. No call does that, but a failed create does: containerd finds the group's shim,
 // has it drop the container, and tells it to exit unless it has others. So this asks for a task
 // whose root cannot be mounted.
-func (t *taskService) dismissShim(ctx context.Context, id string) error {
+func (t *taskService) stopEmptyShim(ctx context.Context, id string) error {
 	doomed := &tasksapi.CreateTaskRequest{
 		ContainerID: id,
 		Rootfs:      []*apitypes.Mount{{Type: "bind", Source: os.DevNull + "/none", Options: []string{"bind"}}},
@@ -103,7 +103,7 @@ func (t *taskService) dismissShim(ctx context.Context, id string) error {
 	}
 	began := time.Now()
 	for bundle, blocked := bundleInTheWay(id, err); blocked; bundle, blocked = bundleInTheWay(id, err) {
-		if err := t.outwaitBundle(ctx, id, bundle, began); err != nil {
+		if err := t.awaitBundleRemoval(ctx, id, bundle, began); err != nil {
 			return fmt.Errorf("clear up after an interrupted create: %w", err)
 		}
 		_, err = t.client.TaskService().Create(ctx, doomed)

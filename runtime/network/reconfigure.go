@@ -25,7 +25,7 @@ type BridgeSettings struct {
 
 // ConfigureBridge brings the bridge and its pods into line with new settings, and returns the pods whose addresses it no
 // longer serves. namespaces lists the network namespaces of all pods that may be attached, or about to be.
-func (n *Network) ConfigureBridge(settings BridgeSettings, namespaces func() (map[types.UID]string, error)) (stranded []types.UID, err error) {
+func (n *Network) ConfigureBridge(settings BridgeSettings, namespaces func() (map[types.UID]string, error)) (outOfRange []types.UID, err error) {
 	if n.cfg.ConfDir != "" {
 		return nil, nil
 	}
@@ -34,12 +34,12 @@ func (n *Network) ConfigureBridge(settings BridgeSettings, namespaces func() (ma
 	pods, err := namespaces()
 	faults := []error{err}
 	for uid, netnsPath := range pods {
-		served, err := n.refit(uid, netnsPath, settings)
+		served, err := n.reconfigurePod(uid, netnsPath, settings)
 		if faults = append(faults, err); !served {
-			stranded = append(stranded, uid)
+			outOfRange = append(outOfRange, uid)
 		}
 	}
-	return stranded, errors.Join(append(faults, n.refitBridge(settings))...)
+	return outOfRange, errors.Join(append(faults, n.reconfigureBridge(settings))...)
 }
 
 // configure returns the settings as they apply.
@@ -60,8 +60,8 @@ func (b *bridge) configure(settings BridgeSettings) BridgeSettings {
 	return settings
 }
 
-// refit waits for an Attach that is under way, which may have the old settings.
-func (n *Network) refit(uid types.UID, netnsPath string, settings BridgeSettings) (served bool, err error) {
+// reconfigurePod waits for an Attach that is under way, which may have the old settings.
+func (n *Network) reconfigurePod(uid types.UID, netnsPath string, settings BridgeSettings) (served bool, err error) {
 	defer n.lock(uid)()
 	a, err := n.load(uid)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -117,8 +117,8 @@ func setPodMTU(netnsPath string, mtu int) error {
 	return netlink.LinkSetMTU(hostEnd, mtu)
 }
 
-// refitBridge leaves it to the first pod to make the bridge.
-func (n *Network) refitBridge(settings BridgeSettings) error {
+// reconfigureBridge leaves it to the first pod to make the bridge.
+func (n *Network) reconfigureBridge(settings BridgeSettings) error {
 	link, err := netlink.LinkByName(bridgeName)
 	if err != nil {
 		return ignoreMissingLink(err)

@@ -59,7 +59,7 @@ type Sandbox struct {
 	Dir            string // holds shm, hostname, hosts and resolv.conf
 	Hostname       string
 	Namespaces     []specs.LinuxNamespace
-	HolderPID      uint32 // with shareProcessNamespace
+	PausePID       uint32 // with shareProcessNamespace
 	TerminationLog string // the run's own, within Dir
 }
 
@@ -158,8 +158,8 @@ func (p *Plan) setNamespaces(spec *specs.Spec) error {
 	}
 	namespaces := slices.Concat(p.Sandbox.Namespaces, []specs.LinuxNamespace{{Type: specs.MountNamespace}})
 	switch {
-	case p.Sandbox.HolderPID != 0:
-		namespaces = append(namespaces, specs.LinuxNamespace{Type: specs.PIDNamespace, Path: fmt.Sprintf("/proc/%d/ns/pid", p.Sandbox.HolderPID)})
+	case p.Sandbox.PausePID != 0:
+		namespaces = append(namespaces, specs.LinuxNamespace{Type: specs.PIDNamespace, Path: fmt.Sprintf("/proc/%d/ns/pid", p.Sandbox.PausePID)})
 	case !p.Pod.Spec.HostPID:
 		namespaces = append(namespaces, specs.LinuxNamespace{Type: specs.PIDNamespace})
 	}

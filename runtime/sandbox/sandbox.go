@@ -107,7 +107,7 @@ func (m *Manager) Connect(ctx context.Context, pod *v1.Pod) ([]netip.Addr, error
 func (m *Manager) attach(ctx context.Context, pod *v1.Pod) ([]netip.Addr, error) {
 	d := m.dir(pod.UID)
 	if m.cfg.Network.IPv4Only() {
-		defer d.withholdLinkLocal()()
+		defer d.suppressLinkLocal()()
 	}
 	return m.cfg.Network.Attach(ctx, pod, d.Path(netNamespace.file))
 }

@@ -70,9 +70,9 @@ func openUnprivilegedNetworking() {
 	_ = writeSysctl("net/ipv4/ping_group_range", "0 2147483647")
 }
 
-// withholdLinkLocal keeps new interfaces of the pod from giving themselves an IPv6 address, until restore is called.
+// suppressLinkLocal keeps new interfaces of the pod from giving themselves an IPv6 address, until restore is called.
 // Each would announce it to every other pod on the bridge, several times. A host without IPv6 has nothing to withhold.
-func (d Dir) withholdLinkLocal() (restore func()) {
+func (d Dir) suppressLinkLocal() (restore func()) {
 	const none, fromMAC = "1", "0"
 	var mode *os.File // stays with the namespace in which it was opened
 	err := d.inside([]namespace{netNamespace}, func() (err error) {

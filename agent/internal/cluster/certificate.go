@@ -27,8 +27,8 @@ const (
 	clockCheck = 10 * time.Minute
 )
 
-// keepValid joins the cluster, and then gets each next certificate in time.
-func (id *identity) keepValid(ctx context.Context) {
+// rotateCertificates joins the cluster, and then gets each next certificate in time.
+func (id *identity) rotateCertificates(ctx context.Context) {
 	var due time.Time
 	if closed(id.joined) && id.current != nil {
 		due = renewalTime(id.current.NotBefore, id.current.NotAfter)
@@ -102,7 +102,7 @@ func (id *identity) requester() (_ *client, server *rest.Config, _ error) {
 	if id.config.BootstrapKubeconfig == "" {
 		return nil, nil, errors.New("the node's certificate has expired: give it a --bootstrap-kubeconfig")
 	}
-	bootstrap := newLink()
+	bootstrap := newConnection()
 	config, err := loadKubeconfig(id.config.BootstrapKubeconfig, id.config.UserAgent)
 	if err == nil {
 		err = bootstrap.use(config)

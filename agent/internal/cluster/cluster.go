@@ -54,7 +54,7 @@ type Config struct {
 // Member is this node in its cluster. It is the workers' pod.Cluster.
 type Member struct {
 	Config
-	*supplier
+	*dependencyManager
 	identity *identity
 	api      *client
 	pods     *podSync
@@ -73,7 +73,7 @@ func Open(config Config) (*Member, error) {
 	m := &Member{Config: config, identity: openIdentity(config)}
 	m.api, m.pods = m.identity.link.client(), newPodSync(m)
 	var err error
-	if m.supplier, err = openSupplier(config, m.api); err != nil {
+	if m.dependencyManager, err = openDependencies(config, m.api); err != nil {
 		return nil, fmt.Errorf("read what the cluster's pods were given: %w", err)
 	}
 	m.restorePodCIDR()
@@ -85,13 +85,13 @@ func (m *Member) Run(ctx context.Context) {
 	defer m.stopWatches()
 	var loops sync.WaitGroup
 	defer loops.Wait()
-	loops.Go(func() { m.identity.keepValid(ctx) })
+	loops.Go(func() { m.identity.rotateCertificates(ctx) })
 	select {
 	case <-m.identity.joined:
 	case <-ctx.Done():
 		return
 	}
-	for _, loop := range []func(context.Context){m.keepNode, m.pods.run, m.keepSupplies, m.forwardEvents} {
+	for _, loop := range []func(context.Context){m.runNodeSync, m.pods.run, m.followDependencies, m.forwardEvents} {
 		loops.Go(func() { loop(ctx) })
 	}
 }

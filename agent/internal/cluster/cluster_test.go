@@ -25,7 +25,7 @@ import (
 func clientOf(t *testing.T, answer http.HandlerFunc) (*client, *httptest.Server) {
 	server := httptest.NewServer(answer)
 	t.Cleanup(server.Close)
-	link := newLink()
+	link := newConnection()
 	must(t, link.use(&rest.Config{Host: server.URL}))
 	return link.client(), server
 }
@@ -85,8 +85,8 @@ func TestKeptRangeIsRestoredUnlessDamagedOrAnotherClusters(t *testing.T) {
 func TestNodeWhoseRangeDoesNotFitIsReportedNotReady(t *testing.T) {
 	var patches atomic.Pointer[string]
 	patches.Store(new(""))
-	m, misfit := &Member{Config: newConfig(t)}, errors.New("it is outside --cluster-cidr")
-	m.NodeName, m.SetPodCIDR = "box", func(netip.Prefix) error { return misfit }
+	m, cidrErr := &Member{Config: newConfig(t)}, errors.New("it is outside --cluster-cidr")
+	m.NodeName, m.SetPodCIDR = "box", func(netip.Prefix) error { return cidrErr }
 	m.api, _ = clientOf(t, func(w http.ResponseWriter, r *http.Request) {
 		patch, _ := io.ReadAll(r.Body)
 		patches.Store(new(*patches.Load() + string(patch)))
@@ -97,14 +97,14 @@ func TestNodeWhoseRangeDoesNotFitIsReportedNotReady(t *testing.T) {
 		Status: v1.NodeStatus{Conditions: []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue}}},
 	}
 	m.registered.Store(ready)
-	if err := m.syncNode(t.Context(), ready, nil); !errors.Is(err, misfit) || !strings.Contains(*patches.Load(), "KubeletNotReady") {
+	if err := m.syncNode(t.Context(), ready, nil); !errors.Is(err, cidrErr) || !strings.Contains(*patches.Load(), "KubeletNotReady") {
 		t.Errorf("the error is %v, and the cluster is told %q", err, *patches.Load())
 	}
 }
 
 func TestRefusalAfterACutIsLoggedOnce(t *testing.T) {
 	var log strings.Builder
-	tried := outages(slog.New(slog.NewTextHandler(&log, nil)), "ask")
+	tried := logOutages(slog.New(slog.NewTextHandler(&log, nil)), "ask")
 	cut, expired := errors.New("no route"), apierrors.NewUnauthorized("expired")
 	for _, err := range []error{cut, cut, expired, cut, expired, nil, net.ErrClosed} {
 		tried(err)

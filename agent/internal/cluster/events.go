@@ -18,7 +18,7 @@ var events = resource[v1.Event]{coreGroup, "events"}
 // bounds what piles up while the node is cut off.
 func (m *Member) forwardEvents(ctx context.Context) {
 	api := m.identity.link.client() // so that events never hold up a status
-	tried := outages(m.Log, "send events to the cluster")
+	tried := logOutages(m.Log, "send events to the cluster")
 	forward := func(event *v1.Event) {
 		for m.concernsCluster(event.InvolvedObject) {
 			err := sendEvent(ctx, api, event)

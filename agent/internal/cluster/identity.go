@@ -29,7 +29,7 @@ type identity struct {
 }
 
 func openIdentity(config Config) *identity {
-	id := &identity{config: config, link: newLink(), joined: make(chan struct{})}
+	id := &identity{config: config, link: newConnection(), joined: make(chan struct{})}
 	_ = id.resume() // join tries again, and tells
 	return id
 }
@@ -105,7 +105,7 @@ func (id *identity) adopt(server *rest.Config, pem []byte) error {
 	}
 	unkept := durable.Write(id.config.certificateFile(), pem)
 	if unkept == nil && (!closed(id.joined) || !id.config.wroteKubeconfig()) { // a sound one of its own stays as it is
-		unkept = id.config.keepKubeconfig(server)
+		unkept = id.config.saveKubeconfig(server)
 	}
 	config := rest.AnonymousClientConfig(server)
 	config.CertData, config.KeyData = pem, pem

@@ -59,7 +59,7 @@ func TestCredentialsOfTheFirstReleaseOpenWhole(t *testing.T) {
 	if !absent(config.Kubeconfig) {
 		t.Error("the kubeconfig is not known as minilet's")
 	}
-	must(t, config.keepKubeconfig(id.server.Load()))
+	must(t, config.saveKubeconfig(id.server.Load()))
 	if written := read(t, config.Kubeconfig); written != stored {
 		t.Errorf("written anew, it is\n%s", written)
 	}
@@ -113,7 +113,7 @@ func TestKubeconfigIsReplacedOnlyIfNobodyWroteIt(t *testing.T) {
 	for content, replaced := range map[string]bool{"": true, "\x00\x00": true, "# mine": false, "max-pods: [": false} {
 		config := newConfig(t)
 		write(t, config.Kubeconfig, content)
-		if must(t, config.keepKubeconfig(server)); (read(t, config.Kubeconfig) != content) != replaced {
+		if must(t, config.saveKubeconfig(server)); (read(t, config.Kubeconfig) != content) != replaced {
 			t.Errorf("%q has become %q", content, read(t, config.Kubeconfig))
 		}
 	}

@@ -64,8 +64,8 @@ func loadKubeconfig(path, userAgent string) (*rest.Config, error) {
 	return config, nil
 }
 
-// keepKubeconfig lets the node do without the bootstrap file from now on. It replaces nothing that a person has written.
-func (c Credentials) keepKubeconfig(server *rest.Config) error {
+// saveKubeconfig lets the node do without the bootstrap file from now on. It replaces nothing that a person has written.
+func (c Credentials) saveKubeconfig(server *rest.Config) error {
 	if !absent(c.Kubeconfig) && !blank(c.Kubeconfig) && !c.wroteKubeconfig() {
 		return nil
 	}

@@ -21,7 +21,7 @@ func (m *Member) KubeletAPI(local http.Handler) http.Handler {
 		routes.Handle("GET "+route, local)
 	}
 	routes.HandleFunc("GET /pods", m.servePods)
-	return guard{m.identity.link.client(), m.identity.link.client(), m.NodeName, routes}
+	return authFilter{m.identity.link.client(), m.identity.link.client(), m.NodeName, routes}
 }
 
 // localParameters are the local API's names for the kubelet's.

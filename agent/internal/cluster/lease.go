@@ -13,7 +13,7 @@ import (
 var leases = resource[coordinationv1.Lease]{"/apis/coordination.k8s.io/v1", "leases"}
 
 func (m *Member) renewLease(ctx context.Context) {
-	tried := outages(m.Log, "renew the node's Lease")
+	tried := logOutages(m.Log, "renew the node's Lease")
 	for pause := time.Duration(0); sleep(ctx, pause); {
 		pause = min(time.Second, m.LeaseDuration/4)
 		registered := m.registered.Load()
@@ -24,7 +24,7 @@ func (m *Member) renewLease(ctx context.Context) {
 		if tried(err); err == nil {
 			pause = m.LeaseDuration / 4
 		} else if !answered(err) {
-			m.identity.link.hangUp() // or the watches would wait on a dead connection
+			m.identity.link.closeAll() // or the watches would wait on a dead connection
 		}
 	}
 }

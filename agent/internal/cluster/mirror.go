@@ -63,7 +63,7 @@ func (s *podSync) reconcileMirror(ctx context.Context, name types.NamespacedName
 		}
 		_, err := pods.in(s.api, name.Namespace).create(ctx, mirrorOf(local, name, owner))
 		return err
-	case local == nil || mirror.DeletionTimestamp != nil || mirror.Annotations[v1.MirrorPodAnnotationKey] != edition(local):
+	case local == nil || mirror.DeletionTimestamp != nil || mirror.Annotations[v1.MirrorPodAnnotationKey] != mirrorHash(local):
 		return s.remove(ctx, mirror)
 	default:
 		status := mergePodStatus(mirror.Status, local)
@@ -74,8 +74,8 @@ func (s *podSync) reconcileMirror(ctx context.Context, name types.NamespacedName
 	}
 }
 
-// edition changes when a pod needs a new mirror: a node may not relabel one.
-func edition(local *v1.Pod) string {
+// mirrorHash changes when a pod needs a new mirror: a node may not relabel one.
+func mirrorHash(local *v1.Pod) string {
 	return string(local.UID) + "/" + labels.Set(local.Labels).String()
 }
 
@@ -95,7 +95,7 @@ func mirrorOf(local *v1.Pod, name types.NamespacedName, owner *v1.Node) *v1.Pod 
 	mirror := &v1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: name.Namespace, Name: name.Name, Labels: local.Labels, OwnerReferences: ownedBy(owner),
-			Annotations: map[string]string{v1.MirrorPodAnnotationKey: edition(local), store.SourceAnnotation: "file"},
+			Annotations: map[string]string{v1.MirrorPodAnnotationKey: mirrorHash(local), store.SourceAnnotation: "file"},
 		},
 		Spec: v1.PodSpec{
 			NodeName: owner.Name, InitContainers: outline(spec.InitContainers), Containers: outline(spec.Containers),

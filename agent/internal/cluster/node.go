@@ -25,8 +25,8 @@ const (
 	ownResourcesAnnotation = "minilet.dev/own-resources"
 )
 
-// keepNode registers the Node, keeps its labels and status true, and renews its Lease.
-func (m *Member) keepNode(ctx context.Context) {
+// runNodeSync registers the Node, keeps its labels and status true, and renews its Lease.
+func (m *Member) runNodeSync(ctx context.Context) {
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	read, changed := make(chan struct{}), make(chan struct{}, 1)
@@ -39,7 +39,7 @@ func (m *Member) keepNode(ctx context.Context) {
 			case changed <- struct{}{}:
 			default:
 			}
-		}, outages(m.Log, "read the cluster's Node"))
+		}, logOutages(m.Log, "read the cluster's Node"))
 	})
 	select {
 	case <-read:
@@ -54,7 +54,7 @@ func (m *Member) keepNode(ctx context.Context) {
 	if m.CheckCNI != nil {
 		recheck = time.Tick(cniRecheck)
 	}
-	for tried := outages(m.Log, "register or update the cluster's Node"); ; {
+	for tried := logOutages(m.Log, "register or update the cluster's Node"); ; {
 		select {
 		case <-changed:
 		case <-retry:
@@ -67,15 +67,15 @@ func (m *Member) keepNode(ctx context.Context) {
 		case err == nil:
 			labelled, retry = local.Labels, nil
 			tried(nil)
-		case !overtaken(err):
+		case !isStaleWrite(err):
 			retry = time.After(lastRetry)
 			tried(err)
 		}
 	}
 }
 
-// overtaken says that a write was based on a state which the watch is about to replace.
-func overtaken(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
+// isStaleWrite says that a write was based on a state which the watch is about to replace.
+func isStaleWrite(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
 
 // syncNode takes the node's labels as they were last sent.
 func (m *Member) syncNode(ctx context.Context, local *v1.Node, labelled map[string]string) error {
@@ -88,8 +88,8 @@ func (m *Member) syncNode(ctx context.Context, local *v1.Node, labelled map[stri
 		return err
 	}
 	// A range that does not fit must not hold up the status, which is how the cluster learns of it.
-	misfit := m.adoptPodCIDR(registered.Spec.PodCIDR)
-	return errors.Join(misfit, m.updateNode(ctx, local, registered, labelled))
+	cidrErr := m.adoptPodCIDR(registered.Spec.PodCIDR)
+	return errors.Join(cidrErr, m.updateNode(ctx, local, registered, labelled))
 }
 
 func (m *Member) updateNode(ctx context.Context, local, registered *v1.Node, labelled map[string]string) (err error) {

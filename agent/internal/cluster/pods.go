@@ -40,7 +40,7 @@ func (s *podSync) run(ctx context.Context) {
 	defer s.stale.ShutDown()
 	startWriting := sync.OnceFunc(func() {
 		loops.Go(func() {
-			s.Store.Pods.Follow(ctx, s.allChangedHere, func(change store.Change[*v1.Pod]) { s.changedHere(change.Object) })
+			s.Store.Pods.Follow(ctx, s.allLocalPodsChanged, func(change store.Change[*v1.Pod]) { s.localPodChanged(change.Object) })
 		})
 		for range statusWriters {
 			loops.Go(func() { s.write(ctx) })
@@ -49,7 +49,7 @@ func (s *podSync) run(ctx context.Context) {
 	pods.in(s.api, "").follow(ctx, "spec.nodeName="+s.NodeName, observer[v1.Pod]{
 		listed:  func(all []*v1.Pod) { s.listed(ctx, all); startWriting() },
 		changed: func(pod *v1.Pod, gone bool) { s.changed(ctx, pod, gone) },
-		tried:   outages(s.Log, "read the cluster's pods"),
+		tried:   logOutages(s.Log, "read the cluster's pods"),
 	})
 }
 
@@ -123,16 +123,16 @@ func (s *podSync) remotePods() (all []*v1.Pod) {
 	return all
 }
 
-func (s *podSync) allChangedHere(local []*v1.Pod) {
+func (s *podSync) allLocalPodsChanged(local []*v1.Pod) {
 	for _, pod := range local {
-		s.changedHere(pod)
+		s.localPodChanged(pod)
 	}
 	for _, pod := range s.remotePods() {
 		s.stale.Add(nameOf(pod))
 	}
 }
 
-func (s *podSync) changedHere(local *v1.Pod) {
+func (s *podSync) localPodChanged(local *v1.Pod) {
 	name := nameOf(local)
 	if fromDirectory(local) {
 		name.Name += s.mirrorSuffix()
@@ -184,18 +184,18 @@ func (s *podSync) reconcile(ctx context.Context, name types.NamespacedName) erro
 }
 
 func (s *podSync) writeStatus(ctx context.Context, remote *v1.Pod, status v1.PodStatus) error {
-	return unlessOvertaken(patchStatus(ctx, pods.in(s.api, remote.Namespace), remote, status))
+	return ignoreStaleWrite(patchStatus(ctx, pods.in(s.api, remote.Namespace), remote, status))
 }
 
 func (s *podSync) remove(ctx context.Context, remote *v1.Pod) error {
 	if ptr.Deref(remote.DeletionGracePeriodSeconds, 1) == 0 { // only finalizers keep it
 		return nil
 	}
-	return unlessOvertaken(pods.in(s.api, remote.Namespace).remove(ctx, remote))
+	return ignoreStaleWrite(pods.in(s.api, remote.Namespace).remove(ctx, remote))
 }
 
-func unlessOvertaken(err error) error {
-	if overtaken(err) || apierrors.IsNotFound(err) {
+func ignoreStaleWrite(err error) error {
+	if isStaleWrite(err) || apierrors.IsNotFound(err) {
 		return nil
 	}
 	return err

@@ -25,7 +25,7 @@ const (
 
 // renewTokens replaces the tokens that are due, and has the pod supplied again when the next is. A token that cannot be
 // replaced stays.
-func (s *supplier) renewTokens(ctx context.Context, pod *v1.Pod, last, next *parcel) error {
+func (s *dependencyManager) renewTokens(ctx context.Context, pod *v1.Pod, last, next *podDependencies) error {
 	next.Tokens, next.Renewals = map[string]string{}, map[string]time.Time{}
 	maps.Copy(next.Tokens, last.Tokens)
 	maps.Copy(next.Renewals, last.Renewals)
@@ -54,14 +54,14 @@ func (s *supplier) renewTokens(ctx context.Context, pod *v1.Pod, last, next *par
 	return errors.Join(faults...)
 }
 
-func (s *supplier) refreshAt(pod *v1.Pod, due time.Time) {
+func (s *dependencyManager) refreshAt(pod *v1.Pod, due time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if alarm := s.alarms[pod.UID]; alarm != nil {
+	if alarm := s.renewalTimers[pod.UID]; alarm != nil {
 		alarm.Stop()
 	}
 	name := nameOf(pod)
-	s.alarms[pod.UID] = time.AfterFunc(time.Until(due), func() { s.config.Pods.RefreshPod(name) })
+	s.renewalTimers[pod.UID] = time.AfterFunc(time.Until(due), func() { s.config.Pods.RefreshPod(name) })
 }
 
 func tokensOf(pod *v1.Pod) map[string]*v1.ServiceAccountTokenProjection {
@@ -79,7 +79,7 @@ func tokensOf(pod *v1.Pod) map[string]*v1.ServiceAccountTokenProjection {
 	return tokens
 }
 
-func (s *supplier) requestToken(ctx context.Context, pod *v1.Pod, projection *v1.ServiceAccountTokenProjection) (*authenticationv1.TokenRequest, error) {
+func (s *dependencyManager) requestToken(ctx context.Context, pod *v1.Pod, projection *v1.ServiceAccountTokenProjection) (*authenticationv1.TokenRequest, error) {
 	spec := authenticationv1.TokenRequestSpec{
 		ExpirationSeconds: projection.ExpirationSeconds,
 		BoundObjectRef:    &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID},

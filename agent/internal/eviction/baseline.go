@@ -9,16 +9,16 @@ import (
 // baselineRestRatio bounds the share of its time that a monitor spends on baselines while the free space swings.
 const baselineRestRatio = 20
 
-// followApproach weighs the pods as a threshold comes near, so that the cause can be told if it is crossed.
-func (m *monitor) followApproach(ctx context.Context) {
+// updateBaselines measures the pods as a threshold comes near, so that the cause can be told if it is crossed.
+func (m *monitor) updateBaselines(ctx context.Context) {
 	start := time.Now()
 	if !slices.ContainsFunc(m.alarms, (*alarm).needsBaseline) || start.Before(m.baselineAfter) {
 		return
 	}
 	// The threshold goes unwatched meanwhile. Without a new baseline, the old one serves.
-	weighing, cancel := context.WithTimeout(ctx, longestWait)
+	measuring, cancel := context.WithTimeout(ctx, longestWait)
 	defer cancel()
-	weighed, complete := m.weigh(weighing, m.Node.Residents())
+	usageByPod, complete := m.usageOf(measuring, m.Node.Residents())
 	m.baselineAfter = time.Now().Add(baselineRestRatio * time.Since(start))
 	if !complete {
 		m.baselineAfter = m.baselineAfter.Add(m.longestRest)
@@ -27,7 +27,7 @@ func (m *monitor) followApproach(ctx context.Context) {
 	m.observe(ctx)
 	for _, a := range m.alarms {
 		if a.near() { // What has crossed it meanwhile must not pass for old.
-			a.setBaseline(weighed)
+			a.setBaseline(usageByPod)
 		}
 	}
 }

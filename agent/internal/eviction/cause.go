@@ -36,9 +36,9 @@ func (a *alarm) needsBaseline() bool {
 
 func distance(a, b int64) int64 { return max(a-b, b-a) }
 
-func (a *alarm) setBaseline(weighed map[types.UID]holdings) {
-	a.baseline = baseline{a.used(), make(map[types.UID]int64, len(weighed))}
-	for uid, held := range weighed {
+func (a *alarm) setBaseline(usageByPod map[types.UID]podUsage) {
+	a.baseline = baseline{a.used(), make(map[types.UID]int64, len(usageByPod))}
+	for uid, held := range usageByPod {
 		a.baseline.byPod[uid] = held[a.signal]
 	}
 }

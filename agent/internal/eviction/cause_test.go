@@ -47,16 +47,16 @@ func (d *modelDisk) write(name string, bytes, parts int64) *modelDisk {
 
 func (d *modelDisk) look() {
 	d.observe(sample{nodeSpace: {d.free, 300 * gibi}}, time.Now())
-	weighed := map[types.UID]holdings{}
+	usageByPod := map[types.UID]podUsage{}
 	for _, c := range d.pods {
-		weighed[c.pod.UID] = holdings{nodeSpace: c.usage}
+		usageByPod[c.pod.UID] = podUsage{nodeSpace: c.usage}
 	}
 	var victims []candidate
 	if d.met() {
 		victims, _ = diskRule.decide(&d.alarm, d.pods)
 	}
 	if d.needsBaseline() || d.met() && len(victims) == 0 && d.movedByOthers(d.pods) {
-		d.setBaseline(weighed)
+		d.setBaseline(usageByPod)
 	}
 	for _, victim := range victims {
 		d.pods, d.evicted = slices.DeleteFunc(d.pods, func(c candidate) bool { return c == victim }), append(d.evicted, victim)

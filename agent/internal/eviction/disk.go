@@ -84,22 +84,22 @@ func readFileSystem(dir string) (space, inodes reading, err error) {
 	return reading{int64(stat.Bavail) * block, int64(stat.Blocks) * block}, reading{int64(stat.Ffree), int64(stat.Files)}, nil
 }
 
-// footprint is a pod's ephemeral storage.
-type footprint struct {
+// ephemeralUsage is a pod's ephemeral storage.
+type ephemeralUsage struct {
 	layers, logs map[string]size // by container
 	scratches    map[string]size // by volume
 }
 
-func (f footprint) bytes() int64 {
+func (f ephemeralUsage) bytes() int64 {
 	return sum(f.layers).bytes + sum(f.logs).bytes + sum(f.scratches).bytes
 }
 
 // measure visits every file of a pod. With an error it still returns what it could find.
-func (g *diskGauge) measure(ctx context.Context, pod *v1.Pod) (footprint, error) {
+func (g *diskGauge) measure(ctx context.Context, pod *v1.Pod) (ephemeralUsage, error) {
 	ctx, cancel := context.WithTimeout(ctx, workTimeout)
 	defer cancel()
 	logs, err := g.measureLogs(ctx, pod)
-	f, faults := footprint{layers: map[string]size{}, logs: logs, scratches: map[string]size{}}, []error{err}
+	f, faults := ephemeralUsage{layers: map[string]size{}, logs: logs, scratches: map[string]size{}}, []error{err}
 	scratches := g.volumes.Scratches(pod)
 	for _, scratch := range scratches {
 		f.scratches[scratch.Name], err = measureTree(ctx, scratch.Dir)
@@ -121,7 +121,7 @@ func (g *diskGauge) measureLogs(ctx context.Context, pod *v1.Pod) (logs map[stri
 	return logs, faults
 }
 
-func (g *diskGauge) weigh(ctx context.Context, pod *v1.Pod) (holdings, error) {
+func (g *diskGauge) usageOf(ctx context.Context, pod *v1.Pod) (podUsage, error) {
 	f, err := g.measure(ctx, pod)
 	imageDir, _ := g.imageDir(ctx) // sample reports this
 	on := func(dir string) (total size) {
@@ -137,7 +137,7 @@ func (g *diskGauge) weigh(ctx context.Context, pod *v1.Pod) (holdings, error) {
 		return total
 	}
 	node, image := on(g.stateDir), on(imageDir)
-	return holdings{
+	return podUsage{
 		allDisks:  f.bytes(),
 		nodeSpace: node.bytes, nodeInodes: node.inodes,
 		imageSpace: image.bytes, imageInodes: image.inodes, layerSpace: image.bytes, layerInodes: image.inodes,

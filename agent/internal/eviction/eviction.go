@@ -28,8 +28,8 @@ import (
 )
 
 const (
-	// patience is how long a killed pod is trusted to free what it holds.
-	patience = 30 * time.Second
+	// killTimeout is how long a killed pod is trusted to free what it holds.
+	killTimeout = 30 * time.Second
 	// housekeepingPeriod spaces the looks at the image marks and the storage limits.
 	housekeepingPeriod = 5 * time.Second
 	// memoryRate is the most memory that pods are assumed to take in a second.
@@ -72,7 +72,7 @@ func New(config Config) *Manager {
 	memory := &memoryGauge{cgroups: config.Cgroups, refresh: config.Cgroups.RefreshRootMemory, policy: config.Policy}
 	m.memory = &monitor{
 		Manager: m, rule: memoryRule, condition: v1.NodeMemoryPressure, alarms: m.alarms(memorySignals), hints: make(chan struct{}, 1),
-		pace: pace{rate: memoryRate, shortestWait: 10 * time.Millisecond, longestRest: 100 * time.Millisecond},
+		samplingRate: samplingRate{rate: memoryRate, shortestWait: 10 * time.Millisecond, longestRest: 100 * time.Millisecond},
 	}
 	if len(m.alarms([]signal{memoryStall})) > 0 {
 		memory.stall = &stallMeter{}
@@ -81,12 +81,12 @@ func New(config Config) *Manager {
 	m.memory.gauge, m.memory.inDoubt = memory, func() bool { return memory.doubted }
 	m.disk = &monitor{
 		Manager: m, rule: diskRule, condition: v1.NodeDiskPressure, alarms: m.alarms(diskSignals), gauge: m.disks,
-		pace:    pace{rate: 1 << 30, shortestWait: time.Second, longestRest: time.Minute},
-		reclaim: m.reclaimDisk, freesLate: true,
+		samplingRate: samplingRate{rate: 1 << 30, shortestWait: time.Second, longestRest: time.Minute},
+		reclaim:      m.reclaimDisk, freesLate: true,
 	}
 	m.pids = &monitor{
 		Manager: m, rule: pidRule, condition: v1.NodePIDPressure, alarms: m.alarms(pidSignals), gauge: pidGauge{config.Cgroups},
-		pace: pace{rate: 10_000, shortestWait: 250 * time.Millisecond, longestRest: 5 * time.Second},
+		samplingRate: samplingRate{rate: 10_000, shortestWait: 250 * time.Millisecond, longestRest: 5 * time.Second},
 	}
 	return m
 }
@@ -114,7 +114,7 @@ func (m *Manager) Observe(ctx context.Context) {
 // Run protects the node until ctx ends.
 func (m *Manager) Run(ctx context.Context) {
 	var watchers sync.WaitGroup
-	for _, watch := range []func(context.Context){m.memory.run, m.disk.run, m.pids.run, m.relayHints, m.keepHouse} {
+	for _, watch := range []func(context.Context){m.memory.run, m.disk.run, m.pids.run, m.relayHints, m.runHousekeeping} {
 		watchers.Go(func() { watch(ctx) })
 	}
 	watchers.Wait()
@@ -122,10 +122,10 @@ func (m *Manager) Run(ctx context.Context) {
 
 // Responsive fails if one of Run's loops hangs. Those for the disk outwait a containerd that does not answer.
 func (m *Manager) Responsive() error {
-	const diskPatience = workTimeout + heartbeat.Timeout
+	const diskTimeout = workTimeout + heartbeat.Timeout
 	return errors.Join(
 		m.memory.heartbeat.Check("memory eviction", heartbeat.Timeout), m.pids.heartbeat.Check("PID eviction", heartbeat.Timeout),
-		m.disk.heartbeat.Check("disk eviction", diskPatience), m.housekeeping.Check("storage limit and image", diskPatience),
+		m.disk.heartbeat.Check("disk eviction", diskTimeout), m.housekeeping.Check("storage limit and image", diskTimeout),
 	)
 }
 
@@ -140,7 +140,7 @@ func (m *Manager) relayHints(ctx context.Context) {
 	}
 }
 
-func (m *Manager) keepHouse(ctx context.Context) {
+func (m *Manager) runHousekeeping(ctx context.Context) {
 	limits, collector := limitEnforcer{Manager: m}, imageCollector{Manager: m}
 	for {
 		select {
@@ -179,13 +179,13 @@ func (m *Manager) evict(pod *v1.Pod, cause signal, message string, abrupt bool) 
 }
 
 func (m *Manager) remember(victim types.UID, killedAt time.Time) (first bool) {
-	resident := map[types.UID]bool{}
+	admitted := map[types.UID]bool{}
 	for _, pod := range m.Node.Residents() {
-		resident[pod.UID] = true
+		admitted[pod.UID] = true
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	maps.DeleteFunc(m.killedAt, func(uid types.UID, at time.Time) bool { return !resident[uid] && time.Since(at) > patience })
+	maps.DeleteFunc(m.killedAt, func(uid types.UID, at time.Time) bool { return !admitted[uid] && time.Since(at) > killTimeout })
 	earlier, known := m.killedAt[victim]
 	if earlier.IsZero() {
 		m.killedAt[victim] = killedAt
@@ -198,7 +198,7 @@ func (m *Manager) stage(pod *v1.Pod) stage {
 	killedAt, evicted := m.killedAt[pod.UID]
 	m.mu.Unlock()
 	if !killedAt.IsZero() {
-		if time.Since(killedAt) > patience {
+		if time.Since(killedAt) > killTimeout {
 			return stuck
 		}
 		return killed
@@ -210,12 +210,12 @@ func (m *Manager) stage(pod *v1.Pod) stage {
 	return staying
 }
 
-// A complaint logs a failure when it begins, and not at each of the many attempts that follow.
-type complaint struct{ made bool }
+// A failureLog logs a failure when it begins, and not at each of the many attempts that follow.
+type failureLog struct{ logged bool }
 
-func (c *complaint) report(ctx context.Context, log *slog.Logger, message string, err error) {
-	if err != nil && !c.made && ctx.Err() == nil {
+func (c *failureLog) report(ctx context.Context, log *slog.Logger, message string, err error) {
+	if err != nil && !c.logged && ctx.Err() == nil {
 		log.Warn(message, "error", err)
 	}
-	c.made = err != nil
+	c.logged = err != nil
 }

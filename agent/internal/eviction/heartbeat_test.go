@@ -23,7 +23,7 @@ func (g slowGauge) sample(ctx context.Context) (sample, error) {
 	return nil, context.DeadlineExceeded
 }
 
-func (g slowGauge) weigh(ctx context.Context, _ *v1.Pod) (holdings, error) {
+func (g slowGauge) usageOf(ctx context.Context, _ *v1.Pod) (podUsage, error) {
 	_, err := g.sample(ctx)
 	return nil, err
 }
@@ -67,7 +67,7 @@ func TestWeighingManyPodsWhileContainerdHangsIsNoHang(t *testing.T) {
 		m := New(Config{Log: slog.New(slog.DiscardHandler)})
 		m.disk.gauge = slowGauge{workTimeout}
 		m.disk.heartbeat.Work()
-		go m.disk.weigh(t.Context(), []*v1.Pod{{}, {}, {}, {}, {}})
+		go m.disk.usageOf(t.Context(), []*v1.Pod{{}, {}, {}, {}, {}})
 		if hangsWithin(m, 5*workTimeout) {
 			t.Error(m.Responsive())
 		}

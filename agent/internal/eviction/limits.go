@@ -25,7 +25,7 @@ type storageLimit struct {
 	subject string // starts a sentence
 	setting string
 	bytes   int64
-	used    func(footprint) int64
+	used    func(ephemeralUsage) int64
 }
 
 func storageLimits(pod *v1.Pod, scratches []volume.Scratch) []storageLimit {
@@ -33,37 +33,37 @@ func storageLimits(pod *v1.Pod, scratches []volume.Scratch) []storageLimit {
 	for _, scratch := range scratches {
 		limits = append(limits, storageLimit{
 			"emptydirfs.limit", fmt.Sprintf("The emptyDir volume %q", scratch.Name), "sizeLimit", scratch.Limit,
-			func(f footprint) int64 { return f.scratches[scratch.Name].bytes },
+			func(f ephemeralUsage) int64 { return f.scratches[scratch.Name].bytes },
 		})
 	}
 	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 		name := container.Name
 		limits = append(limits, storageLimit{
 			"ephemeralcontainerfs.limit", fmt.Sprintf("The container %q", name), "ephemeral-storage limit", container.Resources.Limits.StorageEphemeral().Value(),
-			func(f footprint) int64 { return f.layers[name].bytes + f.logs[name].bytes },
+			func(f ephemeralUsage) int64 { return f.layers[name].bytes + f.logs[name].bytes },
 		})
 	}
 	total := resourcehelper.PodLimits(pod, resourcehelper.PodResourcesOptions{})
 	limits = append(limits, storageLimit{
-		"ephemeralpodfs.limit", "The pod", "containers' total ephemeral-storage limit", total.StorageEphemeral().Value(), footprint.bytes,
+		"ephemeralpodfs.limit", "The pod", "containers' total ephemeral-storage limit", total.StorageEphemeral().Value(), ephemeralUsage.bytes,
 	})
 	return slices.DeleteFunc(limits, func(limit storageLimit) bool { return limit.bytes <= 0 })
 }
 
-// judge returns the first limit that is broken, or else how much can be written before one might be.
-func judge(limits []storageLimit, f footprint) (broken *storageLimit, slack int64) {
-	slack = math.MaxInt64
+// firstExceeded returns the first limit that is broken, or else how much can be written before one might be.
+func firstExceeded(limits []storageLimit, f ephemeralUsage) (broken *storageLimit, headroom int64) {
+	headroom = math.MaxInt64
 	for _, limit := range limits {
 		used := limit.used(f)
 		if used > limit.bytes {
 			return &limit, 0
 		}
-		slack = min(slack, limit.bytes-used)
+		headroom = min(headroom, limit.bytes-used)
 	}
-	return nil, slack
+	return nil, headroom
 }
 
-func (l storageLimit) explain(f footprint) string {
+func (l storageLimit) explain(f ephemeralUsage) string {
 	return fmt.Sprintf("%s used %s of disk, more than its %s of %s.", l.subject, formatBytes(l.used(f)), l.setting, formatBytes(l.bytes))
 }
 
@@ -71,31 +71,31 @@ func (l storageLimit) explain(f footprint) string {
 // when the disks' free space has moved by as much as the pod had left.
 type limitEnforcer struct {
 	*Manager
-	free     [3]int64 // for state, images and logs
-	accounts map[types.UID]*account
-	trouble  complaint
+	free        [3]int64 // for state, images and logs
+	limitStates map[types.UID]*limitState
+	trouble     failureLog
 }
 
-type account struct {
+type limitState struct {
 	limits     []storageLimit
-	slack      int64
+	headroom   int64
 	measuredAt time.Time
 	restUntil  time.Time
 }
 
 func (e *limitEnforcer) check(ctx context.Context, s sample) {
 	moved := e.movement(s)
-	before := e.accounts
-	e.accounts = make(map[types.UID]*account, len(before))
+	before := e.limitStates
+	e.limitStates = make(map[types.UID]*limitState, len(before))
 	for _, pod := range e.Node.Residents() {
 		a := before[pod.UID]
 		if a == nil {
-			a = &account{limits: storageLimits(pod, e.Volumes.Scratches(pod))}
+			a = &limitState{limits: storageLimits(pod, e.Volumes.Scratches(pod))}
 		}
-		e.accounts[pod.UID] = a
-		a.slack -= moved
+		e.limitStates[pod.UID] = a
+		a.headroom -= moved
 		if len(a.limits) > 0 && a.due(time.Now()) && corev1.PodPriority(pod) < node.CriticalPriority && e.stage(pod) == staying {
-			e.audit(ctx, pod, a)
+			e.checkPod(ctx, pod, a)
 			e.housekeeping.Beat()
 		}
 	}
@@ -111,21 +111,21 @@ func (e *limitEnforcer) movement(s sample) (moved int64) {
 	return moved
 }
 
-func (a *account) due(now time.Time) bool {
-	return (a.slack < 0 || now.Sub(a.measuredAt) >= remeasureAfter) && !now.Before(a.restUntil)
+func (a *limitState) due(now time.Time) bool {
+	return (a.headroom < 0 || now.Sub(a.measuredAt) >= remeasureAfter) && !now.Before(a.restUntil)
 }
 
-func (e *limitEnforcer) audit(ctx context.Context, pod *v1.Pod, a *account) {
-	const auditRestRatio, longestRest = 100, time.Minute // for a pod with very many files that stays close to its limit
+func (e *limitEnforcer) checkPod(ctx context.Context, pod *v1.Pod, a *limitState) {
+	const restRatio, longestRest = 100, time.Minute // for a pod with very many files that stays close to its limit
 	start := time.Now()
 	f, err := e.disks.measure(ctx, pod)
 	e.trouble.report(ctx, e.Log, "Cannot measure all the disk that a pod uses", err)
-	broken, slack := judge(a.limits, f)
+	broken, headroom := firstExceeded(a.limits, f)
 	if broken != nil {
 		e.evict(pod, broken.kind, broken.explain(f), true)
 	}
 	if err != nil {
-		slack = -1
+		headroom = -1
 	}
-	a.slack, a.measuredAt, a.restUntil = slack, start, start.Add(min(auditRestRatio*time.Since(start), longestRest))
+	a.headroom, a.measuredAt, a.restUntil = headroom, start, start.Add(min(restRatio*time.Since(start), longestRest))
 }

@@ -30,7 +30,7 @@ func (g *memoryGauge) sample(context.Context) (sample, error) {
 	s := sample{hostMemory: {host.Available(), host.Limit}}
 	g.doubted = false
 	if podsErr == nil && pods.Limit < host.Limit { // Otherwise the host runs short first.
-		s[podsMemory], g.doubted, podsErr = g.judge(host, pods, time.Now())
+		s[podsMemory], g.doubted, podsErr = g.podsReading(host, pods, time.Now())
 	}
 	g.host, g.pods = host, pods
 	if g.stall == nil {
@@ -43,8 +43,8 @@ func (g *memoryGauge) sample(context.Context) (sample, error) {
 	return s, errors.Join(hostErr, podsErr, err)
 }
 
-// judge reads the pods' figures, in which the cache can lag either way. It refreshes those in doubt.
-func (g *memoryGauge) judge(host, pods cgroups.Memory, now time.Time) (r reading, doubted bool, err error) {
+// podsReading reads the pods' figures, in which the cache can lag either way. It refreshes those in doubt.
+func (g *memoryGauge) podsReading(host, pods cgroups.Memory, now time.Time) (r reading, doubted bool, err error) {
 	shown, free := reading{pods.Available(), pods.Limit}, reading{pods.Limit - pods.Usage, pods.Limit}
 	switch lag := g.lag.read(pods.Unlisted, now); {
 	case lag > noise && !g.policy.ample(podsMemory, shown, 0):
@@ -88,13 +88,13 @@ func mayBeStale(hostBefore, host, podsBefore, pods cgroups.Memory) bool {
 	return hostBefore.Limit > 0 && pods.Reclaimable > noise && max(anonymous, ofAnyKind) > noise
 }
 
-func (g *memoryGauge) weigh(_ context.Context, pod *v1.Pod) (holdings, error) {
+func (g *memoryGauge) usageOf(_ context.Context, pod *v1.Pod) (podUsage, error) {
 	memory, err := g.cgroups.PodMemory(pod)
 	if err != nil {
 		return nil, unlessAbsent(err)
 	}
 	held := memory.Usage - memory.Reclaimable // its clean cache is available already
-	return holdings{hostMemory: held, podsMemory: held, memoryStall: held}, nil
+	return podUsage{hostMemory: held, podsMemory: held, memoryStall: held}, nil
 }
 
 const stallWindow = 2 * time.Second

@@ -48,7 +48,7 @@ func TestNewUnlistedMemoryIsAShortageOnlyIfItLasts(t *testing.T) {
 	} {
 		pods := cgroups.Memory{Limit: 1000 << 20, Usage: c.usage << 20, RSS: 400 << 20, Unlisted: c.unlisted << 20}
 		gauge.refresh = func() (int64, error) { return pods.RSS + c.grown<<20, nil }
-		got, doubted, err := gauge.judge(cgroups.Memory{}, pods, start.Add(c.after))
+		got, doubted, err := gauge.podsReading(cgroups.Memory{}, pods, start.Add(c.after))
 		if got.available != c.available<<20 || doubted != c.doubted || err != nil {
 			t.Errorf("%s: %d MiB available, doubted %v (%v)", c.story, got.available>>20, doubted, err)
 		}

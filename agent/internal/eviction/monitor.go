@@ -20,19 +20,19 @@ const (
 	restRatio = 1000
 )
 
-// holdings are what one pod's end would free of each signal.
-type holdings map[signal]int64
+// podUsage is what one pod's end would free of each signal.
+type podUsage map[signal]int64
 
 // A gauge reads one resource.
 type gauge interface {
 	// sample is cheap. With an error it still returns what it could read.
 	sample(ctx context.Context) (sample, error)
-	// weigh returns nil for a pod that has nothing to measure yet, or no longer.
-	weigh(ctx context.Context, pod *v1.Pod) (holdings, error)
+	// usageOf returns nil for a pod that has nothing to measure yet, or no longer.
+	usageOf(ctx context.Context, pod *v1.Pod) (podUsage, error)
 }
 
-// A pace says how closely a resource is watched.
-type pace struct {
+// A samplingRate says how closely a resource is watched.
+type samplingRate struct {
 	rate         int64 // the fastest that it is assumed to be used up, per second
 	shortestWait time.Duration
 	longestRest  time.Duration
@@ -42,7 +42,7 @@ type pace struct {
 type monitor struct {
 	*Manager
 	rule
-	pace
+	samplingRate
 	gauge     gauge
 	condition v1.NodeConditionType
 	hints     chan struct{}
@@ -52,7 +52,7 @@ type monitor struct {
 	inDoubt func() bool
 	// afterEviction may be nil.
 	afterEviction func()
-	// freesLate says that a leaving pod's holdings drop out of sight before they are free.
+	// freesLate says that a leaving pod's usage can no longer be measured before it is freed.
 	freesLate bool
 
 	heartbeat     heartbeat.Heartbeat
@@ -60,13 +60,13 @@ type monitor struct {
 	sampledAt     time.Time
 	restUntil     time.Time
 	baselineAfter time.Time
-	weighed       map[types.UID]holdings // at the last look
+	usageByPod    map[types.UID]podUsage // at the last look
 
 	pressure, saved      pressureRecord
 	lastShort, evictedAt time.Time
 	returnsAllowed       bool
 
-	sampleTrouble, reclaimTrouble, saveTrouble complaint
+	sampleTrouble, reclaimTrouble, saveTrouble failureLog
 }
 
 func (m *monitor) run(ctx context.Context) {
@@ -102,17 +102,17 @@ func (m *monitor) round(ctx context.Context) time.Duration {
 	wait := longestWait
 	if len(m.observe(ctx)) > 0 {
 		if start := time.Now(); !start.Before(m.restUntil) {
-			if m.relieve(ctx) {
+			if m.relievePressure(ctx) {
 				return 0
 			}
 			m.restUntil = time.Now().Add(min(restRatio*time.Since(start), m.longestRest))
 		}
 		wait = time.Until(m.restUntil)
 	} else {
-		m.weighed = nil
+		m.usageByPod = nil
 	}
-	if m.thrifty {
-		m.followApproach(ctx)
+	if m.causesOnly {
+		m.updateBaselines(ctx)
 	}
 	if m.inDoubt != nil && m.inDoubt() {
 		return 0
@@ -143,7 +143,7 @@ func (m *monitor) observe(ctx context.Context) (due []signal) {
 		a.observe(s, now)
 		if a.due(now) {
 			// Whoever is still taking more must be seen before it has taken all.
-			if due = append(due, a.signal); !wasDue || m.thrifty && a.lookedAt-a.available > a.step()/2 {
+			if due = append(due, a.signal); !wasDue || m.causesOnly && a.lookedAt-a.available > a.step()/2 {
 				m.restUntil = time.Time{}
 			}
 		}
@@ -153,8 +153,8 @@ func (m *monitor) observe(ctx context.Context) (due []signal) {
 	return due
 }
 
-// relieve evicts for the first due threshold that needs it, and says whether relief is on its way.
-func (m *monitor) relieve(ctx context.Context) (hopeful bool) {
+// relievePressure evicts for the first due threshold that needs it, and says whether relief is on its way.
+func (m *monitor) relievePressure(ctx context.Context) (reliefExpected bool) {
 	// The order matters. What a pod frees meanwhile is counted twice, which costs a round; were it not counted at all,
 	// that would cost another pod.
 	pods := m.Node.Residents()
@@ -162,7 +162,7 @@ func (m *monitor) relieve(ctx context.Context) (hopeful bool) {
 		err := m.reclaim(ctx, func() []signal { return m.observe(ctx) })
 		m.reclaimTrouble.report(ctx, m.Log, "Cannot free all that no pod needs", err)
 	}
-	complete := m.weighAll(ctx, pods)
+	complete := m.measureAdmitted(ctx, pods)
 	if len(m.observe(ctx)) == 0 || ctx.Err() != nil {
 		return true
 	}
@@ -171,19 +171,19 @@ func (m *monitor) relieve(ctx context.Context) (hopeful bool) {
 			continue
 		}
 		a.lookedAt = a.available
-		candidates := m.candidates(pods, m.weighed, a.signal)
+		candidates := m.candidates(pods, m.usageByPod, a.signal)
 		victims, enough := m.decide(a, candidates)
 		if len(victims) > 0 {
 			m.evictAll(a, victims)
 			return true
 		}
-		if m.thrifty && complete && !enough && a.movedByOthers(candidates) {
-			a.setBaseline(m.weighed)
+		if m.causesOnly && complete && !enough && a.movedByOthers(candidates) {
+			a.setBaseline(m.usageByPod)
 		}
 		// A grace period is too long to spend at full alert.
-		hopeful = hopeful || enough && a.hard
+		reliefExpected = reliefExpected || enough && a.hard
 	}
-	return hopeful
+	return reliefExpected
 }
 
 func (m *monitor) evictAll(a *alarm, victims []candidate) {
@@ -197,39 +197,39 @@ func (m *monitor) evictAll(a *alarm, victims []candidate) {
 	}
 }
 
-// weighAll goes on crediting a leaving pod with what can no longer be seen but is not yet free, such as its volumes in
+// measureAdmitted goes on crediting a leaving pod with what can no longer be seen but is not yet free, such as its volumes in
 // memory once its cgroup has gone.
-func (m *monitor) weighAll(ctx context.Context, pods []*v1.Pod) (complete bool) {
-	before := m.weighed
-	m.weighed, complete = m.weigh(ctx, pods)
+func (m *monitor) measureAdmitted(ctx context.Context, pods []*v1.Pod) (complete bool) {
+	before := m.usageByPod
+	m.usageByPod, complete = m.usageOf(ctx, pods)
 	for _, pod := range pods {
-		if last := before[pod.UID]; last != nil && (m.weighed[pod.UID] == nil || m.freesLate) && m.stage(pod) != staying {
-			m.weighed[pod.UID] = last
+		if last := before[pod.UID]; last != nil && (m.usageByPod[pod.UID] == nil || m.freesLate) && m.stage(pod) != staying {
+			m.usageByPod[pod.UID] = last
 		}
 	}
 	return complete
 }
 
-// weigh gives lower bounds where it is not complete.
-func (m *monitor) weigh(ctx context.Context, pods []*v1.Pod) (weighed map[types.UID]holdings, complete bool) {
-	weighed, complete = make(map[types.UID]holdings, len(pods)), true
+// usageOf gives lower bounds where it is not complete.
+func (m *monitor) usageOf(ctx context.Context, pods []*v1.Pod) (usageByPod map[types.UID]podUsage, complete bool) {
+	usageByPod, complete = make(map[types.UID]podUsage, len(pods)), true
 	for _, pod := range pods {
 		m.heartbeat.Beat()
-		held, err := m.gauge.weigh(ctx, pod)
+		held, err := m.gauge.usageOf(ctx, pod)
 		if err != nil && ctx.Err() == nil {
 			m.Log.Warn("Cannot measure all that a pod uses", "pod", pod.Namespace+"/"+pod.Name, "resource", m.resource, "error", err)
 		}
-		weighed[pod.UID], complete = held, complete && err == nil
+		usageByPod[pod.UID], complete = held, complete && err == nil
 	}
-	return weighed, complete
+	return usageByPod, complete
 }
 
-func (m *monitor) candidates(pods []*v1.Pod, weighed map[types.UID]holdings, s signal) []candidate {
+func (m *monitor) candidates(pods []*v1.Pod, usageByPod map[types.UID]podUsage, s signal) []candidate {
 	candidates := make([]candidate, len(pods))
 	for i, pod := range pods {
 		candidates[i] = candidate{
 			pod: pod, class: cgroups.QOSClass(pod), priority: corev1.PodPriority(pod), stage: m.stage(pod),
-			usage: weighed[pod.UID][s], request: request(pod, s),
+			usage: usageByPod[pod.UID][s], request: request(pod, s),
 		}
 	}
 	return candidates

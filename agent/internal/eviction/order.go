@@ -29,8 +29,8 @@ func (m *Manager) ServeOrder(w http.ResponseWriter, r *http.Request) {
 	pods := m.Node.Residents()
 	line := func(of *monitor, s signal, format resource.Format) []place {
 		places := []place{}
-		weighed, _ := of.weigh(r.Context(), pods) // Lower bounds will do.
-		for _, c := range of.rank(of.candidates(pods, weighed, s)) {
+		usageByPod, _ := of.usageOf(r.Context(), pods) // Lower bounds will do.
+		for _, c := range of.rank(of.candidates(pods, usageByPod, s)) {
 			places = append(places, place{
 				c.pod.Namespace, c.pod.Name, c.class, c.priority,
 				*resource.NewQuantity(c.usage, format), *resource.NewQuantity(c.request, format),

@@ -21,12 +21,12 @@ func (g pidGauge) sample(context.Context) (sample, error) {
 	}, errors.Join(hostErr, podsErr)
 }
 
-func (g pidGauge) weigh(_ context.Context, pod *v1.Pod) (holdings, error) {
+func (g pidGauge) usageOf(_ context.Context, pod *v1.Pod) (podUsage, error) {
 	usage, err := g.cgroups.PodUsage(pod)
 	if err != nil {
 		return nil, unlessAbsent(err)
 	}
-	return holdings{hostPIDs: usage.Pids, podsPIDs: usage.Pids}, nil
+	return podUsage{hostPIDs: usage.Pids, podsPIDs: usage.Pids}, nil
 }
 
 func unlessAbsent(err error) error {

@@ -75,7 +75,7 @@ func (m *monitor) updatePressure(now time.Time) {
 	}
 	m.pressure = next
 	calm := now.Sub(m.evictedAt) >= m.Policy.settings.TransitionPeriod
-	m.allowReturns(m.thrifty && next.on() && calm && !slices.ContainsFunc(m.alarms, (*alarm).exhausted))
+	m.allowReturns(m.causesOnly && next.on() && calm && !slices.ContainsFunc(m.alarms, (*alarm).exhausted))
 }
 
 // nextPressure keeps the message with which the condition began, so that the node's status stands still.

@@ -68,9 +68,9 @@ type rule struct {
 	resource string
 	order    []criterion
 	summary  string // the order in words
-	// thrifty evicts only the causes of a shortage, and spares a pod whose end would add nothing to ending it. Memory
+	// causesOnly evicts only the causes of a shortage, and spares a pod whose end would add nothing to ending it. Memory
 	// cannot afford this: the kernel would kill instead.
-	thrifty bool
+	causesOnly bool
 }
 
 var (
@@ -80,11 +80,11 @@ var (
 	}
 	diskRule = rule{
 		resource: "ephemeral-storage", order: []criterion{stoppingFirst, overRequestFirst, byPriority, byExcess, byName},
-		summary: "use above the request, and priority", thrifty: true,
+		summary: "use above the request, and priority", causesOnly: true,
 	}
 	pidRule = rule{
 		resource: "pids", order: []criterion{stoppingFirst, byPriority, byExcess, byName},
-		summary: "priority and use", thrifty: true,
+		summary: "priority and use", causesOnly: true,
 	}
 )
 
@@ -117,7 +117,7 @@ func (r rule) choose(candidates []candidate, shortfall int64, hard bool) (victim
 		}
 	}
 	switch {
-	case !r.thrifty:
+	case !r.causesOnly:
 		return victims, shortfall <= 0
 	case shortfall > 0:
 		return nil, false
@@ -134,7 +134,7 @@ func (r rule) choose(candidates []candidate, shortfall int64, hard bool) (victim
 // decide answers a threshold that is due.
 func (r rule) decide(a *alarm, candidates []candidate) (victims []candidate, enough bool) {
 	switch {
-	case r.thrifty:
+	case r.causesOnly:
 		return r.chooseAmongCauses(a, candidates)
 	case a.signal == memoryStall: // No amount of memory is known to end a stall, so pods go one at a time.
 		return r.choose(candidates, 1, a.hard)
@@ -149,7 +149,7 @@ func (r rule) explain(a *alarm, victim candidate) string {
 	if victim.request > 0 {
 		use += " against a request of " + a.signal.format(victim.request)
 	}
-	if growth := a.growth(victim); r.thrifty && a.baseline.byPod != nil && growth > 0 {
+	if growth := a.growth(victim); r.causesOnly && a.baseline.byPod != nil && growth > 0 {
 		use += ", of which " + a.signal.format(growth) + " came as the node ran short"
 	}
 	return fmt.Sprintf("The node was low on %s: %s. This pod was next by %s: it is %s, has priority %d, and used %s.",

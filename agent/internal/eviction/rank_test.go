@@ -129,20 +129,20 @@ func faultIn(r rule, pods, victims []candidate, shortfall int64, hard bool) stri
 		case taken || leaving:
 			freed += c.usage
 		case free:
-		case !r.thrifty && slices.ContainsFunc(victims, func(victim candidate) bool { return byClass(c, victim) < 0 }):
+		case !r.causesOnly && slices.ContainsFunc(victims, func(victim candidate) bool { return byClass(c, victim) < 0 }):
 			return "a lower class is spared"
 		default:
 			spared += c.usage
 		}
 	}
 	switch {
-	case freed < shortfall && r.thrifty && len(victims) > 0:
+	case freed < shortfall && r.causesOnly && len(victims) > 0:
 		return "evictions that end nothing"
-	case freed < shortfall && (freed+spared >= shortfall || !r.thrifty && spared > 0):
+	case freed < shortfall && (freed+spared >= shortfall || !r.causesOnly && spared > 0):
 		return "too few"
 	}
 	for i, victim := range victims {
-		if (r.thrifty || i == len(victims)-1) && freed-victim.usage >= shortfall {
+		if (r.causesOnly || i == len(victims)-1) && freed-victim.usage >= shortfall {
 			return "too many"
 		}
 	}

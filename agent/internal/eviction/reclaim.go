@@ -98,7 +98,7 @@ func wantedImages(s *store.Store) (images []string) {
 type imageCollector struct {
 	*Manager
 	restUntil time.Time
-	trouble   complaint
+	trouble   failureLog
 }
 
 func (c *imageCollector) check(ctx context.Context, s sample) {

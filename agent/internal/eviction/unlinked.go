@@ -19,7 +19,7 @@ import (
 )
 
 // addUnlinked adds the files that a pod has deleted but keeps open. They take room, and no walk finds them.
-func (g *diskGauge) addUnlinked(f footprint, pod *v1.Pod, scratches []volume.Scratch) (faults error) {
+func (g *diskGauge) addUnlinked(f ephemeralUsage, pod *v1.Pod, scratches []volume.Scratch) (faults error) {
 	shown, ok := g.store.Pods.Get(pod.Namespace, pod.Name)
 	if !ok || shown.UID != pod.UID {
 		return nil
@@ -49,7 +49,7 @@ func (g *diskGauge) addUnlinked(f footprint, pod *v1.Pod, scratches []volume.Scr
 }
 
 // ownerOf returns where the files of one of a container's mounts count, or nil if they are no ephemeral storage.
-func (f footprint) ownerOf(mount *mountinfo.Info, container string, scratches []volume.Scratch) (sizes map[string]size, name string) {
+func (f ephemeralUsage) ownerOf(mount *mountinfo.Info, container string, scratches []volume.Scratch) (sizes map[string]size, name string) {
 	if mount.Mountpoint == "/" {
 		return f.layers, container
 	}

@@ -94,20 +94,22 @@ func (at topology) selectsAny(terms []podTerm, pod *v1.Pod) bool {
 }
 
 // needsAffinityMatch is false for a pod that matches its own affinity, so that the first of a group can start.
-func (at topology) needsAffinityMatch(s *podInfo) bool { return !at.selectsAll(s.affinity, s.Pod) }
+func (at topology) needsAffinityMatch(info *podInfo) bool {
+	return !at.selectsAll(info.affinity, info.Pod)
+}
 
 // unmetAffinity looks, as Kubernetes' scheduler does, for one pod that meets all the terms of the affinity.
-func (at topology) unmetAffinity(s *podInfo, c *podSet) refusal {
-	if !at.needsAffinityMatch(s) {
+func (at topology) unmetAffinity(info *podInfo, set *podSet) refusal {
+	if !at.needsAffinityMatch(info) {
 		return refusal{}
 	}
-	for _, term := range s.affinity {
+	for _, term := range info.affinity {
 		if _, has := at.node.Labels[term.topologyKey]; !has {
 			return refuse(reasonPodAffinity, "The pod's required pod affinity has the topologyKey %s, and the node has no such label.", term.topologyKey)
 		}
 	}
-	for member := range c.members {
-		if !member.Leaving && at.selectsAll(s.affinity, member.Pod) {
+	for member := range set.members {
+		if !member.Leaving && at.selectsAll(info.affinity, member.Pod) {
 			return refusal{}
 		}
 	}
@@ -115,13 +117,13 @@ func (at topology) unmetAffinity(s *podInfo, c *podSet) refusal {
 }
 
 // antiAffinityConflicts are the members that a pod's anti-affinity selects, and those whose anti-affinity selects it.
-func (at topology) antiAffinityConflicts(s *podInfo, c *podSet) (others []*podInfo) {
-	suspects := c.withAntiAffinity
-	if len(s.antiAffinity) > 0 {
-		suspects = c.members
+func (at topology) antiAffinityConflicts(info *podInfo, set *podSet) (others []*podInfo) {
+	suspects := set.withAntiAffinity
+	if len(info.antiAffinity) > 0 {
+		suspects = set.members
 	}
 	for member := range suspects {
-		if at.selectsAny(s.antiAffinity, member.Pod) || at.selectsAny(member.antiAffinity, s.Pod) {
+		if at.selectsAny(info.antiAffinity, member.Pod) || at.selectsAny(member.antiAffinity, info.Pod) {
 			others = append(others, member)
 		}
 	}

@@ -94,11 +94,11 @@ func applyFlags(node *v1.Node, last, flags configured, now time.Time) {
 			taints = append(slices.DeleteFunc(taints, func(t v1.Taint) bool { return t.MatchTaint(&taint) }), taint)
 		}
 	}
-	node.Labels, node.Spec.Taints = labels, dated(taints, node.Spec.Taints, now)
+	node.Labels, node.Spec.Taints = labels, withTimeAdded(taints, node.Spec.Taints, now)
 }
 
-// dated gives each NoExecute taint the time from which tolerationSeconds count: when it first appeared.
-func dated(taints, before []v1.Taint, now time.Time) []v1.Taint {
+// withTimeAdded gives each NoExecute taint the time from which tolerationSeconds count: when it first appeared.
+func withTimeAdded(taints, before []v1.Taint, now time.Time) []v1.Taint {
 	taints = slices.Clone(taints)
 	for i, taint := range taints {
 		taints[i].TimeAdded = nil

@@ -38,7 +38,7 @@ func (n *Node) Edit(change func(*v1.Node) error) error {
 	delete(edited.Annotations, ServiceCIDRAnnotation)
 	next := n.declared().DeepCopy()
 	next.Spec.Unschedulable, next.Labels, next.Annotations = edited.Spec.Unschedulable, edited.Labels, edited.Annotations
-	next.Spec.Taints = dated(slices.DeleteFunc(edited.Spec.Taints, derived), next.Spec.Taints, time.Now())
+	next.Spec.Taints = withTimeAdded(slices.DeleteFunc(edited.Spec.Taints, derived), next.Spec.Taints, time.Now())
 	if err := n.config.Store.Update(func(tx *store.Tx) error { return tx.Put(store.Agent, next) }); err != nil {
 		return apierrors.NewInternalError(fmt.Errorf("the node is unchanged, because the change cannot be saved: %w", err))
 	}
@@ -51,7 +51,7 @@ func validateEdit(current, edited *v1.Node) field.ErrorList {
 	faults := slices.Concat(
 		apivalidation.ValidateImmutableField(edited.Name, current.Name, metadata.Child("name")),
 		apivalidation.ValidateAnnotations(edited.Annotations, metadata.Child("annotations")),
-		ValidateLabels(edited.Labels, metadata.Child("labels")),
+		validateLabels(edited.Labels, metadata.Child("labels")),
 		validateTaints(edited.Spec.Taints, spec.Child("taints")),
 	)
 	if len(edited.Finalizers) > 0 || len(edited.OwnerReferences) > 0 {
@@ -65,16 +65,16 @@ func validateEdit(current, edited *v1.Node) field.ErrorList {
 	return faults
 }
 
-// ValidateLabels finds the faults in a node's labels.
-func ValidateLabels(labels map[string]string, path *field.Path) field.ErrorList {
+// validateLabels finds the faults in a node's labels.
+func validateLabels(labels map[string]string, path *field.Path) field.ErrorList {
 	if len(labels) > maxLabelsOrTaints {
 		return field.ErrorList{field.TooMany(path, len(labels), maxLabelsOrTaints)}
 	}
 	return metavalidation.ValidateLabels(labels, path)
 }
 
-// ValidateTaints finds the faults in the taints that a node is configured with.
-func ValidateTaints(taints []v1.Taint, path *field.Path) field.ErrorList {
+// validateConfiguredTaints finds the faults in the taints that a node is configured with.
+func validateConfiguredTaints(taints []v1.Taint, path *field.Path) field.ErrorList {
 	faults := validateTaints(taints, path)
 	if i := slices.IndexFunc(taints, derived); i >= 0 {
 		faults = append(faults, field.Invalid(path.Index(i), taints[i].ToString(), "only a cordon or pressure sets this taint; use a key of your own"))

@@ -64,7 +64,7 @@ func TestInvalidEditChangesNothing(t *testing.T) {
 
 func TestTaintThatStandsForACordonOrPressureCannotBeConfigured(t *testing.T) {
 	for key, refused := range map[string]bool{v1.TaintNodeUnschedulable: true, v1.TaintNodeDiskPressure: true, "example.com/camera": false} {
-		if faults := ValidateTaints([]v1.Taint{noSchedule(key)}, field.NewPath("flag")); (len(faults) > 0) != refused {
+		if faults := validateConfiguredTaints([]v1.Taint{noSchedule(key)}, field.NewPath("flag")); (len(faults) > 0) != refused {
 			t.Errorf("%s: got %v", key, faults)
 		}
 	}

@@ -9,19 +9,19 @@ import (
 )
 
 // conflict is what keeps a pod from running beside a set of others, and that removing some would cure.
-func (at topology) conflict(s *podInfo, c *podSet) refusal {
-	if why := lackOfRoom(s.requests, c.requested, at.node.Status.Allocatable); why != (refusal{}) {
+func (at topology) conflict(info *podInfo, set *podSet) refusal {
+	if why := lackOfRoom(info.requests, set.requested, at.node.Status.Allocatable); why != (refusal{}) {
 		return why
 	}
-	if why := portConflict(s, c); why != (refusal{}) {
+	if why := portConflict(info, set); why != (refusal{}) {
 		return why
 	}
-	for _, claim := range s.claims {
-		if users := at.exclusiveUsers(claim, s, c); len(users) > 0 {
+	for _, claim := range info.claims {
+		if users := at.exclusiveUsers(claim, info, set); len(users) > 0 {
 			return refuse("VolumeRestrictions", "Claim %s is ReadWriteOncePod, and in use by pod %s.", claim, slices.MinFunc(users, infosByPrecedence).name())
 		}
 	}
-	if others := at.antiAffinityConflicts(s, c); len(others) > 0 {
+	if others := at.antiAffinityConflicts(info, set); len(others) > 0 {
 		return refuse("PodAntiAffinity", "Required pod anti-affinity keeps the pod apart from %s.", slices.MinFunc(others, infosByPrecedence).name())
 	}
 	return refusal{}
@@ -38,18 +38,18 @@ func lackOfRoom(requests, requested, allocatable v1.ResourceList) refusal {
 	return refusal{}
 }
 
-func portConflict(s *podInfo, c *podSet) refusal {
-	for _, port := range s.ports {
-		if owners := portOwners(port, c); len(owners) > 0 {
+func portConflict(info *podInfo, set *podSet) refusal {
+	for _, port := range info.ports {
+		if owners := portOwners(port, set); len(owners) > 0 {
 			return refuse("NodePorts", "Host port %d/%s is taken by pod %s.", port.HostPort, port.Protocol, slices.MinFunc(owners, infosByPrecedence).name())
 		}
 	}
 	return refusal{}
 }
 
-func portOwners(wanted v1.ContainerPort, c *podSet) (owners []*podInfo) {
-	for member := range c.withPorts {
-		if slices.ContainsFunc(member.ports, func(held v1.ContainerPort) bool { return clash(wanted, held) }) {
+func portOwners(wanted v1.ContainerPort, set *podSet) (owners []*podInfo) {
+	for member := range set.withPorts {
+		if slices.ContainsFunc(member.ports, func(held v1.ContainerPort) bool { return portsOverlap(wanted, held) }) {
 			owners = append(owners, member)
 		}
 	}
@@ -72,7 +72,7 @@ func hostPorts(pod *v1.Pod) []v1.ContainerPort {
 	return ports
 }
 
-func clash(a, b v1.ContainerPort) bool {
+func portsOverlap(a, b v1.ContainerPort) bool {
 	everywhere := func(hostIP string) bool {
 		address, err := netip.ParseAddr(hostIP)
 		return err != nil || address.IsUnspecified()
@@ -94,13 +94,13 @@ func (n *Node) exclusiveClaim(namespace, name string) bool {
 	return ok && slices.Contains(claim.Spec.AccessModes, v1.ReadWriteOncePod)
 }
 
-// exclusiveUsers returns the members that use a claim of s, if it serves one pod at a time.
-func (at topology) exclusiveUsers(claim string, s *podInfo, c *podSet) (users []*podInfo) {
-	if !at.exclusiveClaim(s.Pod.Namespace, claim) {
+// exclusiveUsers returns the members that use a claim of the pod, if it serves one pod at a time.
+func (at topology) exclusiveUsers(claim string, info *podInfo, set *podSet) (users []*podInfo) {
+	if !at.exclusiveClaim(info.Pod.Namespace, claim) {
 		return nil
 	}
-	for member := range c.members {
-		if member.Pod.Namespace == s.Pod.Namespace && slices.Contains(member.claims, claim) {
+	for member := range set.members {
+		if member.Pod.Namespace == info.Pod.Namespace && slices.Contains(member.claims, claim) {
 			users = append(users, member)
 		}
 	}

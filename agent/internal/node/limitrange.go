@@ -18,13 +18,13 @@ func applyLimitRanges(pod *v1.Pod, ranges []*v1.LimitRange) refusal {
 	pod.Spec.InitContainers, pod.Spec.Containers = withDefaults(pod.Spec.InitContainers, ranges), withDefaults(pod.Spec.Containers, ranges)
 	containers := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
 	for _, c := range containers {
-		if fault := contradiction(c.Resources); fault != "" {
+		if fault := requestAboveLimit(c.Resources); fault != "" {
 			return refuse("LimitRange", "With the defaults of the namespace's LimitRange, container %s %s.", c.Name, fault)
 		}
 	}
 	for _, limits := range ranges {
 		for _, item := range limits.Spec.Limits {
-			if fault := breach(item, pod, containers); fault != "" {
+			if fault := limitViolation(item, pod, containers); fault != "" {
 				return refuse("LimitRange", "LimitRange %s: %s.", limits.Name, fault)
 			}
 		}
@@ -54,8 +54,8 @@ func withDefaults(containers []v1.Container, ranges []*v1.LimitRange) []v1.Conta
 	return containers
 }
 
-// contradiction finds what defaults can make of a container that was valid without them.
-func contradiction(r v1.ResourceRequirements) string {
+// requestAboveLimit finds what defaults can make of a container that was valid without them.
+func requestAboveLimit(r v1.ResourceRequirements) string {
 	for _, name := range namesOf(r.Limits) {
 		if request, limit := r.Requests[name], r.Limits[name]; request.Cmp(limit) > 0 {
 			return fmt.Sprintf("requests %s of %s, more than its limit of %s", &request, name, &limit)
@@ -64,7 +64,7 @@ func contradiction(r v1.ResourceRequirements) string {
 	return ""
 }
 
-func breach(item v1.LimitRangeItem, pod *v1.Pod, containers []v1.Container) string {
+func limitViolation(item v1.LimitRangeItem, pod *v1.Pod, containers []v1.Container) string {
 	if item.Type == v1.LimitTypePod {
 		return outOfBounds(item, "the pod", requestsOf(pod), limitsOf(pod))
 	}

@@ -68,19 +68,19 @@ func cordoned(spec *v1.PodSpec, node *v1.Node) refusal {
 	return refusal{}
 }
 
-// pressed has the kubelet's rules, except that an evicted pod returns to a pressure only where that is allowed.
-func (n *Node) pressed(s *podInfo) refusal {
+// pressureRefusal has the kubelet's rules, except that an evicted pod returns to a pressure only where that is allowed.
+func (n *Node) pressureRefusal(info *podInfo) refusal {
 	for _, p := range pressures {
 		condition := conditionOf(n.object.Status.Conditions, p.condition)
-		if condition.Status != v1.ConditionTrue || s.Returning && n.returnsAllowed[p.condition] {
+		if condition.Status != v1.ConditionTrue || info.Returning && n.returnsAllowed[p.condition] {
 			continue
 		}
-		if s.Returning {
+		if info.Returning {
 			return refuse(string(p.condition), "An evicted pod returns when %s has cleared. %s", p.condition, condition.Message)
 		}
 		bearable := p.condition == v1.NodeMemoryPressure &&
-			(cgroups.QOSClass(s.Pod) != v1.PodQOSBestEffort || tolerates(noSchedule(p.taint), s.Pod.Spec.Tolerations...))
-		if !bearable && s.priority() < CriticalPriority {
+			(cgroups.QOSClass(info.Pod) != v1.PodQOSBestEffort || tolerates(noSchedule(p.taint), info.Pod.Spec.Tolerations...))
+		if !bearable && info.priority() < CriticalPriority {
 			return refuse(string(p.condition), "The pod starts when %s has cleared. %s", p.condition, condition.Message)
 		}
 	}

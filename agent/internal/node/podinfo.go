@@ -40,42 +40,42 @@ func refuse(reason, format string, args ...any) refusal {
 }
 
 func newPodInfo(request Request, policies *Policies) *podInfo {
-	s := &podInfo{Request: request}
-	if !s.Admitted && !s.Bound {
-		s.declared = &request.Pod.Spec
+	info := &podInfo{Request: request}
+	if !info.Admitted && !info.Bound {
+		info.declared = &request.Pod.Spec
 	}
-	s.complete(policies)
-	return s
+	info.complete(policies)
+	return info
 }
 
-func (s *podInfo) complete(policies *Policies) {
-	if s.declared != nil && policies != nil {
-		s.Pod, s.violation = policies.complete(&v1.Pod{ObjectMeta: s.Pod.ObjectMeta, Spec: *s.declared})
+func (info *podInfo) complete(policies *Policies) {
+	if info.declared != nil && policies != nil {
+		info.Pod, info.violation = policies.complete(&v1.Pod{ObjectMeta: info.Pod.ObjectMeta, Spec: *info.declared})
 	}
-	s.requests = requestsOf(s.Pod)
-	s.requests[v1.ResourcePods] = count(1)
-	s.ports = hostPorts(s.Pod)
-	if !s.Bound { // a cluster's claims are not the store's
-		s.claims = claimNames(s.Pod)
+	info.requests = requestsOf(info.Pod)
+	info.requests[v1.ResourcePods] = count(1)
+	info.ports = hostPorts(info.Pod)
+	if !info.Bound { // a cluster's claims are not the store's
+		info.claims = claimNames(info.Pod)
 	}
-	s.affinity, s.antiAffinity = requiredPodTerms(s.Pod)
+	info.affinity, info.antiAffinity = requiredPodTerms(info.Pod)
 }
 
-func (s *podInfo) setMetadata(metadata metav1.ObjectMeta) {
-	s.Pod = &v1.Pod{ObjectMeta: metadata, Spec: s.Pod.Spec}
-	s.affinity, s.antiAffinity = requiredPodTerms(s.Pod)
+func (info *podInfo) setMetadata(metadata metav1.ObjectMeta) {
+	info.Pod = &v1.Pod{ObjectMeta: metadata, Spec: info.Pod.Spec}
+	info.affinity, info.antiAffinity = requiredPodTerms(info.Pod)
 }
 
-func (s *podInfo) name() types.NamespacedName { return nameOf(s.Pod) }
+func (info *podInfo) name() types.NamespacedName { return nameOf(info.Pod) }
 
 // isPlaceholder says that this stands for a successor that has not asked yet.
-func (s *podInfo) isPlaceholder() bool { return s.Handler == nil }
+func (info *podInfo) isPlaceholder() bool { return info.Handler == nil }
 
 func nameOf(pod *v1.Pod) types.NamespacedName {
 	return types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}
 }
 
-func (s *podInfo) priority() int32 { return corev1.PodPriority(s.Pod) }
+func (info *podInfo) priority() int32 { return corev1.PodPriority(info.Pod) }
 
 func requestsOf(pod *v1.Pod) v1.ResourceList {
 	return resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
@@ -97,6 +97,6 @@ func ByPrecedence(a, b *v1.Pod) int {
 
 func infosByPrecedence(a, b *podInfo) int { return ByPrecedence(a.Pod, b.Pod) }
 
-func inPrecedence(pods sets.Set[*podInfo]) []*podInfo {
+func sortedByPrecedence(pods sets.Set[*podInfo]) []*podInfo {
 	return slices.SortedFunc(maps.Keys(pods), infosByPrecedence)
 }

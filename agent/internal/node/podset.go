@@ -21,33 +21,33 @@ func newPodSet() *podSet {
 	}
 }
 
-func (c *podSet) add(s *podInfo) {
-	c.members.Insert(s)
-	add(c.requested, s.requests)
-	c.priorities[s.priority()]++
-	if len(s.ports) > 0 {
-		c.withPorts.Insert(s)
+func (set *podSet) add(info *podInfo) {
+	set.members.Insert(info)
+	add(set.requested, info.requests)
+	set.priorities[info.priority()]++
+	if len(info.ports) > 0 {
+		set.withPorts.Insert(info)
 	}
-	if len(s.antiAffinity) > 0 {
-		c.withAntiAffinity.Insert(s)
+	if len(info.antiAffinity) > 0 {
+		set.withAntiAffinity.Insert(info)
 	}
 }
 
-func (c *podSet) remove(s *podInfo) {
-	if !c.members.Has(s) {
+func (set *podSet) remove(info *podInfo) {
+	if !set.members.Has(info) {
 		return
 	}
-	c.members.Delete(s)
-	c.withPorts.Delete(s)
-	c.withAntiAffinity.Delete(s)
-	deduct(c.requested, s.requests)
-	if c.priorities[s.priority()]--; c.priorities[s.priority()] == 0 {
-		delete(c.priorities, s.priority())
+	set.members.Delete(info)
+	set.withPorts.Delete(info)
+	set.withAntiAffinity.Delete(info)
+	deduct(set.requested, info.requests)
+	if set.priorities[info.priority()]--; set.priorities[info.priority()] == 0 {
+		delete(set.priorities, info.priority())
 	}
 }
 
-func (c *podSet) hasBelow(priority int32) bool {
-	for other := range c.priorities {
+func (set *podSet) hasBelow(priority int32) bool {
+	for other := range set.priorities {
 		if other < priority {
 			return true
 		}

@@ -9,42 +9,42 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// victims are the fewest pods of lower priority without which s could run beside the rest, or nil if there are none such.
+// victims are the fewest pods of lower priority without which the pod could run beside the rest, or nil if there are none such.
 // Among as few, the lowest priorities go, and then the youngest.
-func (at topology) victims(s *podInfo, c *podSet) []*podInfo {
-	if ptr.Deref(s.Pod.Spec.PreemptionPolicy, "") == v1.PreemptNever || !c.hasBelow(s.priority()) {
+func (at topology) victims(info *podInfo, set *podSet) []*podInfo {
+	if ptr.Deref(info.Pod.Spec.PreemptionPolicy, "") == v1.PreemptNever || !set.hasBelow(info.priority()) {
 		return nil
 	}
-	dispensable, needsAffinityMatch := sets.New[*podInfo](), at.needsAffinityMatch(s)
-	for member := range c.members {
-		if member.Admitted && member.priority() < s.priority() && (!needsAffinityMatch || !at.selectsAll(s.affinity, member.Pod)) {
+	dispensable, needsAffinityMatch := sets.New[*podInfo](), at.needsAffinityMatch(info)
+	for member := range set.members {
+		if member.Admitted && member.priority() < info.priority() && (!needsAffinityMatch || !at.selectsAll(info.affinity, member.Pod)) {
 			dispensable.Insert(member)
 		}
 	}
-	inTheWay := sets.New(at.antiAffinityConflicts(s, c)...)
-	for _, port := range s.ports {
-		inTheWay.Insert(portOwners(port, c)...)
+	inTheWay := sets.New(at.antiAffinityConflicts(info, set)...)
+	for _, port := range info.ports {
+		inTheWay.Insert(portOwners(port, set)...)
 	}
-	for _, claim := range s.claims {
-		inTheWay.Insert(at.exclusiveUsers(claim, s, c)...)
+	for _, claim := range info.claims {
+		inTheWay.Insert(at.exclusiveUsers(claim, info, set)...)
 	}
 	if !dispensable.IsSuperset(inTheWay) {
 		return nil
 	}
-	requested := maps.Clone(c.requested)
+	requested := maps.Clone(set.requested)
 	for member := range inTheWay {
 		deduct(requested, member.requests)
 	}
-	candidates := inPrecedence(dispensable.Difference(inTheWay))
+	candidates := sortedByPrecedence(dispensable.Difference(inTheWay))
 	slices.Reverse(candidates)
-	chosen, enough := fewestSufficient(shortfall(s.requests, requested, at.node.Status.Allocatable, candidates))
+	chosen, enough := fewestSufficient(shortfall(info.requests, requested, at.node.Status.Allocatable, candidates))
 	if !enough {
 		return nil
 	}
 	for _, i := range chosen {
 		inTheWay.Insert(candidates[i])
 	}
-	return inPrecedence(inTheWay)
+	return sortedByPrecedence(inTheWay)
 }
 
 // shortfall gives what is lacking of each resource that is short, and what each candidate would free of those.

@@ -92,8 +92,8 @@ func (p *proposal) grant() {
 // staying returns the admitted pods of these names that are not leaving.
 func (n *Node) staying(names []types.NamespacedName) (pods []*podInfo) {
 	for _, name := range names {
-		if s := n.pods[name]; s != nil && s.Admitted && !s.Leaving {
-			pods = append(pods, s)
+		if info := n.pods[name]; info != nil && info.Admitted && !info.Leaving {
+			pods = append(pods, info)
 		}
 	}
 	return pods
@@ -108,9 +108,9 @@ func (n *Node) reasonToWait(p *proposal) refusal {
 	if why := wrongNode(&p.New[0].Spec, n.object); why != (refusal{}) {
 		return why
 	}
-	ending := slices.DeleteFunc(slices.Collect(maps.Keys(n.admitted.members)), func(s *podInfo) bool {
-		owner := metav1.GetControllerOfNoCopy(s.Pod)
-		return !s.Leaving && (owner == nil || owner.Kind != "Job")
+	ending := slices.DeleteFunc(slices.Collect(maps.Keys(n.admitted.members)), func(info *podInfo) bool {
+		owner := metav1.GetControllerOfNoCopy(info.Pod)
+		return !info.Leaving && (owner == nil || owner.Kind != "Job")
 	})
 	placed := func(name types.NamespacedName) bool { return n.projected.members.Has(n.pods[name]) }
 	if slices.ContainsFunc(p.Surge, placed) || n.simulate(ending, nil, p.successors) == (refusal{}) {
@@ -122,9 +122,9 @@ func (n *Node) reasonToWait(p *proposal) refusal {
 // obstacle is the first thing that would keep an open proposal's successor waiting, if all these edits were made.
 func (n *Node) obstacle(edits []*proposal) refusal {
 	var gone, open, granted []*podInfo
-	for s := range n.admitted.members {
-		if s.Leaving {
-			gone = append(gone, s)
+	for info := range n.admitted.members {
+		if info.Leaving {
+			gone = append(gone, info)
 		}
 	}
 	for _, p := range edits {
@@ -142,38 +142,38 @@ func (n *Node) obstacle(edits []*proposal) refusal {
 func (n *Node) simulate(gone, granted, open []*podInfo) (why refusal) {
 	gone = slices.Compact(slices.SortedFunc(slices.Values(gone), infosByPrecedence))
 	var entered []*podInfo
-	for _, s := range gone {
-		n.projected.remove(s)
-		n.bookQuotas(s, deduct)
+	for _, info := range gone {
+		n.projected.remove(info)
+		n.updateQuotaUsage(info, deduct)
 	}
-	for i, s := range slices.Concat(granted, open) {
+	for i, info := range slices.Concat(granted, open) {
 		// A surge may have got its place meanwhile. And an edit that sends a pod to another node is meant to stop it.
-		if n.projected.members.Has(n.pods[s.name()]) || wrongNode(&s.Pod.Spec, n.object) != (refusal{}) {
+		if n.projected.members.Has(n.pods[info.name()]) || wrongNode(&info.Pod.Spec, n.object) != (refusal{}) {
 			continue
 		}
 		if i >= len(granted) {
-			why = cmp.Or(why, n.keepsOut(s))
+			why = cmp.Or(why, n.successorRefusal(info))
 		}
-		n.projected.add(s)
-		n.bookQuotas(s, add)
-		entered = append(entered, s)
+		n.projected.add(info)
+		n.updateQuotaUsage(info, add)
+		entered = append(entered, info)
 	}
-	for _, s := range entered {
-		n.projected.remove(s)
-		n.bookQuotas(s, deduct)
+	for _, info := range entered {
+		n.projected.remove(info)
+		n.updateQuotaUsage(info, deduct)
 	}
-	for _, s := range gone {
-		if n.bookQuotas(s, add); !s.Leaving {
-			n.projected.add(s)
+	for _, info := range gone {
+		if n.updateQuotaUsage(info, add); !info.Leaving {
+			n.projected.add(info)
 		}
 	}
 	return why
 }
 
-// keepsOut is what would keep a successor out of the projected set, whatever it preempted.
-func (n *Node) keepsOut(s *podInfo) refusal {
-	why := cmp.Or(s.violation, evictedAtOnce(s, n.object, time.Now()), n.overQuota(s), n.topology().unmetAffinity(s, n.projected))
-	if conflict := n.topology().conflict(s, n.projected); conflict != (refusal{}) && n.topology().victims(s, n.projected) == nil {
+// successorRefusal is what would keep a successor out of the projected set, whatever it preempted.
+func (n *Node) successorRefusal(info *podInfo) refusal {
+	why := cmp.Or(info.violation, evictedAtOnce(info, n.object, time.Now()), n.overQuota(info), n.topology().unmetAffinity(info, n.projected))
+	if conflict := n.topology().conflict(info, n.projected); conflict != (refusal{}) && n.topology().victims(info, n.projected) == nil {
 		return cmp.Or(why, conflict)
 	}
 	return why

@@ -24,15 +24,15 @@ func (n *Node) loadPolicies() {
 	n.policies = NewPolicies(tables.PriorityClasses.List(""), tables.LimitRanges.List(""), tables.ResourceQuotas.List(""))
 	n.policies.checkAllowed = n.config.CheckAllowed
 	n.recountQuotas()
-	for s := range n.nominated {
-		n.projected.remove(s) // while it has the requests that it was counted with
+	for info := range n.nominated {
+		n.projected.remove(info) // while it has the requests that it was counted with
 	}
-	for s := range n.waiting {
-		s.complete(n.policies)
+	for info := range n.waiting {
+		info.complete(n.policies)
 	}
 	for _, p := range n.proposals {
-		for _, s := range p.successors {
-			s.complete(n.policies)
+		for _, info := range p.successors {
+			info.complete(n.policies)
 		}
 	}
 	n.admitWaiting()
@@ -56,18 +56,18 @@ func (n *Node) SortByPrecedence(pods []*v1.Pod) {
 }
 
 // enqueue considers a new pod, and the others only where it can change the decision about them.
-func (n *Node) enqueue(s *podInfo) {
-	n.waiting.Insert(s)
+func (n *Node) enqueue(info *podInfo) {
+	n.waiting.Insert(info)
 	if n.policies == nil {
 		return
 	}
 	for nominee := range n.nominated {
-		if s.succession == insteadOfPredecessor || nominee.priority() < s.priority() {
+		if info.succession == insteadOfPredecessor || nominee.priority() < info.priority() {
 			n.admitWaiting()
 			return
 		}
 	}
-	if n.consider(s); n.awaited(s) {
+	if n.consider(info); n.satisfiesWaitingAffinity(info) {
 		n.admitWaiting()
 	}
 }
@@ -76,25 +76,25 @@ func (n *Node) enqueue(s *podInfo) {
 func (n *Node) admitWaiting() {
 	for again := n.policies != nil; again; {
 		again = false
-		for s := range n.nominated {
-			n.projected.remove(s)
+		for info := range n.nominated {
+			n.projected.remove(info)
 		}
 		clear(n.nominated)
-		for _, s := range n.queue() {
-			n.consider(s)
-			again = again || n.awaited(s)
+		for _, info := range n.queue() {
+			n.consider(info)
+			again = again || n.satisfiesWaitingAffinity(info)
 		}
 	}
 	n.reviewProposals()
 }
 
-// awaited reports whether s has been admitted, and another pod was refused for want of one like it.
-func (n *Node) awaited(s *podInfo) bool {
-	if !s.Admitted {
+// satisfiesWaitingAffinity reports whether the pod has been admitted, and another pod was refused for want of one like it.
+func (n *Node) satisfiesWaitingAffinity(info *podInfo) bool {
+	if !info.Admitted {
 		return false
 	}
 	for other := range n.waiting {
-		if other.refusal.reason == reasonPodAffinity && n.topology().selectsAll(other.affinity, s.Pod) {
+		if other.refusal.reason == reasonPodAffinity && n.topology().selectsAll(other.affinity, info.Pod) {
 			return true
 		}
 	}
@@ -103,93 +103,93 @@ func (n *Node) awaited(s *podInfo) bool {
 
 func (n *Node) topology() topology { return topology{n.object, n.namespaceLabels, n.exclusiveClaim} }
 
-func (n *Node) consider(s *podInfo) {
-	if s.isPlaceholder() {
-		n.nominatePlaceholder(s)
+func (n *Node) consider(info *podInfo) {
+	if info.isPlaceholder() {
+		n.nominatePlaceholder(info)
 		return
 	}
-	why := n.objection(s)
+	why := n.unresolvableRefusal(info)
 	if why == (refusal{}) {
-		why = n.makeRoom(s)
+		why = n.makeRoom(info)
 	}
 	if why == (refusal{}) {
-		n.admit(s)
+		n.admit(info)
 		return
 	}
-	n.reportRefusal(s, why)
+	n.reportRefusal(info, why)
 }
 
-// objection is what stands against a pod that no preemption could remove.
-func (n *Node) objection(s *podInfo) refusal {
-	if why := cmp.Or(s.violation, wrongNode(&s.Pod.Spec, n.object), evictedAtOnce(s, n.object, time.Now())); why != (refusal{}) {
+// unresolvableRefusal is what stands against a pod that no preemption could remove.
+func (n *Node) unresolvableRefusal(info *podInfo) refusal {
+	if why := cmp.Or(info.violation, wrongNode(&info.Pod.Spec, n.object), evictedAtOnce(info, n.object, time.Now())); why != (refusal{}) {
 		return why
 	}
-	if s.succession == newcomer {
-		if why := cmp.Or(untolerated(&s.Pod.Spec, n.object, v1.TaintEffectNoSchedule), cordoned(&s.Pod.Spec, n.object), n.pressed(s)); why != (refusal{}) {
+	if info.succession == newcomer {
+		if why := cmp.Or(untolerated(&info.Pod.Spec, n.object, v1.TaintEffectNoSchedule), cordoned(&info.Pod.Spec, n.object), n.pressureRefusal(info)); why != (refusal{}) {
 			return why
 		}
 	}
-	return cmp.Or(n.overQuota(s), n.topology().unmetAffinity(s, n.admitted))
+	return cmp.Or(n.overQuota(info), n.topology().unmetAffinity(info, n.admitted))
 }
 
 // makeRoom returns nothing if a pod fits now. If it will once others have left, or can be made to, the room is held.
-func (n *Node) makeRoom(s *podInfo) refusal {
-	if why := n.preemptFor(s); why != (refusal{}) {
+func (n *Node) makeRoom(info *podInfo) refusal {
+	if why := n.preemptFor(info); why != (refusal{}) {
 		return why
 	}
-	why := n.topology().conflict(s, n.admitted)
+	why := n.topology().conflict(info, n.admitted)
 	if why != (refusal{}) {
-		n.nominate(s)
+		n.nominate(info)
 		why.message += " Pods that are stopping will make room, which is held for this one."
 	}
 	return why
 }
 
-// preemptFor evicts the pods that would still be in the way of s when those that are leaving have gone, or says why that would not be enough.
-func (n *Node) preemptFor(s *podInfo) refusal {
-	why := n.topology().conflict(s, n.projected)
+// preemptFor evicts the pods that would still be in the way of the pod when those that are leaving have gone, or says why that would not be enough.
+func (n *Node) preemptFor(info *podInfo) refusal {
+	why := n.topology().conflict(info, n.projected)
 	if why == (refusal{}) {
 		return why
 	}
-	victims := n.topology().victims(s, n.projected)
+	victims := n.topology().victims(info, n.projected)
 	if victims == nil {
 		return why
 	}
 	for _, victim := range victims {
 		n.evict(victim, Eviction{Reason: "Preempted", Message: fmt.Sprintf(
-			"The pod, of priority %d, makes room for %s, of priority %d. %s", victim.priority(), s.name(), s.priority(), why.message)})
+			"The pod, of priority %d, makes room for %s, of priority %d. %s", victim.priority(), info.name(), info.priority(), why.message)})
 	}
 	return refusal{}
 }
 
-func (n *Node) nominate(s *podInfo) {
-	n.nominated.Insert(s)
-	n.projected.add(s)
+func (n *Node) nominate(info *podInfo) {
+	n.nominated.Insert(info)
+	n.projected.add(info)
 }
 
-func (n *Node) decideBound(s *podInfo) {
+func (n *Node) decideBound(info *podInfo) {
 	// An extended resource may be known only to the control plane, which then counts it.
-	requests := maps.Clone(s.requests)
+	requests := maps.Clone(info.requests)
 	maps.DeleteFunc(requests, func(name v1.ResourceName, _ resource.Quantity) bool {
 		_, listed := n.status.Allocatable[name]
 		return !listed && strings.Contains(string(name), "/")
 	})
-	why := cmp.Or(n.pressed(s), lackOfRoom(requests, n.admitted.requested, n.status.Allocatable), portConflict(s, n.admitted))
+	why := cmp.Or(n.pressureRefusal(info), lackOfRoom(requests, n.admitted.requested, n.status.Allocatable), portConflict(info, n.admitted))
 	if why == (refusal{}) {
-		n.admit(s)
+		n.admit(info)
 		return
 	}
-	n.removePod(s)
-	s.Handler.Refuse(why.reason, why.message)
+	n.removePod(info)
+	info.Handler.Refuse(why.reason, why.message)
 }
 
 // reportRefusal passes a new reason on at once, and a new message for the same reason soon.
-func (n *Node) reportRefusal(s *podInfo, why refusal) {
-	s.refusal = why
-	if why.reason != s.reported.reason {
-		s.reported = why
-		s.Handler.Refuse(why.reason, why.message)
-	} else if why != s.reported && !n.messagesDue {
+func (n *Node) reportRefusal(info *podInfo, why refusal) {
+	info.refusal = why
+	if why.reason != info.reported.reason {
+		info.reported = why
+		info.Handler.Refuse(why.reason, why.message)
+	} else if why != info.reported && !n.messagesDue {
 		n.messagesDue = true
 		time.AfterFunc(messagePeriod, n.reportMessages)
 	}
@@ -199,10 +199,10 @@ func (n *Node) reportMessages() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.messagesDue = false
-	for s := range n.waiting {
-		if s.reported != s.refusal {
-			s.reported = s.refusal
-			s.Handler.Refuse(s.reported.reason, s.reported.message)
+	for info := range n.waiting {
+		if info.reported != info.refusal {
+			info.reported = info.refusal
+			info.Handler.Refuse(info.reported.reason, info.reported.message)
 		}
 	}
 }

@@ -115,45 +115,45 @@ func containerWithout(entry v1.ResourceName, pod *v1.Pod) string {
 }
 
 // quotasOf is empty for a cluster's pod, whose quotas are its control plane's.
-func (n *Node) quotasOf(s *podInfo) []quota {
-	if n.policies == nil || s.Bound {
+func (n *Node) quotasOf(info *podInfo) []quota {
+	if n.policies == nil || info.Bound {
 		return nil
 	}
-	return n.policies.quotas[s.Pod.Namespace]
+	return n.policies.quotas[info.Pod.Namespace]
 }
 
 // overQuota counts the pods for which room is held too, so that they do not preempt in vain.
-func (n *Node) overQuota(s *podInfo) refusal {
-	for _, q := range n.quotasOf(s) {
+func (n *Node) overQuota(info *podInfo) refusal {
+	for _, q := range n.quotasOf(info) {
 		used := maps.Clone(q.used)
 		for nominee := range n.nominated {
 			if nominee.Pod.Namespace == q.Namespace {
 				add(used, q.charge(nominee.Pod))
 			}
 		}
-		if why := q.refuses(s.Pod, used); why != (refusal{}) {
+		if why := q.refuses(info.Pod, used); why != (refusal{}) {
 			return why
 		}
 	}
 	return refusal{}
 }
 
-func (n *Node) chargeQuotas(s *podInfo, book func(total, amounts v1.ResourceList)) {
-	n.bookQuotas(s, book)
-	for _, q := range n.quotasOf(s) {
+func (n *Node) chargeQuotas(info *podInfo, apply func(total, amounts v1.ResourceList)) {
+	n.updateQuotaUsage(info, apply)
+	for _, q := range n.quotasOf(info) {
 		n.publishQuota(q)
 	}
 }
 
-func (n *Node) bookQuotas(s *podInfo, book func(total, amounts v1.ResourceList)) {
-	for _, q := range n.quotasOf(s) {
-		book(q.used, q.charge(s.Pod))
+func (n *Node) updateQuotaUsage(info *podInfo, apply func(total, amounts v1.ResourceList)) {
+	for _, q := range n.quotasOf(info) {
+		apply(q.used, q.charge(info.Pod))
 	}
 }
 
 func (n *Node) recountQuotas() {
-	for s := range n.admitted.members {
-		n.bookQuotas(s, add)
+	for info := range n.admitted.members {
+		n.updateQuotaUsage(info, add)
 	}
 	for _, quotas := range n.policies.quotas {
 		for _, q := range quotas {

@@ -50,8 +50,8 @@ func (n *Node) Reserve(owner string, reservation Reservation) {
 		}
 	}
 	for _, name := range reservation.Stopping {
-		if s := n.pods[name]; s != nil && s.Admitted && !s.Bound {
-			n.markLeaving(s)
+		if info := n.pods[name]; info != nil && info.Admitted && !info.Bound {
+			n.markLeaving(info)
 		}
 	}
 	for _, pod := range reservation.Successors {
@@ -66,14 +66,14 @@ func (n *Node) Reserve(owner string, reservation Reservation) {
 func (n *Node) reserve(pod *v1.Pod, r *reserved) {
 	name := nameOf(pod)
 	n.unreserve(name)
-	s := n.pods[name]
-	if s != nil && s.Admitted && !s.Leaving { // its owner has not heard yet
+	info := n.pods[name]
+	if info != nil && info.Admitted && !info.Leaving { // its owner has not heard yet
 		return
 	}
 	n.reserved[name] = r
 	switch {
-	case n.waiting.Has(s):
-		n.inherit(s)
+	case n.waiting.Has(info):
+		n.inherit(info)
 	case r.succession == insteadOfPredecessor:
 		r.placeholder = newPodInfo(Request{Pod: pod}, n.policies)
 		r.placeholder.succession = r.succession
@@ -82,14 +82,14 @@ func (n *Node) reserve(pod *v1.Pod, r *reserved) {
 }
 
 // inherit gives a pod that asks for a place what is reserved for its name. One that follows an eviction gets nothing.
-func (n *Node) inherit(s *podInfo) {
-	r := n.reserved[s.name()]
+func (n *Node) inherit(info *podInfo) {
+	r := n.reserved[info.name()]
 	if r == nil {
 		return
 	}
 	n.dequeue(r.placeholder)
-	if r.placeholder = nil; !s.Returning {
-		s.succession, s.Since = r.succession, r.since
+	if r.placeholder = nil; !info.Returning {
+		info.succession, info.Since = r.succession, r.since
 	}
 }
 
@@ -98,20 +98,20 @@ func (n *Node) unreserve(name types.NamespacedName) {
 		n.dequeue(r.placeholder)
 		delete(n.reserved, name)
 	}
-	if s := n.pods[name]; n.waiting.Has(s) {
-		s.succession, s.Since = newcomer, time.Time{}
+	if info := n.pods[name]; n.waiting.Has(info) {
+		info.succession, info.Since = newcomer, time.Time{}
 	}
 }
 
 // queue has the waiting pods in the order in which they are considered.
 func (n *Node) queue() []*podInfo {
-	rank := func(s *podInfo) int {
-		if s.succession == insteadOfPredecessor {
+	rank := func(info *podInfo) int {
+		if info.succession == insteadOfPredecessor {
 			return 0
 		}
 		return 1
 	}
-	queue := inPrecedence(n.waiting)
+	queue := sortedByPrecedence(n.waiting)
 	slices.SortStableFunc(queue, func(a, b *podInfo) int { return cmp.Compare(rank(a), rank(b)) })
 	return queue
 }

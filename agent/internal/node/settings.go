@@ -14,8 +14,8 @@ import (
 // Validate names, by its flag, each setting that cannot work on any machine.
 func (c Config) Validate() error {
 	faults := []error{slices.Concat(
-		ValidateLabels(c.Labels, field.NewPath("node-labels")),
-		ValidateTaints(c.Taints, field.NewPath("register-with-taints")),
+		validateLabels(c.Labels, field.NewPath("node-labels")),
+		validateConfiguredTaints(c.Taints, field.NewPath("register-with-taints")),
 		validateExtendedResources(c.Extended, field.NewPath("extended-resources")),
 	).ToAggregate()}
 	if problems := validation.IsDNS1123Subdomain(c.Name); len(problems) > 0 {

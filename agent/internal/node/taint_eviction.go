@@ -41,42 +41,42 @@ func tolerationPeriod(taint v1.Taint, tolerations []v1.Toleration) (period time.
 
 // evictedAtOnce refuses a pod that would be evicted at once. Only a newcomer gets its tolerationSeconds afresh: one that
 // did so on each return would come and go for ever.
-func evictedAtOnce(s *podInfo, node *v1.Node, now time.Time) refusal {
+func evictedAtOnce(info *podInfo, node *v1.Node, now time.Time) refusal {
 	since := now
-	if s.Returning || !s.Since.IsZero() {
-		since = s.Since
+	if info.Returning || !info.Since.IsZero() {
+		since = info.Since
 	}
-	if taint, at := nextTaintEviction(s.Pod.Spec.Tolerations, since, node.Spec.Taints); taint != nil && !at.After(now) {
+	if taint, at := nextTaintEviction(info.Pod.Spec.Tolerations, since, node.Spec.Taints); taint != nil && !at.After(now) {
 		return refuse(reasonTaint, "The node has the taint %s, which the pod does not tolerate, or no longer.", taint.ToString())
 	}
 	return refusal{}
 }
 
 func (n *Node) enforceTaints() {
-	for s := range n.admitted.members {
-		n.scheduleTaintEviction(s)
+	for info := range n.admitted.members {
+		n.scheduleTaintEviction(info)
 	}
 }
 
 // scheduleTaintEviction evicts a pod whose time under a NoExecute taint is up, or looks again when it will be.
-func (n *Node) scheduleTaintEviction(s *podInfo) {
-	s.cancelTaintEviction()
-	taint, at := nextTaintEviction(s.Pod.Spec.Tolerations, s.Since, n.object.Spec.Taints)
+func (n *Node) scheduleTaintEviction(info *podInfo) {
+	info.cancelTaintEviction()
+	taint, at := nextTaintEviction(info.Pod.Spec.Tolerations, info.Since, n.object.Spec.Taints)
 	switch {
-	case taint == nil || s.Bound || s.Leaving || !n.admitted.members.Has(s):
+	case taint == nil || info.Bound || info.Leaving || !n.admitted.members.Has(info):
 	case at.After(time.Now()):
-		s.taintEviction = time.AfterFunc(time.Until(at), func() {
+		info.taintEviction = time.AfterFunc(time.Until(at), func() {
 			n.mu.Lock()
 			defer n.mu.Unlock()
-			n.scheduleTaintEviction(s)
+			n.scheduleTaintEviction(info)
 		})
 	default:
-		n.evict(s, Eviction{Reason: "Evicted", Message: "The node has the taint " + taint.ToString() + ", which the pod does not tolerate, or no longer."})
+		n.evict(info, Eviction{Reason: "Evicted", Message: "The node has the taint " + taint.ToString() + ", which the pod does not tolerate, or no longer."})
 	}
 }
 
-func (s *podInfo) cancelTaintEviction() {
-	if s.taintEviction != nil {
-		s.taintEviction.Stop()
+func (info *podInfo) cancelTaintEviction() {
+	if info.taintEviction != nil {
+		info.taintEviction.Stop()
 	}
 }

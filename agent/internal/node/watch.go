@@ -25,21 +25,21 @@ func (n *Node) SyncPolicies() {
 }
 
 func (n *Node) lastPolicyChange() store.Version {
-	s := n.config.Store
-	return max(s.PriorityClasses.Declared.LastChange(), s.LimitRanges.Declared.LastChange(),
-		s.ResourceQuotas.Declared.LastChange(), s.Namespaces.Declared.LastChange())
+	info := n.config.Store
+	return max(info.PriorityClasses.Declared.LastChange(), info.LimitRanges.Declared.LastChange(),
+		info.ResourceQuotas.Declared.LastChange(), info.Namespaces.Declared.LastChange())
 }
 
 // followStore has waiting pods considered again when a policy changes, or a claim, whose access modes can keep one waiting.
 func (n *Node) followStore(ctx context.Context) {
 	var watching sync.WaitGroup
 	defer watching.Wait()
-	s, policies, claims := n.config.Store, make(chan struct{}, 1), make(chan struct{}, 1)
-	watching.Go(func() { s.PriorityClasses.Declared.Notify(ctx, policies) })
-	watching.Go(func() { s.LimitRanges.Declared.Notify(ctx, policies) })
-	watching.Go(func() { s.ResourceQuotas.Declared.Notify(ctx, policies) })
-	watching.Go(func() { s.Namespaces.Declared.Notify(ctx, policies) })
-	watching.Go(func() { s.Claims.Notify(ctx, claims) })
+	info, policies, claims := n.config.Store, make(chan struct{}, 1), make(chan struct{}, 1)
+	watching.Go(func() { info.PriorityClasses.Declared.Notify(ctx, policies) })
+	watching.Go(func() { info.LimitRanges.Declared.Notify(ctx, policies) })
+	watching.Go(func() { info.ResourceQuotas.Declared.Notify(ctx, policies) })
+	watching.Go(func() { info.Namespaces.Declared.Notify(ctx, policies) })
+	watching.Go(func() { info.Claims.Notify(ctx, claims) })
 	for {
 		select {
 		case <-ctx.Done():

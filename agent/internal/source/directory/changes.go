@@ -108,6 +108,6 @@ func (x *index) status(name string) kinds.ManifestStatus {
 	return status
 }
 
-func duplicate(file string, line int, key Key, incumbent string) Problem {
-	return Problem{file, line, "metadata.name", fmt.Sprintf("%s is already declared in %s", key, incumbent)}
+func duplicate(file string, line int, key Key, inForce string) Problem {
+	return Problem{file, line, "metadata.name", fmt.Sprintf("%s is already declared in %s", key, inForce)}
 }

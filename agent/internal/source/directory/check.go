@@ -45,16 +45,16 @@ func checkFile(path string, opts Options) File {
 func checkFolder(path, root string, opts Options) []File {
 	t := walk(root, func(string) error { return nil })
 	var files []File
-	remarks := t.remarks()
-	for _, name := range sortedKeys(remarks) {
-		remark := remarks[name]
-		remark.Name = filepath.Join(path, name)
-		for _, problems := range [][]Problem{remark.Errors, remark.Warnings} {
+	folderProblems := t.folderProblems()
+	for _, name := range sortedKeys(folderProblems) {
+		setProblems := folderProblems[name]
+		setProblems.Name = filepath.Join(path, name)
+		for _, problems := range [][]Problem{setProblems.Errors, setProblems.Warnings} {
 			for i := range problems {
-				problems[i].File = remark.Name
+				problems[i].File = setProblems.Name
 			}
 		}
-		files = append(files, remark)
+		files = append(files, setProblems)
 	}
 	declaredIn := map[Key]string{}
 	for _, name := range sortedKeys(t.files) {
@@ -67,9 +67,9 @@ func checkFolder(path, root string, opts Options) []File {
 			file = unreadable(shown, err)
 		}
 		file.Objects = slices.DeleteFunc(file.Objects, func(object Declaration) bool {
-			incumbent, taken := declaredIn[object.Key]
+			inForce, taken := declaredIn[object.Key]
 			if taken {
-				file.Errors = append(file.Errors, duplicate(shown, object.Line, object.Key, incumbent))
+				file.Errors = append(file.Errors, duplicate(shown, object.Line, object.Key, inForce))
 			} else {
 				declaredIn[object.Key] = shown
 			}

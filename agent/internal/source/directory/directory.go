@@ -69,7 +69,7 @@ func (d *Directory) Read() <-chan struct{} { return d.read }
 func (d *Directory) Responsive() error { return d.heartbeat.Check("manifest", heartbeat.Timeout) }
 
 // Rescan has Run read every file again. It does not block.
-func (d *Directory) Rescan() { poke(d.rescan) }
+func (d *Directory) Rescan() { notify(d.rescan) }
 
 // Run keeps the store up to date until ctx ends, and then returns nil. It may be called once.
 func (d *Directory) Run(ctx context.Context) error {
@@ -126,7 +126,7 @@ func mountChanges(ctx context.Context) (changes <-chan struct{}, stop func()) {
 	changed := make(chan struct{}, 1)
 	ctx, stop = context.WithCancel(ctx)
 	go func() {
-		err := mounttable.Watch(ctx, func() error { poke(changed); return nil })
+		err := mounttable.Watch(ctx, func() error { notify(changed); return nil })
 		if err != nil {
 			slog.Warn("Manifests on a disk that is mounted later will take up to a minute to be seen", "error", err)
 		}
@@ -134,8 +134,8 @@ func mountChanges(ctx context.Context) (changes <-chan struct{}, stop func()) {
 	return changed, stop
 }
 
-// poke wakes the reader of a channel with a buffer, unless that has been done already.
-func poke(wake chan<- struct{}) {
+// notify wakes the reader of a channel with a buffer, unless that has been done already.
+func notify(wake chan<- struct{}) {
 	select {
 	case wake <- struct{}{}:
 	default:
@@ -178,21 +178,21 @@ func (d *Directory) scan() {
 			d.tree.noteUnmounted(name, f.folders)
 		}
 	}
-	remarks, now := d.tree.remarks(), time.Now()
+	folderProblems, now := d.tree.folderProblems(), time.Now()
 	for name := range d.index.files {
 		_, isFile := d.tree.files[name]
-		_, isRemark := remarks[name]
-		switch folder, obscured := d.tree.obscuring(name); {
+		_, isRemark := folderProblems[name]
+		switch folder, obscured := d.tree.unreadableFolder(name); {
 		case obscured && errors.Is(d.tree.faults[folder], errWorldWritable):
-			d.index.obscure(name, remarks[folder].Errors[0].String(), now)
+			d.index.markUnreadable(name, folderProblems[folder].Errors[0].String(), now)
 		case obscured:
-			d.index.obscure(name, "", now)
+			d.index.markUnreadable(name, "", now)
 		case !isFile && !isRemark:
-			d.index.vanish(name, now)
+			d.index.markRemoved(name, now)
 		}
 	}
-	for _, remark := range remarks {
-		d.index.remark(remark, now)
+	for _, setProblems := range folderProblems {
+		d.index.setProblems(setProblems, now)
 	}
 	for _, name := range sortedKeys(d.tree.files) {
 		d.load(name)
@@ -211,13 +211,13 @@ func (d *Directory) load(name string) {
 	case errors.Is(err, errBeingWritten):
 		d.busy[name] = retry{now.Add(delay), delay}
 		if d.index.files[name] != nil {
-			d.index.present(name, now)
+			d.index.markPresent(name, now)
 		}
 	case errors.Is(err, fs.ErrNotExist):
 		delete(d.tree.files, name)
-		d.index.vanish(name, now)
+		d.index.markRemoved(name, now)
 	default:
-		d.index.remark(unreadable(name, err), now)
+		d.index.setProblems(unreadable(name, err), now)
 	}
 }
 

@@ -98,7 +98,7 @@ func (x *index) closeGap(now time.Time) {
 	for _, name := range sortedKeys(x.gap.files) {
 		if since := x.gap.files[name]; isDue(since) {
 			for _, c := range slices.Clone(x.files[name].candidates) {
-				x.retire(c, since, broken)
+				x.removeAbsent(c, since, broken)
 			}
 			delete(x.gap.files, name)
 			delete(x.files, name)
@@ -113,15 +113,15 @@ func (x *index) closeGap(now time.Time) {
 			delete(x.gap.candidates, c)
 			x.touchFile(c.file)
 		default:
-			x.retire(c, since, broken)
+			x.removeAbsent(c, since, broken)
 		}
 	}
 	x.gap.restart(latest)
 }
 
-// retire removes a candidate that has stayed absent, unless a broken file may be meant to declare it. That file then
+// removeAbsent removes a candidate that has stayed absent, unless a broken file may be meant to declare it. That file then
 // keeps it, as part of its last good version.
-func (x *index) retire(c *candidate, since time.Time, broken []brokenFile) {
+func (x *index) removeAbsent(c *candidate, since time.Time, broken []brokenFile) {
 	i := slices.IndexFunc(broken, func(b brokenFile) bool { return b.name == c.file })
 	if i < 0 {
 		i = slices.IndexFunc(broken, func(b brokenFile) bool { return x.mayDeclare(b, c, since) })

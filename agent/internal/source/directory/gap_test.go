@@ -38,7 +38,7 @@ func (s *script) write(name, content string) {
 
 func (s *script) remove(names ...string) {
 	for _, name := range names {
-		s.index.vanish(name, s.now)
+		s.index.markRemoved(name, s.now)
 	}
 	s.flush()
 }

@@ -55,8 +55,8 @@ func newIndex(opts Options) *index {
 	}
 }
 
-// present notes that a file exists.
-func (x *index) present(name string, now time.Time) *fileState {
+// markPresent notes that a file exists.
+func (x *index) markPresent(name string, now time.Time) *fileState {
 	if x.files[name] == nil {
 		x.files[name] = &fileState{appeared: now}
 	}
@@ -68,8 +68,8 @@ func (x *index) present(name string, now time.Time) *fileState {
 	return x.files[name]
 }
 
-// vanish notes that a file is gone. Unless it is back by the end of the gap, it is then forgotten.
-func (x *index) vanish(name string, now time.Time) {
+// markRemoved notes that a file is gone. Unless it is back by the end of the gap, it is then forgotten.
+func (x *index) markRemoved(name string, now time.Time) {
 	if x.files[name] != nil && !x.gap.isGone(name) {
 		x.gap.open(now)
 		x.gap.files[name] = now
@@ -78,9 +78,9 @@ func (x *index) vanish(name string, now time.Time) {
 	}
 }
 
-// obscure notes that a file's folder cannot be read, which leaves the file as it was. The reason is "" unless the folder is refused.
-func (x *index) obscure(name, reason string, now time.Time) {
-	if f := x.present(name, now); f.folderError != reason {
+// markUnreadable notes that a file's folder cannot be read, which leaves the file as it was. The reason is "" unless the folder is refused.
+func (x *index) markUnreadable(name, reason string, now time.Time) {
+	if f := x.markPresent(name, now); f.folderError != reason {
 		f.folderError = reason
 		x.touchFile(name)
 	}
@@ -88,7 +88,7 @@ func (x *index) obscure(name, reason string, now time.Time) {
 
 // locate notes the folders in which a file has been found.
 func (x *index) locate(name string, folders []folderID, now time.Time) {
-	if f := x.present(name, now); !slices.Equal(f.folders, folders) || f.folderError != "" {
+	if f := x.markPresent(name, now); !slices.Equal(f.folders, folders) || f.folderError != "" {
 		f.folders, f.folderError = folders, ""
 		x.touchFile(name)
 	}
@@ -96,7 +96,7 @@ func (x *index) locate(name string, folders []folderID, now time.Time) {
 
 // load takes a file's content.
 func (x *index) load(name string, content []byte, now time.Time) {
-	f := x.present(name, now)
+	f := x.markPresent(name, now)
 	if f.content != nil && bytes.Equal(f.content, content) {
 		return
 	}
@@ -116,9 +116,9 @@ func (x *index) load(name string, content []byte, now time.Time) {
 	x.touchFile(name)
 }
 
-// remark sets the problems of a folder, or of a file that cannot be read, and leaves its objects as they are.
-func (x *index) remark(file File, now time.Time) {
-	f := x.present(file.Name, now)
+// setProblems sets the problems of a folder, or of a file that cannot be read, and leaves its objects as they are.
+func (x *index) setProblems(file File, now time.Time) {
+	f := x.markPresent(file.Name, now)
 	if f.content == nil && slices.Equal(f.errors, file.Errors) && slices.Equal(f.warnings, file.Warnings) {
 		return
 	}
@@ -154,7 +154,7 @@ func (x *index) declare(name string, declared []*candidate, now time.Time) {
 		case c == nil:
 			x.add(next)
 			continue
-		case i == len(declared)-1 && next.cutsShort(c):
+		case i == len(declared)-1 && next.isTruncationOf(c):
 			c.missing, c.shortened = false, next
 			x.gap.await(c, now)
 		default:
@@ -173,8 +173,8 @@ func (x *index) declare(name string, declared []*candidate, now time.Time) {
 	f.candidates = declared
 }
 
-// cutsShort says whether c differs from an earlier version only because its file ends too soon.
-func (c *candidate) cutsShort(earlier *candidate) bool {
+// isTruncationOf says whether c differs from an earlier version only because its file ends too soon.
+func (c *candidate) isTruncationOf(earlier *candidate) bool {
 	return len(c.text) < len(earlier.text) && bytes.HasPrefix(earlier.text, c.text) && !equality.Semantic.DeepEqual(c.object, earlier.object)
 }
 

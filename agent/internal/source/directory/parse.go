@@ -107,7 +107,7 @@ func syntaxProblem(err error, text []byte) *Problem {
 	match := syntaxError.FindStringSubmatch(err.Error())
 	line, _ := strconv.Atoi(match[1])
 	problem := &Problem{Line: max(line, 1), Cause: "invalid YAML or JSON: " + match[2]}
-	switch slip := pastingSlip(text); {
+	switch slip := pasteArtifact(text); {
 	case slip != "":
 		problem.Cause += "; " + slip
 	case strings.Contains(match[2], "cannot start any token"):
@@ -118,9 +118,9 @@ func syntaxProblem(err error, text []byte) *Problem {
 	return problem
 }
 
-// pastingSlip names the first thing that a copy from a web page tends to bring in, and that the parser's words do not show.
+// pasteArtifact names the first thing that a copy from a web page tends to bring in, and that the parser's words do not show.
 // It may also stand harmlessly in a block of text, so it is only a hint.
-func pastingSlip(text []byte) string {
+func pasteArtifact(text []byte) string {
 	isJSON, line := beginsAsJSON(text), 0
 	for content := range bytes.Lines(text) {
 		line++

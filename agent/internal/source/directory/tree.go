@@ -123,8 +123,8 @@ func (t *tree) read(name string) ([]byte, error) {
 	return readTrusted(place)
 }
 
-// obscuring returns the folder around a name that could not be read, if there is one.
-func (t *tree) obscuring(name string) (folder string, found bool) {
+// unreadableFolder returns the folder around a name that could not be read, if there is one.
+func (t *tree) unreadableFolder(name string) (folder string, found bool) {
 	for _, folder := range foldersOf(name) {
 		if t.faults[folder] != nil {
 			return folder, true
@@ -164,11 +164,11 @@ func (t *tree) affected(place string) (names []string, filesOnly bool) {
 	return names, true
 }
 
-// remarks returns what there is to say about folders, as if each were a file.
-func (t *tree) remarks() map[string]File {
-	remarks := map[string]File{}
+// folderProblems returns what there is to say about folders, as if each were a file.
+func (t *tree) folderProblems() map[string]File {
+	folderProblems := map[string]File{}
 	warn := func(name, text string) {
-		remarks[name] = File{Name: name, Warnings: []Problem{{File: name, Cause: text}}}
+		folderProblems[name] = File{Name: name, Warnings: []Problem{{File: name, Cause: text}}}
 	}
 	for place, names := range t.folders {
 		if err := t.watched[place]; err != nil {
@@ -179,7 +179,7 @@ func (t *tree) remarks() map[string]File {
 		warn(name, "skipped: this link leads back to a folder that holds it")
 	}
 	for name, err := range t.faults {
-		remarks[name] = unreadable(name, cause(err))
+		folderProblems[name] = unreadable(name, cause(err))
 	}
-	return remarks
+	return folderProblems
 }

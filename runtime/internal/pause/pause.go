@@ -1,8 +1,8 @@
-// Package holder turns the program that imports it into PID 1 of a pod's shared process namespace,
-// when it is started under the name Path. So the holder needs no image.
+// Package pause turns the program that imports it into PID 1 of a pod's shared process namespace,
+// when it is started under the name Path. So the pause process needs no image.
 //
 // It imports next to nothing, and so takes over before most of the program has been initialised.
-package holder
+package pause
 
 import (
 	"math"
@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-// Path is where the program is mounted in the holder's container. Pods know PID 1 by this name.
+// Path is where the program is mounted in the pause container. Pods know PID 1 by this name.
 const Path = "/pause"
 
 func init() {

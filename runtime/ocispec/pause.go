@@ -8,25 +8,25 @@ import (
 
 	"github.com/minilet/minilet/cgroups"
 	"github.com/minilet/minilet/runtime/internal/files"
-	"github.com/minilet/minilet/runtime/internal/holder"
+	"github.com/minilet/minilet/runtime/internal/pause"
 )
 
-// HolderUser owns no file and shares its ID with no usual account.
-const HolderUser = 65535
+// PauseUser owns no file and shares its ID with no usual account.
+const PauseUser = 65535
 
-// Holder is the spec of the process that keeps a pod's shared process namespace alive. It runs this very program,
+// Pause is the spec of the process that keeps a pod's shared process namespace alive. It runs this very program,
 // without any privilege, in a read-only root that holds nothing else.
-func Holder(root, program string, placement cgroups.Placement) *specs.Spec {
+func Pause(root, program string, placement cgroups.Placement) *specs.Spec {
 	spec := newSpec(placement)
 	spec.Root = &specs.Root{Path: root, Readonly: true}
-	spec.Process.Args = []string{holder.Path}
+	spec.Process.Args = []string{pause.Path}
 	spec.Process.Env = []string{"GOMAXPROCS=1"}
-	spec.Process.User = specs.User{UID: HolderUser, GID: HolderUser}
+	spec.Process.User = specs.User{UID: PauseUser, GID: PauseUser}
 	spec.Process.NoNewPrivileges = true
 	spec.Process.Capabilities = &specs.LinuxCapabilities{}
 	spec.Linux.Namespaces = []specs.LinuxNamespace{{Type: specs.MountNamespace}, {Type: specs.PIDNamespace}}
 	spec.Linux.MaskedPaths, spec.Linux.ReadonlyPaths = maskedPaths, readOnlyPaths
-	spec.Mounts = []specs.Mount{procMount, devMount, BindMount(program, holder.Path, "ro")}
+	spec.Mounts = []specs.Mount{procMount, devMount, BindMount(program, pause.Path, "ro")}
 	if linkedDynamically() {
 		for _, libraries := range []string{"/lib", "/lib64", "/usr/lib", "/usr/lib64"} {
 			if files.Exists(libraries) {

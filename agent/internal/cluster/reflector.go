@@ -112,9 +112,9 @@ func (c collection[T]) followOne(ctx context.Context, name string, seen func(*T)
 	})
 }
 
-// outages logs the first of a series of failures, and their end. It logs the first refusal too, which waiting will not
+// logOutages logs the first of a series of failures, and their end. It logs the first refusal too, which waiting will not
 // mend and which often follows a cut. It is for one goroutine.
-func outages(log *slog.Logger, doing string) (tried func(error)) {
+func logOutages(log *slog.Logger, doing string) (tried func(error)) {
 	var failing, wasRefused bool
 	return func(err error) {
 		switch {

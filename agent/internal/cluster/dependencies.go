@@ -29,13 +29,13 @@ var (
 )
 
 const (
-	parcelVersion = 1
+	dependenciesVersion = 1
 	// firstReadTimeout is how long a new pod waits in silence for the objects that it names.
 	firstReadTimeout = 5 * time.Second
 )
 
-// parcel is what one pod has been given. It stands in for whatever the API server cannot be asked.
-type parcel struct {
+// podDependencies are the tokens and objects that one pod has been given. They serve while the API server is out of reach.
+type podDependencies struct {
 	Version int `json:"version"`
 	store.Supplies
 	// Renewals say when each token is due.
@@ -43,49 +43,49 @@ type parcel struct {
 	Services []v1.EnvVar          `json:"services,omitempty"`
 }
 
-// supplier gives the cluster's pods their ConfigMaps, Secrets, tokens, volumes and Service variables.
-type supplier struct {
+// dependencyManager gives the cluster's pods their ConfigMaps, Secrets, tokens, volumes and Service variables.
+type dependencyManager struct {
 	config     Config
 	client     *client
 	configMaps *watches[v1.ConfigMap]
 	secrets    *watches[v1.Secret]
 	services   *serviceList
 
-	mu      sync.Mutex
-	parcels map[types.UID]*parcel
-	alarms  map[types.UID]*time.Timer // for the next token
+	mu            sync.Mutex
+	byPod         map[types.UID]*podDependencies
+	renewalTimers map[types.UID]*time.Timer // for the next token
 }
 
-func openSupplier(config Config, api *client) (*supplier, error) {
-	s := &supplier{
+func openDependencies(config Config, api *client) (*dependencyManager, error) {
+	s := &dependencyManager{
 		config: config, client: api, services: newServiceList(),
 		configMaps: newWatches(resource[v1.ConfigMap]{coreGroup, "configmaps"}, api, "ConfigMap", config.Pods.Changed),
 		secrets:    newWatches(resource[v1.Secret]{coreGroup, "secrets"}, api, "Secret", config.Pods.Changed),
-		parcels:    map[types.UID]*parcel{}, alarms: map[types.UID]*time.Timer{},
+		byPod:      map[types.UID]*podDependencies{}, renewalTimers: map[types.UID]*time.Timer{},
 	}
 	entries, err := os.ReadDir(folder(config.RunDir))
 	for _, entry := range entries {
 		uid, path := types.UID(strings.TrimSuffix(entry.Name(), ".json")), filepath.Join(folder(config.RunDir), entry.Name())
-		kept, unreadable := versioned.Read[parcel](path, parcelVersion)
-		if unreadable != nil || path != s.parcelFile(uid) {
+		kept, unreadable := versioned.Read[podDependencies](path, dependenciesVersion)
+		if unreadable != nil || path != s.dependenciesFile(uid) {
 			err = errors.Join(err, os.Remove(path)) // the cluster has it all
 			continue
 		}
-		s.parcels[uid] = &kept
+		s.byPod[uid] = &kept
 		config.Store.PutSupplies(uid, kept.Supplies)
 	}
 	return s, err
 }
 
-func (s *supplier) parcelFile(pod types.UID) string {
+func (s *dependencyManager) dependenciesFile(pod types.UID) string {
 	return filepath.Join(folder(s.config.RunDir), string(pod)+".json")
 }
 
-// keepSupplies follows the Services, and takes back the supplies of pods that have ended.
-func (s *supplier) keepSupplies(ctx context.Context) {
+// followDependencies follows the Services, and drops the dependencies of pods that have ended.
+func (s *dependencyManager) followDependencies(ctx context.Context) {
 	var loops sync.WaitGroup
 	defer loops.Wait()
-	loops.Go(func() { s.services.follow(ctx, s.client, outages(s.config.Log, "read the cluster's Services")) })
+	loops.Go(func() { s.services.follow(ctx, s.client, logOutages(s.config.Log, "read the cluster's Services")) })
 	s.config.Store.Pods.Follow(ctx, func([]*v1.Pod) { s.releaseAbsent() }, func(change store.Change[*v1.Pod]) {
 		if pod := change.Object; store.FromCluster(pod) && (change.Type == watch.Deleted || store.Finished(pod)) {
 			s.release(pod.UID)
@@ -93,14 +93,14 @@ func (s *supplier) keepSupplies(ctx context.Context) {
 	})
 }
 
-func (s *supplier) stopWatches() {
+func (s *dependencyManager) stopWatches() {
 	s.configMaps.stop()
 	s.secrets.stop()
 }
 
 // Supply is never called twice at once for one pod.
-func (s *supplier) Supply(ctx context.Context, pod *v1.Pod) error {
-	last, next := s.parcel(pod.UID), &parcel{Version: parcelVersion}
+func (s *dependencyManager) Supply(ctx context.Context, pod *v1.Pod) error {
+	last, next := s.podDependencies(pod.UID), &podDependencies{Version: dependenciesVersion}
 	named := map[string][]string{}
 	for _, reference := range podenv.References(pod) {
 		named[reference.Kind] = append(named[reference.Kind], reference.Name)
@@ -114,7 +114,7 @@ func (s *supplier) Supply(ctx context.Context, pod *v1.Pod) error {
 		if err := errors.Join(s.configMaps.await(first, pod.UID), s.secrets.await(first, pod.UID), s.services.await(first)); err != nil {
 			return err
 		}
-		last = new(parcel)
+		last = new(podDependencies)
 	}
 	next.ConfigMaps, next.Secrets = s.configMaps.current(pod.UID, last.ConfigMaps), s.secrets.current(pod.UID, last.Secrets)
 	next.Services = s.services.variables(pod, last.Services)
@@ -124,15 +124,15 @@ func (s *supplier) Supply(ctx context.Context, pod *v1.Pod) error {
 }
 
 // ServiceVariables describe the Services as they are now, or as they last were.
-func (s *supplier) ServiceVariables(pod *v1.Pod) []v1.EnvVar {
+func (s *dependencyManager) ServiceVariables(pod *v1.Pod) []v1.EnvVar {
 	var last []v1.EnvVar
-	if kept := s.parcel(pod.UID); kept != nil {
+	if kept := s.podDependencies(pod.UID); kept != nil {
 		last = kept.Services
 	}
 	return s.services.variables(pod, last)
 }
 
-func (s *supplier) resolveClaims(ctx context.Context, namespace string, names []string, last, next *parcel) error {
+func (s *dependencyManager) resolveClaims(ctx context.Context, namespace string, names []string, last, next *podDependencies) error {
 	next.Volumes = map[string]v1.PersistentVolumeSource{}
 	var faults []error
 	for _, name := range names {
@@ -149,7 +149,7 @@ func (s *supplier) resolveClaims(ctx context.Context, namespace string, names []
 	return errors.Join(faults...)
 }
 
-func (s *supplier) volumeOf(ctx context.Context, namespace, name string) (none v1.PersistentVolumeSource, _ error) {
+func (s *dependencyManager) volumeOf(ctx context.Context, namespace, name string) (none v1.PersistentVolumeSource, _ error) {
 	claim, err := claims.in(s.client, namespace).get(ctx, name)
 	if err != nil {
 		return none, err
@@ -167,44 +167,45 @@ func (s *supplier) volumeOf(ctx context.Context, namespace, name string) (none v
 	return volume.Spec.PersistentVolumeSource, nil
 }
 
-func (s *supplier) parcel(pod types.UID) *parcel {
+func (s *dependencyManager) podDependencies(pod types.UID) *podDependencies {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.parcels[pod]
+	return s.byPod[pod]
 }
 
-func (s *supplier) keep(pod types.UID, last, next *parcel) {
+func (s *dependencyManager) keep(pod types.UID, last, next *podDependencies) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.parcels[pod] = next
+	s.byPod[pod] = next
 	s.config.Store.PutSupplies(pod, next.Supplies)
 	if sameOnTheWire(last, next) {
 		return
 	}
 	content, err := json.Marshal(next)
-	if err := errors.Join(err, durable.Write(s.parcelFile(pod), content)); err != nil {
+	if err := errors.Join(err, durable.Write(s.dependenciesFile(pod), content)); err != nil {
 		s.config.Log.Warn("A pod will need the API server after the agent's next start", "uid", pod, "error", err)
 	}
 }
 
-func (s *supplier) release(pod types.UID) {
+func (s *dependencyManager) release(pod types.UID) {
 	s.configMaps.release(pod)
 	s.secrets.release(pod)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if alarm := s.alarms[pod]; alarm != nil {
+	if alarm := s.renewalTimers[pod]; alarm != nil {
 		alarm.Stop()
 	}
-	delete(s.alarms, pod)
-	delete(s.parcels, pod)
+	delete(s.renewalTimers, pod)
+	delete(s.byPod, pod)
 	s.config.Store.DeleteSupplies(pod)
-	_ = os.Remove(s.parcelFile(pod)) // it may have had none
+	_ = os.Remove(s.dependenciesFile(pod)) // it may have had none
 }
 
-// releaseAbsent makes up for the ends that were missed. A pod is a resident before it is supplied, so that is asked second.
-func (s *supplier) releaseAbsent() {
+// releaseAbsent drops the dependencies of pods whose end was missed. A pod is admitted before it gets any, so the
+// admitted pods are listed second.
+func (s *dependencyManager) releaseAbsent() {
 	s.mu.Lock()
-	supplied := slices.Collect(maps.Keys(s.parcels))
+	supplied := slices.Collect(maps.Keys(s.byPod))
 	s.mu.Unlock()
 	present := map[types.UID]bool{}
 	for _, pod := range s.config.Node.Residents() {

@@ -15,26 +15,26 @@ var (
 	tokenReviews  = resource[authenticationv1.TokenReview]{"/apis/authentication.k8s.io/v1", "tokenreviews"}
 	accessReviews = resource[authorizationv1.SubjectAccessReview]{"/apis/authorization.k8s.io/v1", "subjectaccessreviews"}
 
-	errStranger = errors.New("unauthorized: show a client certificate or a bearer token of the cluster's")
+	errUnauthenticated = errors.New("unauthorized: show a client certificate or a bearer token of the cluster's")
 )
 
-// guard lets a request through only if the API server, asked now, says that its caller may make it.
-type guard struct {
+// authFilter lets a request through only if the API server, asked now, says that its caller may make it.
+type authFilter struct {
 	// Each has a rate limit of its own, so that made-up tokens cannot hold up the API server, which shows a certificate.
 	tokens, rights *client
 	nodeName       string
 	next           http.Handler
 }
 
-func (g guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (g authFilter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	wanted := accessFor(r, g.nodeName)
 	allowed := false
-	user, err := g.identify(r)
+	user, err := g.authenticate(r)
 	if err == nil {
-		allowed, err = g.may(r, user, wanted)
+		allowed, err = g.authorize(r, user, wanted)
 	}
 	switch {
-	case errors.Is(err, errStranger):
+	case errors.Is(err, errUnauthenticated):
 		http.Error(w, err.Error(), http.StatusUnauthorized)
 	case err != nil:
 		http.Error(w, "the API server could not be asked about the caller", http.StatusServiceUnavailable)
@@ -45,7 +45,7 @@ func (g guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (g guard) identify(r *http.Request) (user authenticationv1.UserInfo, _ error) {
+func (g authFilter) authenticate(r *http.Request) (user authenticationv1.UserInfo, _ error) {
 	if r.TLS != nil && len(r.TLS.VerifiedChains) > 0 {
 		if subject := r.TLS.VerifiedChains[0][0].Subject; subject.CommonName != "" {
 			groups := slices.Concat(subject.Organization, []string{"system:authenticated"})
@@ -54,19 +54,19 @@ func (g guard) identify(r *http.Request) (user authenticationv1.UserInfo, _ erro
 	}
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	if !strings.EqualFold(scheme, "Bearer") || token == "" {
-		return user, errStranger
+		return user, errUnauthenticated
 	}
 	review, err := tokenReviews.in(g.tokens, "").create(r.Context(), &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}})
 	if err != nil {
 		return user, err
 	}
 	if !review.Status.Authenticated {
-		return user, errStranger
+		return user, errUnauthenticated
 	}
 	return review.Status.User, nil
 }
 
-func (g guard) may(r *http.Request, user authenticationv1.UserInfo, access authorizationv1.ResourceAttributes) (bool, error) {
+func (g authFilter) authorize(r *http.Request, user authenticationv1.UserInfo, access authorizationv1.ResourceAttributes) (bool, error) {
 	spec := authorizationv1.SubjectAccessReviewSpec{
 		User: user.Username, UID: user.UID, Groups: user.Groups, ResourceAttributes: &access, Extra: map[string]authorizationv1.ExtraValue{},
 	}

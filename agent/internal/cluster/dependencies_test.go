@@ -28,15 +28,15 @@ func TestTokenIsReplacedWhenDueAndKeptWhileThatFails(t *testing.T) {
 			Token: fmt.Sprint("token-", issued.Add(1)), ExpirationTimestamp: metav1.NewTime(time.Now().Add(time.Hour)),
 		}})
 	})
-	s := &supplier{config: Config{Log: slog.Default(), Pods: new(pod.Manager)}, client: api, alarms: map[types.UID]*time.Timer{}}
+	s := &dependencyManager{config: Config{Log: slog.Default(), Pods: new(pod.Manager)}, client: api, renewalTimers: map[types.UID]*time.Timer{}}
 	user := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "pod"}, Spec: v1.PodSpec{Volumes: []v1.Volume{{VolumeSource: v1.VolumeSource{
 		Projected: &v1.ProjectedVolumeSource{Sources: []v1.VolumeProjection{{ServiceAccountToken: new(v1.ServiceAccountTokenProjection)}}},
 	}}}}}
 	const key = "0/"
-	last := new(parcel)
+	last := new(podDependencies)
 	expect := func(token string, due time.Duration) {
 		t.Helper()
-		next, before := new(parcel), time.Now()
+		next, before := new(podDependencies), time.Now()
 		err := s.renewTokens(t.Context(), user, last, next)
 		if wait := next.Renewals[key].Sub(before); err != nil || next.Tokens[key] != token || (wait-due).Abs() > time.Minute {
 			t.Fatalf("got %q, due in %v (%v); want %q, due in %v", next.Tokens[key], wait, err, token, due)
@@ -56,18 +56,18 @@ func TestParcelOfTheFirstReleaseOpensWholeAndADamagedOneGoes(t *testing.T) {
 	config, stored := newConfig(t), read(t, "testdata/parcel-v1.json")
 	write(t, folder(config.RunDir)+"/sound.json", stored)
 	write(t, folder(config.RunDir)+"/cut.json", stored[:len(stored)/2])
-	s, err := openSupplier(config, newLink().client())
+	s, err := openDependencies(config, newConnection().client())
 	must(t, err)
 	var want bytes.Buffer
 	must(t, json.Compact(&want, []byte(stored)))
-	if got, err := json.Marshal(s.parcel("sound")); err != nil || string(got) != want.String() {
-		t.Errorf("the parcel has become %s (%v)", got, err)
+	if got, err := json.Marshal(s.podDependencies("sound")); err != nil || string(got) != want.String() {
+		t.Errorf("the dependencies have become %s (%v)", got, err)
 	}
 	if secret, ok := config.Store.Supplies("sound").Secret("shop", "word"); !ok || string(secret.Data["WORD"]) != "swordfish" {
 		t.Errorf("the pod gets the Secret %v", secret)
 	}
-	if s.parcel("cut") != nil || !absent(s.parcelFile("cut")) {
-		t.Error("the damaged parcel is kept")
+	if s.podDependencies("cut") != nil || !absent(s.dependenciesFile("cut")) {
+		t.Error("the damaged file is kept")
 	}
 }
 

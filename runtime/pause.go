@@ -13,10 +13,10 @@ import (
 	"github.com/minilet/minilet/runtime/rpc"
 )
 
-// ensureHolder returns the PID of the process that keeps the pod's shared process namespace alive,
+// ensurePauseProcess returns the PID of the process that keeps the pod's shared process namespace alive,
 // and starts one if there is none. Unlike the others, a PID namespace ends with its first process.
-func (r *Runtime) ensureHolder(ctx context.Context, pod *v1.Pod) (uint32, error) {
-	found, _ := r.holderLocks.LoadOrStore(pod.UID, semaphore.NewWeighted(1))
+func (r *Runtime) ensurePauseProcess(ctx context.Context, pod *v1.Pod) (uint32, error) {
+	found, _ := r.pauseLocks.LoadOrStore(pod.UID, semaphore.NewWeighted(1))
 	lock := found.(*semaphore.Weighted)
 	if err := lock.Acquire(ctx, 1); err != nil {
 		return 0, err
@@ -36,7 +36,7 @@ func (r *Runtime) ensureHolder(ctx context.Context, pod *v1.Pod) (uint32, error)
 	if err := os.MkdirAll(root, 0o755); err != nil {
 		return 0, err
 	}
-	if err := os.Chown(root, ocispec.HolderUser, ocispec.HolderUser); err != nil {
+	if err := os.Chown(root, ocispec.PauseUser, ocispec.PauseUser); err != nil {
 		return 0, err
 	}
 	program, err := os.Executable()
@@ -44,7 +44,7 @@ func (r *Runtime) ensureHolder(ctx context.Context, pod *v1.Pod) (uint32, error)
 		return 0, err
 	}
 	placement := r.cfg.Cgroups.Container(pod, nil, id)
-	spec := ocispec.Holder(root, program, placement)
+	spec := ocispec.Pause(root, program, placement)
 	spec.Linux.Namespaces = append(spec.Linux.Namespaces, r.sandbox(pod.UID).OCINamespaces(pod)...)
 	record, err := r.newRecord(pod, id, spec, placement.Systemd)
 	if err != nil {

@@ -24,8 +24,8 @@ type link struct {
 	rest   atomic.Pointer[rest.RESTClient]
 }
 
-// newLink fails every request until it is given a server to use.
-func newLink() *link {
+// newConnection fails every request until it is given a server to use.
+func newConnection() *link {
 	l := &link{dialer: connrotation.NewDialer((&net.Dialer{Timeout: requestTimeout}).DialContext)}
 	if err := l.use(&rest.Config{Host: "api-server", Transport: nowhere{}}); err != nil {
 		panic(err)
@@ -49,13 +49,13 @@ func (l *link) use(server *rest.Config) error {
 	client, err := rest.UnversionedRESTClientFor(config)
 	if err == nil {
 		l.rest.Store(client)
-		l.hangUp()
+		l.closeAll()
 	}
 	return err
 }
 
-// hangUp closes every connection, so that watches begin again.
-func (l *link) hangUp() { l.dialer.CloseAll() }
+// closeAll closes every connection, so that watches begin again.
+func (l *link) closeAll() { l.dialer.CloseAll() }
 
 // client is a user of a link, with a rate limit of its own.
 type client struct {
