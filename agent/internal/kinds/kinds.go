@@ -65,6 +65,8 @@ type Kind struct {
 	SavedLazily bool
 	// CreatedByUpdate is set if a PUT of an object that does not exist creates it.
 	CreatedByUpdate bool
+	// Graceful is set if the deletion of an object by request only marks it. Its controller ends it, and then reaps it.
+	Graceful bool
 	// NamedByPath is set if names may hold slashes.
 	NamedByPath bool
 	// Scalable is set if `kubectl scale` knows the kind.

@@ -27,11 +27,11 @@ func summarize(pod *v1.Pod) summary {
 			s.total++
 		}
 	}
-	if initializing, ofSidecars := s.addInitContainers(pod); !initializing || hasCondition(pod, v1.PodInitialized) {
+	if initializing, ofSidecars := s.addInitContainers(pod); !initializing || Holds(pod, v1.PodInitialized) {
 		s.restarts = ofSidecars // those of finished init containers are history
 		s.addAppContainers(pod)
 	}
-	if pod.DeletionTimestamp != nil && pod.Status.Phase != v1.PodSucceeded && pod.Status.Phase != v1.PodFailed {
+	if pod.DeletionTimestamp != nil && !Finished(pod) {
 		s.status = "Terminating"
 	}
 	return s
@@ -88,7 +88,7 @@ func (s *summary) addAppContainers(pod *v1.Pod) {
 	// One container that has completed does not make a completed pod.
 	switch {
 	case s.status != "Completed":
-	case serving && hasCondition(pod, v1.PodReady):
+	case serving && Holds(pod, v1.PodReady):
 		s.status = "Running"
 	case failure != "":
 		s.status = failure
@@ -138,13 +138,9 @@ func readinessGates(pod *v1.Pod) string {
 	}
 	open := 0
 	for _, gate := range pod.Spec.ReadinessGates {
-		if hasCondition(pod, gate.ConditionType) {
+		if Holds(pod, gate.ConditionType) {
 			open++
 		}
 	}
 	return fmt.Sprintf("%d/%d", open, len(pod.Spec.ReadinessGates))
-}
-
-func hasCondition(pod *v1.Pod, condition v1.PodConditionType) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool { return c.Type == condition && c.Status == v1.ConditionTrue })
 }

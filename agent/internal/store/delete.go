@@ -11,8 +11,8 @@ import (
 )
 
 // Delete ends a source's declaration of an object, if there is one, and of all that depends on the object. One with
-// finalizers only gets a deletionTimestamp, and goes when a Put has taken the last of them away. A file's object of a
-// retained kind passes to Retained. It fails with an OwnedError if the object is another source's.
+// finalizers only gets a deletionTimestamp, and goes when a Put has taken the last of them away. One of a
+// Graceful kind then still waits for Reap. A file's object of a retained kind passes to Retained. It fails with an OwnedError if the object is another source's.
 func (tx *Tx) Delete(from Source, key Key) error {
 	switch entry := tx.entry(key); {
 	case entry == nil:
@@ -36,11 +36,10 @@ func (tx *Tx) retain(key Key, entry Entry) {
 }
 
 func (tx *Tx) finalize(key Key, entry Entry) {
-	if len(entry.Object.GetFinalizers()) == 0 {
+	if len(entry.Object.GetFinalizers()) == 0 && !entry.awaitsReaping() {
 		tx.remove(key)
 	} else if entry.Object.GetDeletionTimestamp() == nil {
-		entry.Object = shallowCopy(entry.Object)
-		entry.Object.SetDeletionTimestamp(new(metav1.Now().Rfc3339Copy()))
+		entry.Object = markedAsDeleted(entry.Object)
 		tx.set(key, entry)
 	}
 }
@@ -56,7 +55,8 @@ func (tx *Tx) remove(key Key) {
 		tx.changes[derived] = nil
 	}
 	for _, key := range tx.keysOf(API) {
-		if dependent := tx.entry(key); dependent != nil && tx.isOrphanedBy(dependent.Object, uid) {
+		keepsData := gone.Source == Directory && kinds.Named(key.Kind).Retained // no change of a file deletes a claim
+		if dependent := tx.entry(key); dependent != nil && !keepsData && tx.isOrphanedBy(dependent.Object, uid) {
 			tx.finalize(key, *dependent)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/test/testhost"
 )
 
@@ -23,6 +24,9 @@ func TestOnAFullDiskDeletionsAreSavedAndStagedChangesWait(t *testing.T) {
 	for i := range 200 {
 		put(t, s, API, configMap(fmt.Sprint("c", i), "small"))
 	}
+	held := configMap("held", "small")
+	held.Finalizers = []string{"example.com/hold"}
+	put(t, s, API, held)
 	if err := os.WriteFile(dir+"/ballast", make([]byte, 8<<20), 0o600); !errors.Is(err, unix.ENOSPC) {
 		t.Fatal(err)
 	}
@@ -35,10 +39,11 @@ func TestOnAFullDiskDeletionsAreSavedAndStagedChangesWait(t *testing.T) {
 	for i := range 100 {
 		remove(t, s, API, configMap(fmt.Sprint("c", 2*i), ""))
 	}
+	remove(t, s, API, held)
 	for _, r := range replicasIn(dir) {
 		saved, err := r.read()
-		if must(t, err); len(saved.entries) != 100 {
-			t.Errorf("%s has %d objects, want the 100 that are left", r.path, len(saved.entries))
+		if must(t, err); len(saved.entries) != 101 || saved.entries[kinds.KeyOf(held)].Object.GetDeletionTimestamp() == nil {
+			t.Errorf("%s has %d objects, want the 100 that are left and one that is being deleted", r.path, len(saved.entries))
 		}
 	}
 

@@ -120,14 +120,14 @@ func (r *replica) read() (*snapshot, error) {
 }
 
 // apply writes the changes that follow the replica's last save. If it finds damage, the replica becomes stale.
-func (r *replica) apply(changes encodedEntries, next header) error {
+func (r *replica) apply(changes encodedEntries, next header, keepReserve bool) error {
 	err := withDatabase(r.path, false, func(tx *bbolt.Tx) error {
 		var last header
 		if root := tx.Bucket(rootBucket); root == nil || json.Unmarshal(root.Get(headerKey), &last) != nil || last.Sequence+1 != next.Sequence {
 			return versioned.ErrDamaged
 		}
 		next.Entries, next.Digest = last.Entries, last.Digest
-		return write(tx, changes, next)
+		return write(tx, changes, next, keepReserve)
 	})
 	r.current = !errors.Is(err, versioned.ErrDamaged)
 	return err
@@ -140,13 +140,13 @@ func (r *replica) replace(entries encodedEntries, next header) error {
 	if err := errors.Join(durable.MakeFolder(filepath.Dir(r.path)), os.RemoveAll(unfinished)); err != nil {
 		return err
 	}
-	if err := withDatabase(unfinished, false, func(tx *bbolt.Tx) error { return write(tx, entries, next) }); err != nil {
+	if err := withDatabase(unfinished, false, func(tx *bbolt.Tx) error { return write(tx, entries, next, true) }); err != nil {
 		return err
 	}
 	return durable.Rename(unfinished, r.path)
 }
 
-func write(tx *bbolt.Tx, changes encodedEntries, next header) error {
+func write(tx *bbolt.Tx, changes encodedEntries, next header, keepReserve bool) error {
 	root, err := tx.CreateBucketIfNotExists(rootBucket)
 	if err != nil {
 		return err
@@ -173,7 +173,7 @@ func write(tx *bbolt.Tx, changes encodedEntries, next header) error {
 		next.count(name, value, 1)
 		added += len(value) + os.Getpagesize()
 	}
-	if added > 0 {
+	if added > 0 && keepReserve {
 		if err := allocate(tx.DB().Path(), tx.Size()+int64(added+baseReserve+next.Entries*reservePerEntry)); err != nil {
 			return err
 		}

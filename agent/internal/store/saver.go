@@ -113,13 +113,12 @@ func (v *saver) save(changes map[Key]*Entry, lost bool) error {
 	batch := v.takeUnsaved()
 	maps.Copy(batch, changes)
 	err := v.write(batch, lost)
-	isPut := func(_ Key, entry *Entry) bool { return entry.isSaved() }
 	if err != nil || slices.ContainsFunc(v.replicas, (*replica).isStale) {
 		v.retry(batch, err != nil)
 	}
 	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) { // the replicas keep room for deletions
-		maps.DeleteFunc(batch, isPut)
-		onlyDeletes := len(changes) > 0 && !slices.ContainsFunc(slices.Collect(maps.Values(changes)), (*Entry).isSaved)
+		maps.DeleteFunc(batch, func(_ Key, entry *Entry) bool { return isPut(entry) })
+		onlyDeletes := len(changes) > 0 && !slices.ContainsFunc(slices.Collect(maps.Values(changes)), isPut)
 		if len(batch) > 0 && v.write(batch, v.savedLost) == nil {
 			if v.forgetDeleted(batch); onlyDeletes {
 				return nil
@@ -128,6 +127,9 @@ func (v *saver) save(changes map[Key]*Entry, lost bool) error {
 	}
 	return err
 }
+
+// isPut is false of a deletion, also of one that has only begun. Those may use the room that the replicas keep.
+func isPut(entry *Entry) bool { return entry.isSaved() && entry.Object.GetDeletionTimestamp() == nil }
 
 // forgetDeleted spares the retries some deletions that have been saved, unless their objects are back.
 func (v *saver) forgetDeleted(deleted map[Key]*Entry) {
@@ -182,7 +184,7 @@ func (v *saver) write(batch map[Key]*Entry, lost bool) error {
 	faults := make([]error, len(v.replicas))
 	for i, r := range v.replicas {
 		if r.current && next.Sequence > v.sequence {
-			faults[i] = r.apply(encoded, next)
+			faults[i] = r.apply(encoded, next, slices.ContainsFunc(slices.Collect(maps.Values(batch)), isPut))
 		}
 		if r.isStale() {
 			faults[i] = v.rebuild(r, batch, next)

@@ -18,6 +18,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/minilet/minilet/agent/internal/kinds"
 )
@@ -72,13 +73,14 @@ type Store struct {
 	writing sync.Mutex // held for the length of a transaction
 
 	// One lock for all tables, so that a reader sees all of a transaction or none. It is never held during I/O.
-	mu       sync.RWMutex
-	version  Version
-	tables   map[*kinds.Kind]*table
-	entries  map[Key]*Entry
-	bySource map[Source]map[Key]bool
-	lost     bool
-	lastSave time.Time
+	mu          sync.RWMutex
+	version     Version
+	tables      map[*kinds.Kind]*table
+	entries     map[Key]*Entry
+	bySource    map[Source]map[Key]bool
+	runningPods map[types.NamespacedName]*v1.Pod // as their workers have put them
+	lost        bool
+	lastSave    time.Time
 }
 
 // New returns a store that lives in memory, and holds only the default namespace. Events are logged to log, and name
@@ -88,6 +90,7 @@ func New(log *slog.Logger, nodeName string) *Store {
 		// Counting on from the clock makes resource versions grow across restarts, with nothing kept on disk.
 		version: Version(time.Now().UnixMicro()), complete: make(chan struct{}),
 		tables: map[*kinds.Kind]*table{}, entries: map[Key]*Entry{}, bySource: map[Source]map[Key]bool{},
+		runningPods: map[types.NamespacedName]*v1.Pod{},
 	}
 	for _, kind := range kinds.All() {
 		s.tables[kind] = newTable(s, kind)

@@ -1,6 +1,7 @@
 package store
 
 import (
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/minilet/minilet/agent/internal/kinds"
@@ -65,15 +66,28 @@ func (t *Table[T]) SetStatus(of T, change func(T)) {
 func (t *Table[T]) Put(object T) {
 	t.table.store.mu.Lock()
 	defer t.table.store.mu.Unlock()
-	t.table.serve(shallowCopy(object))
+	own := shallowCopy(object)
+	if pod, ok := own.(*v1.Pod); ok {
+		t.table.store.runningPods[nameOf(pod)] = pod
+		t.table.store.servePod(nameOf(pod))
+	} else {
+		t.table.serve(own)
+	}
 }
 
 // Delete undoes Put.
 func (t *Table[T]) Delete(namespace, name string) {
 	t.table.store.mu.Lock()
 	defer t.table.store.mu.Unlock()
-	t.table.withdraw(types.NamespacedName{Namespace: namespace, Name: name})
+	if key := (types.NamespacedName{Namespace: namespace, Name: name}); t.table.hasPods() {
+		delete(t.table.store.runningPods, key)
+		t.table.store.servePod(key)
+	} else {
+		t.table.withdraw(key)
+	}
 }
+
+func (t *table) hasPods() bool { return t == t.store.Pods.table }
 
 func (t *table) declare(object Object) {
 	name := nameOf(object)
@@ -81,14 +95,18 @@ func (t *table) declare(object Object) {
 		delete(t.statuses, name)
 	}
 	t.declared.put(shallowCopy(object))
-	if !t.kind.ServedAsRun {
+	if t.hasPods() {
+		t.store.servePod(name)
+	} else if !t.kind.ServedAsRun {
 		t.serveDeclared(object)
 	}
 }
 
 func (t *table) undeclare(name types.NamespacedName) {
 	delete(t.statuses, name)
-	if t.declared.remove(name); !t.kind.ServedAsRun {
+	if t.declared.remove(name); t.hasPods() {
+		t.store.servePod(name)
+	} else if !t.kind.ServedAsRun {
 		t.withdraw(name)
 	}
 }

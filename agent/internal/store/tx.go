@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -128,6 +129,9 @@ func (tx *Tx) Preview(key Key) Object {
 	tx.store.mu.RLock()
 	defer tx.store.mu.RUnlock()
 	t, object := tx.store.tables[kinds.Named(key.Kind)], shallowCopy(entry.Object)
+	if t.hasPods() {
+		object = cmp.Or(tx.store.podToServe(nameOf(object), entry), object)
+	}
 	if served := t.served.objects[nameOf(object)]; served != nil && served.GetUID() == object.GetUID() {
 		object = t.withStatus(object)
 		object.SetResourceVersion(served.GetResourceVersion())
@@ -184,8 +188,12 @@ func (tx *Tx) Put(from Source, object Object) error {
 	if object.GetUID() == "" {
 		giveIdentity(next.Object, last)
 	}
+	if from == Directory && last != nil && last.Source != Directory { // a file's object is wanted, whatever was asked before
+		next.Object.SetDeletionTimestamp(nil)
+		next.Object.SetDeletionGracePeriodSeconds(nil)
+	}
 	tx.set(key, next)
-	if next.Object.GetDeletionTimestamp() != nil && len(next.Object.GetFinalizers()) == 0 {
+	if next.Object.GetDeletionTimestamp() != nil && len(next.Object.GetFinalizers()) == 0 && !next.awaitsReaping() {
 		tx.remove(key)
 	}
 	return nil
@@ -203,6 +211,7 @@ func giveIdentity(object Object, last *Entry) {
 	} else {
 		identify(object, last.Object.GetUID(), last.Object.GetCreationTimestamp())
 		object.SetDeletionTimestamp(last.Object.GetDeletionTimestamp())
+		object.SetDeletionGracePeriodSeconds(last.Object.GetDeletionGracePeriodSeconds())
 		generation = last.Object.GetGeneration()
 	}
 	if spec(object).IsValid() && (last == nil || !equality.Semantic.DeepEqual(spec(object).Interface(), spec(last.Object).Interface())) {

@@ -29,7 +29,12 @@ func (s *Source) Delete(ctx context.Context, key store.Key, options *metav1.Dele
 		if !w.isOwn() {
 			return Result{}, s.refuseForeign(w)
 		}
-		left, err := s.commit(w, func(tx *store.Tx) error { return tx.Delete(w.Entry.Source, key) })
+		left, err := s.commit(w, func(tx *store.Tx) error {
+			if grace := GraceSeconds(options); grace != nil {
+				tx.SetGracePeriod(key, *grace)
+			}
+			return tx.Delete(w.Entry.Source, key)
+		})
 		return Result{Object: cmp.Or(left, w.Served), Gone: left == nil}, err
 	})
 }
@@ -45,4 +50,12 @@ func CheckPreconditions(want *metav1.Preconditions, object store.Object) error {
 			*want.ResourceVersion, object.GetResourceVersion())
 	}
 	return nil
+}
+
+// GraceSeconds returns the grace period that a deletion asks for, if any.
+func GraceSeconds(options *metav1.DeleteOptions) *int64 {
+	if grace := options.GracePeriodSeconds; grace != nil && *grace < 0 {
+		return new(int64(1)) // as the API server reads it
+	}
+	return options.GracePeriodSeconds
 }

@@ -127,7 +127,7 @@ func (s *Source) commit(w *Write, change func(*store.Tx) error) (outcome store.O
 		if outcome = tx.Preview(w.Key); w.DryRun {
 			return errDryRun
 		}
-		if outcome != nil && !w.kind().ServedAsRun {
+		if outcome != nil {
 			tx.AfterCommit(func() { outcome, _ = s.config.Store.Lookup(w.Key) })
 		}
 		return nil

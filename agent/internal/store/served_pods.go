@@ -1,0 +1,60 @@
+package store
+
+import (
+	"cmp"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/uuid"
+
+	"github.com/minilet/minilet/agent/internal/kinds"
+	"github.com/minilet/minilet/cgroups"
+)
+
+// A pod is served as its worker has put it. But a request must see its own write at once, so a pod from the API is
+// served from its creation, and a pod that runs under its declared UID shows each change before its worker has seen it.
+
+// Incarnation returns a pod that a file or a workload declares, with the identity for one more run of it. That is not
+// saved here: its worker's record has it.
+func Incarnation(declared *v1.Pod) *v1.Pod {
+	pod := *declared
+	pod.UID, pod.CreationTimestamp = uuid.NewUUID(), metav1.Now()
+	return &pod
+}
+
+// servePod follows a change of a name's declared or running pod.
+func (s *Store) servePod(name types.NamespacedName) {
+	pods := s.Pods.table
+	if pod := s.podToServe(name, s.entries[Key{Kind: pods.kind.Kind, Namespace: name.Namespace, Name: name.Name}]); pod != nil {
+		pods.serve(pod)
+	} else {
+		pods.withdraw(name)
+	}
+}
+
+// podToServe returns a copy of the pod that a name shows while it has an entry, or none. It may be nil.
+func (s *Store) podToServe(name types.NamespacedName, entry *Entry) Object {
+	switch running := s.runningPods[name]; {
+	case running != nil && entry != nil && running.UID == entry.Object.GetUID():
+		return asDeclared(running, entry)
+	case running != nil:
+		return shallowCopy(running)
+	case entry != nil && entry.Source == API:
+		pod := *entry.Object.(*v1.Pod)
+		pod.Status = v1.PodStatus{Phase: v1.PodPending, QOSClass: cgroups.QOSClass(&pod)}
+		return &pod
+	}
+	return nil
+}
+
+func asDeclared(running *v1.Pod, entry *Entry) *v1.Pod {
+	pod, declared := *running, entry.Object.(*v1.Pod)
+	pod.Labels, pod.Annotations, pod.OwnerReferences = declared.Labels, declared.Annotations, declared.OwnerReferences
+	if entry.Source == API {
+		pod.ObjectMeta, pod.Spec = declared.ObjectMeta, kinds.AmendedSpec(running.Spec, &declared.Spec)
+		pod.DeletionTimestamp = cmp.Or(declared.DeletionTimestamp, running.DeletionTimestamp)
+		pod.DeletionGracePeriodSeconds = cmp.Or(declared.DeletionGracePeriodSeconds, running.DeletionGracePeriodSeconds)
+	}
+	return &pod
+}
