@@ -17,7 +17,9 @@ type APIConfig struct {
 }
 
 func (p *parts) addAPI() error {
-	p.routes.Handle("/", api.NewHandler(api.Config{Store: p.store, Node: backend{p.pods, p}, Version: Version(), Log: p.log}))
+	p.routes.Handle("/", api.NewHandler(api.Config{
+		Store: p.store, Node: backend{p.pods, p}, Version: Version(), Log: p.log, Policy: p.config.policy(), Access: p.access,
+	}))
 	p.tasks = append(p.tasks, func(ctx context.Context) error { return api.Serve(ctx, p.socket, p.access.Trust(p.routes)) })
 	if p.config.API.Listen == "" {
 		p.routes.Handle(api.KubeconfigRoute, api.NoKubeconfig)

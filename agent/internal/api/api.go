@@ -20,6 +20,7 @@ import (
 	statsv1alpha1 "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
 	"github.com/minilet/minilet/agent/internal/admit"
+	"github.com/minilet/minilet/agent/internal/auth"
 	"github.com/minilet/minilet/agent/internal/source/request"
 	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/runtime"
@@ -59,9 +60,11 @@ type Config struct {
 	// Policy and Checks are what writes are held to, beside their kinds' rules.
 	Policy admit.Policy
 	Checks []request.Check
+	// Access, if set, answers reviews and requests for tokens, and checks each write against its caller's rights.
+	Access *auth.Access
 }
 
-// NewHandler returns the whole API. It does not authenticate: whoever reaches it is root.
+// NewHandler returns the whole API. It does not authenticate: serve it behind the Guard or the Trust of its Access.
 func NewHandler(cfg Config) http.Handler {
 	mux := http.NewServeMux()
 	served := servedKinds(cfg)

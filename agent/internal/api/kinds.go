@@ -2,6 +2,7 @@ package api
 
 import (
 	"net/http"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -11,16 +12,20 @@ import (
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
-// servedKinds is all that the API serves: every kind that is registered, and the metrics. Routes, discovery, selectors,
+// servedKinds is all that the API serves: every kind that is registered, the reviews and the metrics. Routes, discovery, selectors,
 // watches and tables follow from a registration, and the CLI learns of it by discovery.
 func servedKinds(cfg Config) []servedKind {
-	var served []servedKind
+	var served, unstored []servedKind
 	actions := actionsByKind(cfg)
+	if cfg.Access != nil {
+		unstored, cfg.Checks = reviews(cfg.Access), append(slices.Clip(cfg.Checks), cfg.Access.CheckWrite)
+		actions[kinds.For[*v1.ServiceAccount]()] = accountActions(cfg.Access)
+	}
 	requests := request.New(request.Config{Store: cfg.Store, Policy: cfg.Policy, Checks: cfg.Checks, Overrides: overrides(cfg)})
 	for _, registered := range kinds.All() {
 		served = append(served, newKind(cfg.Store, requests, registered, actions[registered]))
 	}
-	return append(served, resourceMetrics{cfg.Store, cfg.Node})
+	return append(append(served, unstored...), resourceMetrics{cfg.Store, cfg.Node})
 }
 
 // actionsByKind has what clients can do with some kinds, beside reading and writing their objects.

@@ -62,7 +62,7 @@ func (v *Validator) secret(secret *v1.Secret) {
 		v.require(path.Key(v1.TLSCertKey), has(v1.TLSCertKey))
 		v.require(path.Key(v1.TLSPrivateKeyKey), has(v1.TLSPrivateKeyKey))
 	case v1.SecretTypeServiceAccountToken:
-		v.Fail(field.NewPath("type"), "unsupported: service account tokens come from a cluster")
+		v.Fail(field.NewPath("type"), "unsupported: a token that never ends is not issued; use `kubectl create token` or `minilet kubeconfig --service-account`")
 	default:
 	}
 }
