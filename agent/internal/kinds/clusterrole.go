@@ -11,6 +11,7 @@ func init() {
 		GroupVersionKind: rbacv1.SchemeGroupVersion.WithKind("ClusterRole"),
 		Plural:           "clusterroles",
 		History:          shortHistory, ValidName: rbacName,
+		CreatedByUpdate: true,
 	}, rules[*rbacv1.ClusterRole]{
 		support: supportTable{
 			"ClusterRole":     {honoured("apiVersion kind metadata rules aggregationRule")},

@@ -8,6 +8,7 @@ func init() {
 		GroupVersionKind: rbacv1.SchemeGroupVersion.WithKind("ClusterRoleBinding"),
 		Plural:           "clusterrolebindings",
 		History:          shortHistory, ValidName: rbacName,
+		CreatedByUpdate: true,
 	}, rules[binding]{
 		support: supportTable{"ClusterRoleBinding": {honoured("apiVersion kind metadata roleRef subjects")}},
 		validate: func(v *Validator, b binding) {

@@ -12,6 +12,7 @@ func init() {
 		GroupVersionKind: coordinationv1.SchemeGroupVersion.WithKind("Lease"),
 		Plural:           "leases",
 		Namespaced:       true, History: shortHistory,
+		CreatedByUpdate: true, SavedLazily: true, // a leader renews every few seconds
 	}, rules[lease]{
 		support: supportTable{"LeaseSpec": {
 			honoured("holderIdentity leaseDurationSeconds acquireTime renewTime leaseTransitions"),

@@ -13,6 +13,7 @@ func init() {
 		GroupVersionKind: rbacv1.SchemeGroupVersion.WithKind("Role"),
 		Plural:           "roles",
 		Namespaced:       true, History: shortHistory, ValidName: rbacName,
+		CreatedByUpdate: true,
 	}, rules[*rbacv1.Role]{
 		support: supportTable{
 			"Role":       {honoured("apiVersion kind metadata rules")},

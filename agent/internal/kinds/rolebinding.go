@@ -15,6 +15,7 @@ func init() {
 		GroupVersionKind: rbacv1.SchemeGroupVersion.WithKind("RoleBinding"),
 		Plural:           "rolebindings",
 		Namespaced:       true, History: shortHistory, ValidName: rbacName,
+		CreatedByUpdate: true,
 	}, rules[binding]{
 		support: supportTable{
 			"RoleBinding": {honoured("apiVersion kind metadata roleRef subjects")},
