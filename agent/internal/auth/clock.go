@@ -1,6 +1,8 @@
 package auth
 
 import (
+	"cmp"
+	"crypto/rand"
 	"math"
 	"os"
 	"strings"
@@ -27,14 +29,12 @@ type clock struct {
 
 func systemClock() clock {
 	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // without it, each start counts as a reboot
-	return clock{boot: strings.TrimSpace(string(id)), wall: time.Now, uptime: func() time.Duration {
+	return clock{boot: cmp.Or(strings.TrimSpace(string(id)), rand.Text()), wall: time.Now, uptime: func() time.Duration {
 		var now unix.Timespec
 		_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // cannot fail; it counts time asleep too
 		return time.Duration(now.Nano())
 	}}
 }
-
-func (c clock) isBoot(id string) bool { return id != "" && id == c.boot }
 
 // runningTime is a reading that is saved, from which later boots count on.
 type runningTime struct {
@@ -47,7 +47,7 @@ func (r runningTime) total() time.Duration { return r.Earlier + r.Uptime }
 
 // after takes a reading. What an earlier boot ran after its last reading is not counted.
 func (c clock) after(last runningTime) runningTime {
-	if c.isBoot(last.Boot) {
+	if last.Boot == c.boot {
 		return runningTime{c.boot, last.Earlier, c.uptime()}
 	}
 	return runningTime{c.boot, last.total(), c.uptime()}
@@ -64,7 +64,7 @@ func (d deadline) at() time.Duration { return time.Duration(d.Running) * time.Se
 // lifeLeft says how long a token that expires is still good.
 func (c clock) lifeLeft(token *claims, now runningTime) time.Duration {
 	left := token.Ends.at() - now.total()
-	if c.isBoot(token.Ends.Boot) || token.IssuedAt.Before(credibleFrom) {
+	if token.Ends.Boot == c.boot || token.IssuedAt.Before(credibleFrom) {
 		return left
 	}
 	return min(left, token.ExpiresAt.Sub(c.wall()))

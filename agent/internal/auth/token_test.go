@@ -2,6 +2,7 @@ package auth
 
 import (
 	"encoding/base64"
+	"errors"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -266,4 +267,20 @@ func TestTheKeyOfALaterReleaseIsLeftAlone(t *testing.T) {
 	if _, _, err := b.PodToken(b.startPod("web", ""), &v1.ServiceAccountTokenProjection{}); err == nil || !strings.Contains(err.Error(), "later release") {
 		t.Errorf("got %v", err)
 	}
+}
+
+// The fixture's key is good for nothing else.
+func TestAKeyAndATokenOfVersion1StillWork(t *testing.T) {
+	b := newBox(t)
+	stored, err := os.ReadFile("testdata/token-key-v1.json")
+	b.must(errors.Join(err, os.WriteFile(filepath.Join(b.stateDir, keyFile), stored, 0o600)))
+	token, err := os.ReadFile("testdata/token-v1.jwt")
+	b.must(err)
+	ci := account("ci")
+	ci.UID = "ci"
+	b.put(ci)
+	b.cutPower(year(1970))
+	b.expectGood(string(token), "in its hour", true)
+	b.wait(time.Hour)
+	b.expectGood(string(token), "after its hour", false)
 }

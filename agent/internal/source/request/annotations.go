@@ -14,7 +14,10 @@ import (
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
-func isReserved(annotation string) bool { return strings.HasPrefix(annotation, "minilet.dev/") }
+// isReserved is true of minilet's own annotations, and of the one by which a pod would pass for a joined cluster's.
+func isReserved(annotation string) bool {
+	return strings.HasPrefix(annotation, "minilet.dev/") || annotation == store.SourceAnnotation
+}
 
 // keepOwnAnnotations undoes a request's changes to minilet's annotations, which come along with any copy of an object. It
 // also drops those that a controller only shows, such as a Deployment's revision, so that sending them back is no change.
