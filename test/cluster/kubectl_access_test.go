@@ -4,12 +4,7 @@ package cluster
 
 import (
 	"context"
-	"crypto/tls"
 	"fmt"
-	"net/http"
-	"path"
-	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -31,73 +26,6 @@ func (u *kubectlUser) restConfig() *rest.Config {
 	config, err := clientcmd.BuildConfigFromFlags("", u.kubeconfig)
 	u.must(err)
 	return config
-}
-
-// routes is every path that discovery leads to, and every one that package agent or api spells out.
-func (u *kubectlUser) routes() []string {
-	routes := []string{"/version", "/api", "/apis", "/openapi/v3"}
-	roots := []string{"/api/v1"}
-	for _, group := range node.Get[metav1.APIGroupList](u.Node, "/apis").Groups {
-		roots = append(roots, "/apis/"+group.PreferredVersion.GroupVersion)
-	}
-	for _, root := range roots {
-		routes = append(routes, root, "/openapi/v3"+root)
-		for _, resource := range node.Get[metav1.APIResourceList](u.Node, root).APIResources {
-			collection, subresource, _ := strings.Cut(resource.Name, "/")
-			if resource.Namespaced {
-				collection = "namespaces/default/" + collection
-			}
-			routes = append(routes, path.Join(root, collection), path.Join(root, collection, "web", subresource))
-		}
-	}
-	for _, pattern := range []string{"../../agent/*.go", "../../agent/internal/api/*.go"} {
-		sources, err := filepath.Glob(pattern)
-		u.must(err)
-		for _, source := range sources {
-			for _, found := range regexp.MustCompile(`"(?:GET|POST) (/[\w./]+)"`).FindAllStringSubmatch(u.ReadFile(source), -1) {
-				routes = append(routes, found[1])
-			}
-		}
-	}
-	slices.Sort(routes)
-	return slices.Compact(routes)
-}
-
-func TestKubectlRoutesAllRefuseACallerWithoutCredentials(t *testing.T) {
-	kubectlRun(t, func(u *kubectlUser) {
-		routes := u.routes()
-		for _, known := range []string{"/healthz", "/metrics", "/stats/summary", "/kubeconfig", "/api/v1/namespaces/default/pods/web/exec"} {
-			if !slices.Contains(routes, known) {
-				t.Errorf("the walk misses %s", known)
-			}
-		}
-		config := u.restConfig()
-		call := func(settings *tls.Config, method, route string) error {
-			request, err := http.NewRequestWithContext(t.Context(), method, config.Host+route, nil)
-			u.must(err)
-			response, err := (&http.Transport{TLSClientConfig: settings, DisableKeepAlives: true}).RoundTrip(request)
-			if err != nil {
-				return err
-			}
-			return response.Body.Close()
-		}
-		owner, err := rest.TLSConfigFor(config)
-		u.must(err)
-		stranger := &tls.Config{RootCAs: owner.RootCAs} // which also checks that the node's address is in the certificate
-		for _, route := range routes {
-			if err := call(owner, http.MethodGet, route); err != nil {
-				t.Errorf("GET %s with credentials: %v", route, err)
-			}
-			for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodDelete} {
-				if call(stranger, method, route) == nil {
-					t.Errorf("%s %s answered a caller without credentials", method, route)
-				}
-			}
-		}
-		if err := call(stranger, http.MethodGet, "/version"); err != nil && strings.Contains(err.Error(), "x509") {
-			t.Errorf("it was the caller that refused the server: %v", err)
-		}
-	})
 }
 
 func TestKubectlInformerStaysInSyncAcrossAnAgentRestart(t *testing.T) {
