@@ -21,7 +21,7 @@ const (
 
 	podStart  = "apiVersion: v1\nkind: Pod\nmetadata: {name: a}\nspec:\n"
 	mapStart  = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n"
-	almostAll = 4<<20 - 1000 // of a manifest's size
+	almostAll = 16<<20 - 1000 // of a manifest's size
 )
 
 func repeatTo(size int, text string) string { return strings.Repeat(text, size/len(text)) }
@@ -65,7 +65,7 @@ func longestQuota() string {
 func TestManifestsPastALimitAreRefusedCheaply(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct{ content, want string }{
-		"size":            {repeatTo(5<<20, "# text\n"), "4 MiB"},
+		"size":            {repeatTo(17<<20, "# text\n"), "16 MiB"},
 		"values in YAML":  {"a: [" + repeatTo(almostAll, "x,") + "]", "500000 commas"},
 		"keys in YAML":    {"a: {" + repeatTo(almostAll, "x,") + "}", "500000 commas"},
 		"lines in YAML":   {repeatTo(almostAll, "-\n"), "500000 commas"},
@@ -73,7 +73,7 @@ func TestManifestsPastALimitAreRefusedCheaply(t *testing.T) {
 		"documents":       {repeatTo(almostAll, "---\n"), "500000 commas"},
 		"largest tree":    {"a: {" + strings.Repeat("x,", 499_990) + "}", "250000 values"},
 		"aliases":         {aliasBomb(), "250000 values"},
-		"aliased text":    {"a: &a " + repeatTo(1<<20, "x") + "\nb: [" + strings.Repeat("*a,", 10000) + "]", "8 MiB"},
+		"aliased text":    {"a: &a " + repeatTo(1<<20, "x") + "\nb: [" + strings.Repeat("*a,", 10000) + "]", "32 MiB"},
 		"nesting":         {strings.Repeat("[", 100) + strings.Repeat("]", 100), "64 levels"},
 		"endless nesting": {strings.Repeat(`{"a":`, 200_000), "depth"},
 		"data":            {mapStart + "data: {a: " + repeatTo(2<<20, "x") + "}", "the limit is 1048576"},
@@ -113,7 +113,7 @@ func TestHugeFileIsNotRead(t *testing.T) {
 	t.Parallel()
 	path := fileWith(t, "")
 	must(t, os.Truncate(path, 64<<30)) // a hole, which takes no room
-	expectRefusal(t, "4 MiB", "check", path)
+	expectRefusal(t, "16 MiB", "check", path)
 	expectRefusal(t, "1 MiB", "check", "--config", path, t.TempDir())
 }
 

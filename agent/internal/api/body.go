@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer/json"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 
+	"github.com/minilet/minilet/agent/internal/bounds"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -42,6 +43,9 @@ func (f form) decode(mediaType string, body []byte) (object store.Object, flaws 
 		decoder = protobuf.NewSerializer(emptyScheme, emptyScheme)
 	}
 	object = f.empty()
+	if err := checkCost(body, object); err != nil {
+		return nil, nil, f.redact(err)
+	}
 	_, got, err := decoder.Decode(body, &f.kind, object)
 	if got != nil && got.Kind != "" && *got != f.kind {
 		return nil, nil, fmt.Errorf("it is a %s of %s, and this path takes a %s of %s", got.Kind, got.GroupVersion(), f.kind.Kind, f.kind.GroupVersion())
@@ -55,7 +59,7 @@ func (f form) decode(mediaType string, body []byte) (object store.Object, flaws 
 
 // redact replaces a library's error about a Secret, since those quote what they could not use.
 func (f form) redact(err error) error {
-	if err != nil && f.kind.Kind == "Secret" {
+	if err != nil && f.kind.Kind == "Secret" && !errors.As(err, new(*bounds.Error)) {
 		return errors.New("it does not make a well-formed Secret: data takes base64 strings, and stringData plain ones (the cause is withheld, as it may quote a value)")
 	}
 	return err
@@ -82,6 +86,9 @@ func readBody(r *http.Request) ([]byte, error) {
 
 // decode reads options or a review in any of the formats, and overlooks the fields that it does not know.
 func decode(body []byte, kind schema.GroupVersionKind, into runtime.Object) error {
+	if err := checkCost(body, into); err != nil {
+		return err
+	}
 	_, _, err := serializer.NewCodecFactory(emptyScheme).UniversalDeserializer().Decode(body, &kind, into)
 	return err
 }

@@ -36,6 +36,9 @@ var patchers = map[types.PatchType]func(*edit, store.Object) (store.Object, erro
 // patchText adapts a patch of an object's JSON.
 func patchText(patch func(*edit, []byte) ([]byte, error)) func(*edit, store.Object) (store.Object, error) {
 	return func(e *edit, current store.Object) (store.Object, error) {
+		if err := checkCost(e.body, current); err != nil {
+			return nil, e.malformed(err)
+		}
 		var parsed any
 		duplicates, err := strictjson.UnmarshalStrict(e.body, &parsed)
 		if err != nil {
@@ -108,6 +111,9 @@ func (e *edit) strategicPatch(document []byte) (patched []byte, err error) {
 
 // apply is server-side apply.
 func (e *edit) apply(current store.Object) (store.Object, error) {
+	if err := checkText(e.body, e.empty()); err != nil {
+		return nil, e.malformed(err)
+	}
 	applied := &unstructured.Unstructured{}
 	text, err := yaml.YAMLToJSON(e.body)
 	if err == nil {

@@ -16,13 +16,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/minilet/minilet/agent/internal/bounds"
 	"github.com/minilet/minilet/agent/internal/jsonfield"
 	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/suggest"
 )
-
-// maxItems bounds a list in an object. An item of two characters can take 500 bytes, and some checks compare two lists.
-const maxItems = 10_000
 
 // decoder fills an API type from YAML nodes, and accepts what the API server's strict decoding does. Unlike a detour
 // through JSON, it goes on after a problem, knows the line of every field, and keeps strings out of its messages.
@@ -127,8 +125,8 @@ func (d *decoder) decodeStruct(node *yaml.Node, into reflect.Value, path *field.
 }
 
 func (d *decoder) decodeList(node *yaml.Node, into reflect.Value, path *field.Path) {
-	if len(node.Content) > maxItems {
-		d.fail(path, "has %d items, and the limit is %d", len(node.Content), maxItems)
+	if len(node.Content) > bounds.MaxItems {
+		d.fail(path, "has %d items, and the limit is %d", len(node.Content), bounds.MaxItems)
 		return
 	}
 	into.Set(reflect.MakeSlice(into.Type(), len(node.Content), len(node.Content)))

@@ -21,9 +21,9 @@ func TestLimitsOnGrowth(t *testing.T) {
 	for content, want := range map[string]string{
 		laughs:       "counting what aliases expand to",
 		"a: &a [*a]": "levels deep",
-		"a: &a " + strings.Repeat("x", 1<<20) + "\nb: [" + strings.Repeat("*a,", 9) + "]": "counting what aliases expand to",
-		strings.Repeat(`{"a":`, 100) + "1" + strings.Repeat("}", 100):                     "levels deep",
-		webPod + "    args: [" + strings.Repeat("1,", 1000) + "]":                         "only the first 50 problems",
+		"a: &a " + strings.Repeat("x", 1<<20) + "\nb: [" + strings.Repeat("*a,", 33) + "]": "counting what aliases expand to",
+		strings.Repeat(`{"a":`, 100) + "1" + strings.Repeat("}", 100):                      "levels deep",
+		webPod + "    args: [" + strings.Repeat("1,", 1000) + "]":                          "only the first 50 problems",
 	} {
 		if got := errorsOf(content, Options{}); !strings.Contains(got, want) {
 			t.Errorf("%.40s: got %.200q, want %q", content, got, want)
@@ -35,6 +35,17 @@ func TestLimitsOnGrowth(t *testing.T) {
 	warnings := read("a.yaml", []byte(webPod+strings.Repeat("    name: app\n", 100)), Options{}).Warnings
 	if len(warnings) != maxProblems+1 || !strings.Contains(warnings[maxProblems].Cause, "only the first 50") {
 		t.Errorf("got the warnings %v", warnings)
+	}
+}
+
+func TestFileMayHaveSixteenMiB(t *testing.T) {
+	var chart strings.Builder
+	for i := range 16 {
+		fmt.Fprintf(&chart, "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: part-%d}, data: {a: %s}}\n", i, strings.Repeat("x", 1<<20-100))
+	}
+	content, err := readLimited(strings.NewReader(chart.String() + strings.Repeat("#", 16<<20-chart.Len())))
+	if file := read("a.yaml", content, Options{}); err != nil || len(file.Objects) != 16 {
+		t.Errorf("got %d objects: %v, %v", len(file.Objects), err, file.Errors)
 	}
 }
 

@@ -14,32 +14,19 @@ import (
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/minilet/minilet/agent/internal/bounds"
 )
 
-// Limits on one file. The last three count what aliases expand to.
-const (
-	maxFileBytes     = 4 << 20
-	maxExpandedBytes = 2 * maxFileBytes
-	maxNodes         = 250_000
-	maxDepth         = 64
-)
+const maxFileBytes = 16 << 20
 
-// maxMarks bounds the parser's tree, which takes a hundred times the memory of "x,x,x" before its nodes can be counted.
-const maxMarks = 2 * maxNodes
+var fileLimits = bounds.Limits{Values: 250_000, Bytes: 2 * maxFileBytes}
 
-// countMarks counts the punctuation that can begin a key or a value, whether or not it stands in a string.
-func countMarks(line []byte) (marks int) {
-	for i, c := range line {
-		switch c {
-		case ',', ':', '?', '[', '{':
-			marks++
-		case '-':
-			if i+1 == len(line) || line[i+1] <= ' ' || line[i+1] >= utf8.RuneSelf { // YAML has line breaks beyond ASCII
-				marks++
-			}
-		}
+func limitProblem(passed *bounds.Error) *Problem {
+	if passed.Size {
+		return &Problem{Line: passed.Line, Cause: passed.Cause + "; split the file"}
 	}
-	return marks
+	return &Problem{Line: passed.Line, Cause: passed.Cause}
 }
 
 // parse returns the root node of each document in a file.
@@ -48,13 +35,13 @@ func parse(data []byte) ([]*yaml.Node, *Problem) {
 	if err != nil {
 		return nil, &Problem{Cause: "cannot decode the text; save it as UTF-8"}
 	}
-	line, marks := 0, 0
+	if passed := fileLimits.CheckText(text); passed != nil {
+		return nil, limitProblem(passed)
+	}
+	line := 0
 	for content := range bytes.Lines(text) {
 		if line++; !utf8.Valid(content) || bytes.IndexByte(content, 0) >= 0 {
 			return nil, &Problem{Line: line, Cause: "not UTF-8 text; save the file as UTF-8"}
-		}
-		if marks += countMarks(content); marks > maxMarks {
-			return nil, &Problem{Line: line, Cause: fmt.Sprintf("more than %d commas, colons, dashes and brackets; split the file", maxMarks)}
 		}
 	}
 	// JSON is nearly a subset of YAML, but for surrogate pairs and for objects that follow each other.
@@ -65,11 +52,8 @@ func parse(data []byte) ([]*yaml.Node, *Problem) {
 			return nil, problem
 		}
 	}
-	var size expansion
-	for _, document := range documents {
-		if problem := size.add(document, 0); problem != nil {
-			return nil, problem
-		}
+	if passed := fileLimits.CheckNodes(documents...); passed != nil {
+		return nil, limitProblem(passed)
 	}
 	return documents, nil
 }
@@ -148,7 +132,7 @@ func parseJSON(text []byte) (documents []*yaml.Node, ok bool) {
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.UseNumber()
 	open := []*yaml.Node{{}}
-	for line, offset := 1, int64(0); len(open) <= maxDepth; {
+	for line, offset := 1, int64(0); len(open) <= bounds.MaxDepth; {
 		token, err := decoder.Token()
 		if err != nil {
 			return open[0].Content, errors.Is(err, io.EOF) && len(open) == 1
@@ -176,28 +160,6 @@ func parseJSON(text []byte) (documents []*yaml.Node, ok bool) {
 		parent.Content = append(parent.Content, node)
 	}
 	return nil, false
-}
-
-// expansion measures a file with its aliases written out, so that later walks need no limits of their own.
-type expansion struct{ nodes, bytes int }
-
-func (e *expansion) add(node *yaml.Node, depth int) *Problem {
-	target := resolveAlias(node)
-	e.nodes++
-	e.bytes += len(target.Value)
-	switch {
-	case depth > maxDepth:
-		return &Problem{Line: node.Line, Cause: fmt.Sprintf("nested more than %d levels deep, counting aliases", maxDepth)}
-	case e.nodes > maxNodes, e.bytes > maxExpandedBytes:
-		return &Problem{Line: node.Line, Cause: fmt.Sprintf(
-			"more than %d values or %d MiB, counting what aliases expand to; split the file", maxNodes, maxExpandedBytes>>20)}
-	}
-	for _, child := range target.Content {
-		if problem := e.add(child, depth+1); problem != nil {
-			return problem
-		}
-	}
-	return nil
 }
 
 func resolveAlias(node *yaml.Node) *yaml.Node {
