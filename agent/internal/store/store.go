@@ -71,6 +71,7 @@ type Store struct {
 	complete chan struct{}
 
 	writing sync.Mutex // held for the length of a transaction
+	clients sync.Mutex // held by the one client that may wait for writing
 
 	// One lock for all tables, so that a reader sees all of a transaction or none. It is never held during I/O.
 	mu          sync.RWMutex

@@ -115,7 +115,7 @@ func (s *Source) attempt(ctx context.Context, key store.Key, dryRun bool, try fu
 // see it afterwards, or would after a dry run; nil if it has gone.
 func (s *Source) commit(w *Write, change func(*store.Tx) error) (outcome store.Object, err error) {
 	var refusal error
-	err = s.config.Store.Update(func(tx *store.Tx) error {
+	err = s.config.Store.UpdateForClient(func(tx *store.Tx) error {
 		if now, _ := tx.Get(w.Key); now.Object != w.Entry.Object || now.Source != w.Entry.Source {
 			refusal = errChanged
 		} else {
