@@ -25,6 +25,7 @@ func newRootCommand() *cobra.Command {
 		newLogsCommand(),
 		newExecCommand(),
 		newWaitCommand(),
+		newApplyCommand(),
 		newDeleteCommand(),
 		newTopCommand(),
 		newCordonCommand(),

@@ -78,21 +78,24 @@ type reader struct {
 	seeds map[digest]digest
 	// admitted is for a text that has been accepted before: its objects are wanted whatever is found wrong with them.
 	admitted bool
+	// take, if set, gets each object in place of admission.
+	take func(*decoder, *yaml.Node, metav1.TypeMeta)
 }
 
 func newReader(name string, opts Options) *reader {
 	return &reader{File: File{Name: name}, opts: opts.within(path.Dir(name)), declared: map[Key]int{}, seeds: map[digest]digest{}}
 }
 
-func read(name string, data []byte, opts Options) File {
+func read(name string, data []byte, opts Options) File { return newReader(name, opts).text(data) }
+
+func (r *reader) text(data []byte) File {
 	documents, problem := parse(data)
 	if problem != nil {
-		problem.File = name
-		return File{Name: name, Errors: []Problem{*problem}}
+		problem.File = r.Name
+		return File{Name: r.Name, Errors: []Problem{*problem}}
 	}
-	r := newReader(name, opts)
 	if r.empty = isEmpty(documents, data); r.empty {
-		r.Warnings = []Problem{{File: name, Cause: "is empty"}}
+		r.Warnings = []Problem{{File: r.Name, Cause: "is empty"}}
 	}
 	for _, document := range documents {
 		r.document(document, metav1.TypeMeta{})
@@ -166,6 +169,10 @@ func (r *reader) document(node *yaml.Node, implied metav1.TypeMeta) {
 	d.secret = header.Kind == "Secret"
 	if itemKind, isList := strings.CutSuffix(header.Kind, "List"); isList && (itemKind == "" || kinds.Known(itemKind)) {
 		r.list(d, top, metav1.TypeMeta{APIVersion: header.APIVersion, Kind: itemKind})
+		return
+	}
+	if r.take != nil {
+		r.take(d, node, header)
 		return
 	}
 	var v kinds.Validator

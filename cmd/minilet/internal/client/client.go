@@ -12,7 +12,9 @@ import (
 	"io/fs"
 	"net"
 	"net/http"
+	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,6 +28,7 @@ import (
 type Client struct {
 	rest      *rest.RESTClient
 	transport *http.Transport
+	resources sync.Map // by group and version, once they have been asked for
 }
 
 // New returns a client of the agent that has runDir as its run directory. It does not connect yet.
@@ -41,11 +44,12 @@ func New(runDir string) (*Client, error) {
 	statuses := runtime.NewScheme()
 	metav1.AddToGroupVersion(statuses, schema.GroupVersion{Version: "v1"})
 	client, err := rest.UnversionedRESTClientForConfigAndClient(&rest.Config{
-		Host:          "http://minilet", // never resolved
-		ContentConfig: rest.ContentConfig{NegotiatedSerializer: serializer.NewCodecFactory(statuses).WithoutConversion()},
-		QPS:           -1,
+		Host:           "http://minilet", // never resolved
+		ContentConfig:  rest.ContentConfig{NegotiatedSerializer: serializer.NewCodecFactory(statuses).WithoutConversion()},
+		QPS:            -1,
+		WarningHandler: rest.NewWarningWriter(os.Stderr, rest.WarningWriterOptions{Deduplicate: true}),
 	}, &http.Client{Transport: transport})
-	return &Client{client, transport}, err
+	return &Client{rest: client, transport: transport}, err
 }
 
 // UnreachableError means that the agent's socket did not take a connection.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
 // Resource is a kind that the agent serves. Its Group and Version are filled in.
@@ -51,19 +52,33 @@ func (c *Client) Discover(ctx context.Context) (Catalog, error) {
 	core := metav1.APIGroup{PreferredVersion: metav1.GroupVersionForDiscovery{Version: "v1"}}
 	var catalog Catalog
 	for _, group := range slices.Insert(others.Groups, 0, core) {
-		home := Resource{metav1.APIResource{Group: group.Name, Version: group.PreferredVersion.Version}}
-		list, err := fetch[metav1.APIResourceList](ctx, c.rest.Get().AbsPath(home.root()))
+		resources, err := c.resourcesIn(ctx, schema.GroupVersion{Group: group.Name, Version: group.PreferredVersion.Version})
 		if err != nil {
 			return nil, err
 		}
-		for _, resource := range list.APIResources {
-			if slices.Contains(resource.Verbs, "watch") { // not subresources or metrics
-				resource.Group, resource.Version = home.Group, home.Version
-				catalog = append(catalog, Resource{resource})
-			}
-		}
+		catalog = append(catalog, resources...)
 	}
 	return catalog, nil
+}
+
+func (c *Client) resourcesIn(ctx context.Context, home schema.GroupVersion) ([]Resource, error) {
+	if known, ok := c.resources.Load(home); ok {
+		return known.([]Resource), nil
+	}
+	root := Resource{metav1.APIResource{Group: home.Group, Version: home.Version}}.root()
+	list, err := fetch[metav1.APIResourceList](ctx, c.rest.Get().AbsPath(root))
+	if err != nil {
+		return nil, err
+	}
+	var resources []Resource
+	for _, resource := range list.APIResources {
+		if resource.SingularName != "" && slices.Contains(resource.Verbs, "list") { // not subresources, metrics or reviews
+			resource.Group, resource.Version = home.Group, home.Version
+			resources = append(resources, Resource{resource})
+		}
+	}
+	c.resources.Store(home, resources)
+	return resources, nil
 }
 
 // Find returns the resource that a word names, such as "po" or "Pod", or those of a category such as "all".
@@ -71,6 +86,9 @@ func (c Catalog) Find(word string) ([]Resource, error) {
 	found := slices.DeleteFunc(slices.Clone(c), func(r Resource) bool { return !r.answersTo(word) })
 	if len(found) == 0 {
 		return nil, fmt.Errorf("the server doesn't have a resource type %q; it has %s", word, strings.Join(c.Names(), ", "))
+	}
+	if !slices.Contains(found[0].Categories, strings.ToLower(word)) {
+		return found[:1], nil // events are in two groups
 	}
 	return found, nil
 }
@@ -82,5 +100,5 @@ func (c Catalog) Names() []string {
 		names = append(names, r.Name)
 	}
 	slices.Sort(names)
-	return names
+	return slices.Compact(names)
 }

@@ -118,15 +118,13 @@ func (c *Client) Watch(ctx context.Context, q Query, after string, changed func(
 }
 
 // Delete asks for the deletion of this very object, and not of a successor with its name.
-func (c *Client) Delete(ctx context.Context, r Resource, object metav1.Object, graceSeconds *int64) error {
-	options, err := json.Marshal(metav1.DeleteOptions{
-		GracePeriodSeconds: graceSeconds,
-		Preconditions:      metav1.NewUIDPreconditions(string(object.GetUID())),
-	})
+func (c *Client) Delete(ctx context.Context, r Resource, object metav1.Object, options metav1.DeleteOptions) error {
+	options.Preconditions = metav1.NewUIDPreconditions(string(object.GetUID()))
+	body, err := json.Marshal(options)
 	if err != nil {
 		return err
 	}
-	return c.request(http.MethodDelete, r, object.GetNamespace()).Suffix(object.GetName()).Body(options).Do(ctx).Error()
+	return c.request(http.MethodDelete, r, object.GetNamespace()).Suffix(object.GetName()).Body(body).Do(ctx).Error()
 }
 
 // selection asks for a name by field selector, so that lists and watches agree and a name may hold any character.
