@@ -27,7 +27,7 @@ items:
     selector: {matchLabels: {app: web}}
     template:
       metadata: {labels: {app: web}}
-      spec: {containers: [{name: web, image: nginx, resources: {limits: {cpu: 0.5}}}]}
+      spec: {enableServiceLinks: false, containers: [{name: web, image: nginx, resources: {limits: {cpu: 0.5}}}]}
 `
 
 // feeds runs a command that must succeed on this input, with exactly these lines.

@@ -20,7 +20,7 @@ func TestRequestsPastALimitAreRefused(t *testing.T) {
 		a.expectHTTP(http.MethodPatch, nodePath, body, code, want, "Content-Type", string(types.JSONPatchType))
 	}
 	patch(maxPatchOperations, http.StatusOK, "box")
-	patch(maxPatchOperations+1, http.StatusBadRequest, "may have 1000 operations")
+	patch(maxPatchOperations+1, http.StatusRequestEntityTooLarge, "may have 10000 operations")
 	a.expectHTTP(http.MethodGet, nodePath, "", http.StatusRequestHeaderFieldsTooLarge, "", "Padding", strings.Repeat("x", maxHeaderBytes+8<<10))
 }
 
