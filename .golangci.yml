@@ -39,6 +39,9 @@ linters:
         - name: var-declaration
   exclusions:
     presets: [std-error-handling]
+    rules:
+      - linters: [staticcheck] # charts still write Endpoints, and Prometheus reads them
+        text: 'SA1019: .*v1\.Endpoint(s|Subset|Address|Port) is deprecated'
 
 issues:
   max-issues-per-linter: 0

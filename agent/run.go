@@ -64,6 +64,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		return err
 	}
 	p.addEviction(ctx)
+	p.addControllers(started)
 	if err := p.addAPI(); err != nil {
 		return err
 	}

@@ -1,12 +1,9 @@
 package api
 
 import (
-	"fmt"
 	"net/http"
 
-	appsv1 "k8s.io/api/apps/v1"
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
-	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
+	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/source/request"
 	"github.com/minilet/minilet/agent/internal/store"
 )
@@ -70,7 +68,7 @@ func (k *kind) rescale(workload store.Object, e *edit) (err error) {
 		}
 	}
 	managed, err := owners.ToParent(wanted.ManagedFields)
-	replicas, _, _ := scaledFields(workload)
+	replicas, _, _ := kinds.ScaledFields(workload)
 	*replicas = &wanted.Spec.Replicas
 	workload.SetManagedFields(managed)
 	workload.SetResourceVersion(wanted.ResourceVersion)
@@ -78,7 +76,7 @@ func (k *kind) rescale(workload store.Object, e *edit) (err error) {
 }
 
 func scaleOf(workload store.Object) *autoscalingv1.Scale {
-	wanted, running, selector := scaledFields(workload)
+	wanted, running, selector := kinds.ScaledFields(workload)
 	scale := &autoscalingv1.Scale{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: workload.GetNamespace(), Name: workload.GetName(), UID: workload.GetUID(),
@@ -89,19 +87,4 @@ func scaleOf(workload store.Object) *autoscalingv1.Scale {
 	}
 	scale.SetGroupVersionKind(scaleForm.kind)
 	return scale
-}
-
-// scaledFields finds what a Scale is made of, in an object of a Scalable kind.
-func scaledFields(workload store.Object) (wanted **int32, running int32, selector *metav1.LabelSelector) {
-	switch w := workload.(type) {
-	case *appsv1.Deployment:
-		return &w.Spec.Replicas, w.Status.Replicas, w.Spec.Selector
-	case *appsv1.ReplicaSet:
-		return &w.Spec.Replicas, w.Status.Replicas, w.Spec.Selector
-	case *appsv1.StatefulSet:
-		return &w.Spec.Replicas, w.Status.Replicas, w.Spec.Selector
-	case *v1.ReplicationController:
-		return &w.Spec.Replicas, w.Status.Replicas, metav1.SetAsLabelSelector(w.Spec.Selector)
-	}
-	panic(fmt.Sprintf("%T is registered as Scalable, and has no case here", workload))
 }

@@ -36,7 +36,7 @@ func TestEachRuleOfRolesBindingsAndLeasesRefusesItsFaultAlone(t *testing.T) {
 		"{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: a}, spec: {leaseDurationSeconds: 0}}": "spec.leaseDurationSeconds",
 		"{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: a}, spec: {leaseTransitions: -1}}":    "spec.leaseTransitions",
 	} {
-		if errs := readFile(t, text, admit.Policy{}).Errors; len(errs) != 1 || !strings.Contains(errs[0].String(), want) {
+		if errs := readFile(t, text, admit.Policy{}).Warnings; len(errs) != 1 || !strings.Contains(errs[0].String(), want) {
 			t.Errorf("%s: got %v, want only %q", text, errs, want)
 		}
 	}

@@ -12,8 +12,6 @@ import (
 // refusedKinds are errors, since what depends on them would not work. Each has its API version.
 var refusedKinds = map[string]string{
 	"DeviceClass":           "resource.k8s.io/v1",
-	"EndpointSlice":         "discovery.k8s.io/v1",
-	"Endpoints":             "v1",
 	"Node":                  "v1",
 	"PersistentVolume":      "v1",
 	"ResourceClaim":         "resource.k8s.io/v1",
@@ -25,15 +23,10 @@ var skippedKinds = map[string]string{
 	"APIService":                       "apiregistration.k8s.io/v1",
 	"CSIDriver":                        "storage.k8s.io/v1",
 	"CustomResourceDefinition":         "apiextensions.k8s.io/v1",
-	"HorizontalPodAutoscaler":          "autoscaling/v2",
-	"Ingress":                          "networking.k8s.io/v1",
-	"IngressClass":                     "networking.k8s.io/v1",
 	"MutatingWebhookConfiguration":     "admissionregistration.k8s.io/v1",
 	"NetworkPolicy":                    "networking.k8s.io/v1",
-	"PodDisruptionBudget":              "policy/v1",
 	"PodTemplate":                      "v1",
 	"RuntimeClass":                     "node.k8s.io/v1",
-	"StorageClass":                     "storage.k8s.io/v1",
 	"ValidatingAdmissionPolicy":        "admissionregistration.k8s.io/v1",
 	"ValidatingAdmissionPolicyBinding": "admissionregistration.k8s.io/v1",
 	"ValidatingWebhookConfiguration":   "admissionregistration.k8s.io/v1",
@@ -83,6 +76,10 @@ func (v *Validator) Classify(apiVersion, name string) *Kind {
 		v.Fail(versionPath, "%q is a removed API version for %s; use %q", apiVersion, name, ownVersion)
 	case treatment == warn:
 		v.Warn(kindPath, "%s is skipped: it has no effect without a cluster", name)
+	case treatment == honour && Named(name).OlderAt(apiVersion) != nil:
+		return Named(name)
+	case apiVersion != ownVersion && treatment == honour && Named(name).Optional:
+		v.Warn(versionPath, "%s is skipped: %q has no such kind; did you mean %q?", name, apiVersion, ownVersion)
 	case apiVersion != ownVersion:
 		v.Fail(versionPath, "%q has no kind %s; did you mean %q?", apiVersion, name, ownVersion)
 	case treatment == refuse:
@@ -91,4 +88,12 @@ func (v *Validator) Classify(apiVersion, name string) *Kind {
 		return Named(name)
 	}
 	return nil
+}
+
+// OlderAt returns the kind's older form if that has this API version, and otherwise nil.
+func (k *Kind) OlderAt(apiVersion string) *OlderVersion {
+	if k.Older == nil || k.Older.APIVersion != apiVersion {
+		return nil
+	}
+	return k.Older
 }

@@ -10,7 +10,7 @@ func init() {
 	register(Kind{
 		GroupVersionKind: rbacv1.SchemeGroupVersion.WithKind("ClusterRole"),
 		Plural:           "clusterroles",
-		History:          shortHistory, ValidName: rbacName,
+		History:          shortHistory, Optional: true, ValidName: rbacName,
 		CreatedByUpdate: true,
 	}, rules[*rbacv1.ClusterRole]{
 		support: supportTable{

@@ -7,7 +7,7 @@ func init() {
 	register(Kind{
 		GroupVersionKind: rbacv1.SchemeGroupVersion.WithKind("ClusterRoleBinding"),
 		Plural:           "clusterrolebindings",
-		History:          shortHistory, ValidName: rbacName,
+		History:          shortHistory, Optional: true, ValidName: rbacName,
 		CreatedByUpdate: true,
 	}, rules[binding]{
 		support: supportTable{"ClusterRoleBinding": {honoured("apiVersion kind metadata roleRef subjects")}},

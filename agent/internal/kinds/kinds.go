@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
 // Object is a pointer to a Kubernetes object.
@@ -71,6 +72,10 @@ type Kind struct {
 	NamedByPath bool
 	// Scalable is set if `kubectl scale` knows the kind.
 	Scalable bool
+	// Optional is set if a file's other objects run without one of this kind. An invalid one is skipped, with warnings.
+	Optional bool
+	// Older, if set, is another API version in which objects may come.
+	Older *OlderVersion
 
 	// Columns, Fields and Notes come from the registration's listing.
 	Columns []Column
@@ -79,11 +84,21 @@ type Kind struct {
 	// Notes, if set, gives what the CLI prints under an object's row.
 	Notes func(Object) []metav1.TableRowCondition
 
+	// PrepareUpdate, if set, takes out of an edited object what is only served, and not declared. It comes before admission.
+	PrepareUpdate func(declared, served, edited Object) *field.Error
+
 	goType         reflect.Type
 	validate       func(*Validator, Object)
 	validateUpdate func(v *Validator, old, updated Object)
 	inFile         func(*Validator, Object)
 	pods           func(Object) Pods
+}
+
+// OlderVersion is an earlier form of a kind. Its objects are converted before they are admitted.
+type OlderVersion struct {
+	APIVersion string
+	New        func() Object
+	Convert    func(Object) Object
 }
 
 // rules is the part of a registration that depends on the kind's Go type. Every field is optional.

@@ -20,7 +20,7 @@ func init() {
 		support: supportTable{
 			"PersistentVolumeClaimSpec": {
 				honoured("accessModes resources volumeName selector"),
-				warned("storageClassName", localClaims).unless(""),
+				warned("storageClassName", localClaims).unless("", DefaultClassName),
 				warned("volumeAttributesClassName", localClaims),
 				unsupported("volumeMode", localClaims).when("Block"),
 				unsupported("dataSource dataSourceRef", "a claim starts empty"),

@@ -12,7 +12,7 @@ func init() {
 	register(Kind{
 		GroupVersionKind: rbacv1.SchemeGroupVersion.WithKind("Role"),
 		Plural:           "roles",
-		Namespaced:       true, History: shortHistory, ValidName: rbacName,
+		Namespaced:       true, History: shortHistory, Optional: true, ValidName: rbacName,
 		CreatedByUpdate: true,
 	}, rules[*rbacv1.Role]{
 		support: supportTable{

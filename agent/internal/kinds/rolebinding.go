@@ -14,7 +14,7 @@ func init() {
 	register(Kind{
 		GroupVersionKind: rbacv1.SchemeGroupVersion.WithKind("RoleBinding"),
 		Plural:           "rolebindings",
-		Namespaced:       true, History: shortHistory, ValidName: rbacName,
+		Namespaced:       true, History: shortHistory, Optional: true, ValidName: rbacName,
 		CreatedByUpdate: true,
 	}, rules[binding]{
 		support: supportTable{

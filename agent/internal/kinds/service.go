@@ -25,7 +25,8 @@ func init() {
 	register(Kind{
 		GroupVersionKind: v1.SchemeGroupVersion.WithKind("Service"),
 		Plural:           "services", ShortNames: []string{"svc"}, Categories: inAll,
-		Namespaced: true, History: shortHistory, ValidName: apivalidation.NameIsDNS1035Label,
+		Namespaced: true, History: shortHistory, CreatedByUpdate: true, ValidName: apivalidation.NameIsDNS1035Label,
+		PrepareUpdate: prepareServiceUpdate,
 	}, rules[*v1.Service]{
 		support: supportTable{
 			"ServiceSpec": {
@@ -99,9 +100,6 @@ func (v *Validator) service(service *v1.Service) {
 	defaultService(spec)
 	oneOf(v, path.Child("type"), spec.Type, v1.ServiceTypeClusterIP, v1.ServiceTypeNodePort, v1.ServiceTypeLoadBalancer)
 	v.Add(metavalidation.ValidateLabels(spec.Selector, path.Child("selector")))
-	if len(spec.Selector) == 0 && spec.ClusterIP != v1.ClusterIPNone {
-		v.Warn(path.Child("selector"), "is missing, so no pod will answer for this Service")
-	}
 	oneOf(v, path.Child("sessionAffinity"), spec.SessionAffinity, v1.ServiceAffinityNone, v1.ServiceAffinityClientIP)
 	if config := spec.SessionAffinityConfig; config != nil {
 		within(v, path.Child("sessionAffinityConfig", "clientIP", "timeoutSeconds"), config.ClientIP.TimeoutSeconds, 1, maxAffinitySeconds)

@@ -14,7 +14,7 @@ func init() {
 	register(Kind{
 		GroupVersionKind: v1.SchemeGroupVersion.WithKind("ServiceAccount"),
 		Plural:           "serviceaccounts", ShortNames: []string{"sa"},
-		Namespaced: true, History: shortHistory,
+		Namespaced: true, History: shortHistory, Optional: true,
 	}, rules[*v1.ServiceAccount]{
 		support: supportTable{
 			"ServiceAccount":  {honoured("apiVersion kind metadata secrets imagePullSecrets automountServiceAccountToken")},

@@ -32,7 +32,7 @@ type rule struct {
 	fields    []string
 	reason    string
 	only      []string // if set, the treatment is for these values, and others are honoured
-	except    *string  // a value that is honoured
+	except    []string // the values that are honoured
 }
 
 func honoured(fields string) rule { return rule{treatment: honour, fields: strings.Fields(fields)} }
@@ -45,15 +45,15 @@ func unsupported(fields, reason string) rule {
 	return rule{treatment: refuse, fields: strings.Fields(fields), reason: reason}
 }
 
-func (r rule) when(values ...string) rule { r.only = values; return r }
-func (r rule) unless(value string) rule   { r.except = &value; return r }
+func (r rule) when(values ...string) rule   { r.only = values; return r }
+func (r rule) unless(values ...string) rule { r.except = values; return r }
 
 func (r rule) appliesTo(value reflect.Value) bool {
 	if r.only == nil && r.except == nil {
 		return r.treatment == warn || r.treatment == refuse
 	}
 	text := fmt.Sprint(reflect.Indirect(value).Interface())
-	return slices.Contains(r.only, text) || r.except != nil && *r.except != text
+	return slices.Contains(r.only, text) || r.except != nil && !slices.Contains(r.except, text)
 }
 
 // ruleFor returns the zero rule for a field of a type that is not listed.

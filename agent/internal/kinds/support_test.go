@@ -1,7 +1,6 @@
 package kinds
 
 import (
-	"cmp"
 	"flag"
 	"fmt"
 	"os"
@@ -23,7 +22,7 @@ func reachableTypes() []reflect.Type {
 	var types []reflect.Type
 	var visit func(t reflect.Type)
 	visit = func(t reflect.Type) {
-		if t.Kind() != reflect.Struct || len(jsonfield.Indexes(t)) == 0 || slices.Contains(types, t) {
+		if t.Kind() != reflect.Struct || len(jsonfield.Indexes(t)) == 0 || slices.ContainsFunc(types, sameFields(t)) {
 			return
 		}
 		if t == reflect.TypeFor[metav1.ObjectMeta]() { // it has checks of its own
@@ -47,6 +46,13 @@ func reachableTypes() []reflect.Type {
 		}
 	}
 	return types
+}
+
+// sameFields lets types of two groups share a row, as their EndpointPorts do.
+func sameFields(t reflect.Type) func(reflect.Type) bool {
+	return func(other reflect.Type) bool {
+		return other.Name() == t.Name() && slices.Equal(jsonfield.Names(other), jsonfield.Names(t))
+	}
 }
 
 func TestEveryFieldIsHonouredWarnedAboutOrRefused(t *testing.T) {
@@ -130,7 +136,7 @@ func qualifierAndReason(r rule) string {
 	case r.only != nil:
 		return " when `" + strings.Join(r.only, "` or `") + "` | " + r.reason
 	case r.except != nil:
-		return " unless `" + cmp.Or(*r.except, `""`) + "` | " + r.reason
+		return strings.ReplaceAll(" unless `"+strings.Join(r.except, "` or `")+"` | ", "``", "`\"\"`") + r.reason
 	}
 	return " | " + r.reason
 }

@@ -11,6 +11,9 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/minilet/minilet/agent/internal/kinds"
 )
 
 const firstNodePort, nodePortCount = 30000, 2768
@@ -84,7 +87,7 @@ func (a *allocator) keep(s *v1.Service, held allocation) {
 }
 
 func (a *allocator) keepPort(s *v1.Service, port v1.ServicePort, held int32) {
-	if held != 0 && a.allocated.of(s).NodePorts[port.Name] == 0 && (port.NodePort == held || port.NodePort == 0 && getsNodePorts(s)) {
+	if held != 0 && a.allocated.of(s).NodePorts[port.Name] == 0 && (port.NodePort == held || port.NodePort == 0 && kinds.GetsNodePorts(&s.Spec)) {
 		a.takePort(s, port, held)
 	}
 }
@@ -92,11 +95,13 @@ func (a *allocator) keepPort(s *v1.Service, port v1.ServicePort, held int32) {
 func (a *allocator) assignNamed(s *v1.Service) {
 	has := a.allocated.of(s)
 	if address, err := netip.ParseAddr(s.Spec.ClusterIP); err == nil && !has.ClusterIP.IsValid() && !a.takeAddress(s, address) {
-		a.refuse(s, "The clusterIP %s is taken by Service %s.", address, nameOf(a.addresses[address]))
+		cause := field.Invalid(clusterIPsPath, s.Spec.ClusterIPs, fmt.Sprintf("failed to allocate IP %s: provided IP is already allocated", address))
+		a.refuse(s, cause, "The clusterIP %s is taken by Service %s.", address, nameOf(a.addresses[address]))
 	}
-	for _, port := range s.Spec.Ports {
+	for i, port := range s.Spec.Ports {
 		if port.NodePort != 0 && has.NodePorts[port.Name] == 0 && !a.takePort(s, port, port.NodePort) {
-			a.refuse(s, "The nodePort %d is taken by Service %s.", port.NodePort, nameOf(a.ports[nodePort{port.NodePort, port.Protocol}]))
+			cause := field.Invalid(field.NewPath("spec", "ports").Index(i).Child("nodePort"), port.NodePort, "provided port is already allocated")
+			a.refuse(s, cause, "The nodePort %d is taken by Service %s.", port.NodePort, nameOf(a.ports[nodePort{port.NodePort, port.Protocol}]))
 		}
 	}
 }
@@ -110,13 +115,13 @@ func (a *allocator) assignAny(s *v1.Service) {
 			return a.takeAddress(s, netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, first+i))))
 		})
 		if !found {
-			a.refuse(s, "No address is left in the service-cidr %s.", a.cidr)
+			a.refuse(s, nil, "No address is left in the service-cidr %s.", a.cidr)
 		}
 	}
 	for _, port := range s.Spec.Ports {
-		if port.NodePort == 0 && getsNodePorts(s) && has.NodePorts[port.Name] == 0 &&
+		if port.NodePort == 0 && kinds.GetsNodePorts(&s.Spec) && has.NodePorts[port.Name] == 0 &&
 			!search(nameOf(s).String()+":"+port.Name, nodePortCount, func(i uint32) bool { return a.takePort(s, port, firstNodePort+int32(i)) }) {
-			a.refuse(s, "No node port is left.")
+			a.refuse(s, nil, "No node port is left.")
 		}
 	}
 }
@@ -152,11 +157,6 @@ func (a *allocator) takePort(s *v1.Service, port v1.ServicePort, number int32) b
 	return true
 }
 
-func (a *allocator) refuse(s *v1.Service, format string, args ...any) {
-	a.faults = append(a.faults, fault{nameOf(s), fmt.Sprintf(format, args...)})
-}
-
-func getsNodePorts(s *v1.Service) bool {
-	allocates := s.Spec.AllocateLoadBalancerNodePorts
-	return s.Spec.Type == v1.ServiceTypeNodePort || s.Spec.Type == v1.ServiceTypeLoadBalancer && (allocates == nil || *allocates)
+func (a *allocator) refuse(s *v1.Service, cause *field.Error, format string, args ...any) {
+	a.faults = append(a.faults, fault{nameOf(s), fmt.Sprintf(format, args...), cause})
 }

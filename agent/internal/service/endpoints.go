@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -18,6 +19,8 @@ type view struct {
 	allocation
 	endpoints []endpoint
 	stopping  []endpoint // those that have left the Service, but whose preStop hook may call them on the host's network
+	// written are the slices that do not come from a selector. mirrored are those of them that stand for an Endpoints object.
+	written, mirrored []*discoveryv1.EndpointSlice
 }
 
 type endpoint struct {
@@ -57,6 +60,14 @@ func hasPreStop(pod *v1.Pod) bool {
 }
 
 func (v view) headless() bool { return v.Spec.ClusterIP == v1.ClusterIPNone }
+
+// hostnameOf is the name that a pod has under the Service's, if any.
+func (v view) hostnameOf(pod *v1.Pod) string {
+	if pod.Spec.Subdomain != v.Name {
+		return ""
+	}
+	return pod.Spec.Hostname
+}
 
 func ipv4Of(pod *v1.Pod) (netip.Addr, bool) {
 	for _, ip := range pod.Status.PodIPs {

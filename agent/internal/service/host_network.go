@@ -15,6 +15,7 @@ func (m *Manager) HostChanged(cidr netip.Prefix, bridge netip.Addr) {
 	defer m.syncing.Unlock()
 	if cidr != m.config.CIDR || checkRange(cidr) != nil {
 		m.config.CIDR, m.written = cidr, false
+		m.admission.cidr.Store(&cidr)
 	}
 	m.bridge = bridge
 	m.wake()

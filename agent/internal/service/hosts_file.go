@@ -17,7 +17,7 @@ type names []name
 type name struct {
 	address          netip.Addr
 	label, namespace string
-	pod              types.UID // whose address it is, unless it is a cluster IP
+	pod              types.UID // whose address it is, if a selector has found it
 }
 
 func (all names) leadTo(pod types.UID) bool {
@@ -36,8 +36,18 @@ func namesOf(views []view) (all names) {
 			if e.ready && v.headless() {
 				all = append(all, name{e.address, v.Name, v.Namespace, e.pod.UID})
 			}
-			if spec := e.pod.Spec; e.ready && spec.Hostname != "" && spec.Subdomain == v.Name {
-				all = append(all, name{e.address, spec.Hostname + "." + v.Name, v.Namespace, e.pod.UID})
+			if hostname := v.hostnameOf(e.pod); e.ready && hostname != "" {
+				all = append(all, name{e.address, hostname + "." + v.Name, v.Namespace, e.pod.UID})
+			}
+		}
+		for _, slice := range v.written {
+			for address, hostname := range readyAddresses(slice) {
+				if v.headless() {
+					all = append(all, name{address, v.Name, v.Namespace, ""})
+				}
+				if hostname != "" {
+					all = append(all, name{address, hostname + "." + v.Name, v.Namespace, ""})
+				}
 			}
 		}
 	}

@@ -18,9 +18,13 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/minilet/minilet/agent/internal/heartbeat"
+	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -48,10 +52,11 @@ type Config struct {
 
 // Manager is safe for concurrent use.
 type Manager struct {
-	config  Config
-	changed chan struct{}
-	names   atomic.Pointer[hostsFiles]
-	synced  atomic.Int64 // the last change to the declared Services that a sync has acted on
+	config    Config
+	admission admission
+	changed   chan struct{}
+	names     atomic.Pointer[hostsFiles]
+	synced    atomic.Int64 // the last change to the declared Services that a sync has acted on
 
 	mu      sync.Mutex
 	leaving map[types.UID]bool // the pods that are about to be stopped
@@ -61,6 +66,7 @@ type Manager struct {
 	serving bool               // the rules and names of the last run have been taken over
 	bridge  netip.Addr         // the pods' gateway, if there is one
 	visited int                // how many pods and Services the last sync did
+	views   []view             // of the last sync, until Run has declared their endpoints
 	routes  []route            // in the kernel
 	written bool               // or else what is in the kernel is unknown
 	hosts   map[types.UID]bool // the pods whose /etc/hosts has the current names; nil while there are none to keep up
@@ -71,16 +77,16 @@ type Manager struct {
 type fault struct {
 	service types.NamespacedName
 	message string
+	cause   *field.Error // what a request is told, if it is at fault
 }
 
-// New serves the addresses that the store's Services hold. It leaves the kernel's rules as they are until the first Sync.
+// New has the store give each Service its address from now on. It leaves the kernel's rules as they are until the first Sync.
 func New(config Config) *Manager {
 	m := &Manager{config: config, changed: make(chan struct{}, 1), leaving: map[types.UID]bool{}, hosts: map[types.UID]bool{}}
 	m.names.Store(new(hostsFiles))
-	declared := readServices(config.Store)
-	for _, service := range declared.services {
-		config.Store.Services.SetStatus(service, showAddresses(declared.held.of(service), nil))
-	}
+	m.admission.store = config.Store
+	m.admission.cidr.Store(&config.CIDR)
+	config.Store.Services.SetAllocator(&m.admission)
 	return m
 }
 
@@ -131,6 +137,8 @@ func (m *Manager) Run(ctx context.Context) {
 	go m.config.Store.Services.Declared.Notify(ctx, m.changed)
 	go m.config.Store.Pods.Notify(ctx, m.changed)
 	go m.config.Store.Nodes.Notify(ctx, m.changed)
+	go m.followWritten(ctx, kinds.For[*v1.Endpoints]())
+	go m.followWritten(ctx, kinds.For[*discoveryv1.EndpointSlice]())
 	complete := m.config.Store.Complete()
 	var again <-chan time.Time
 	var lastFailure string
@@ -147,7 +155,10 @@ func (m *Manager) Run(ctx context.Context) {
 		m.syncing.Lock()
 		err := m.sync()
 		rest := time.Duration(m.visited) * restPerObject
+		views := m.views
+		m.views = nil
 		m.syncing.Unlock()
+		declareEndpoints(m.config.Store, views) // not in sync, or a pod's stop would wait for another writer's disk
 
 		if err == nil {
 			lastFailure = ""
@@ -162,6 +173,15 @@ func (m *Manager) Run(ctx context.Context) {
 		case <-time.After(rest):
 		}
 	}
+}
+
+// followWritten wakes Run for the endpoints of a source, and for a derived object that has been deleted.
+func (m *Manager) followWritten(ctx context.Context, kind *kinds.Kind) {
+	m.config.Store.Table(kind).Declared.Follow(ctx, func([]store.Object) { m.wake() }, func(change store.Change[store.Object]) {
+		if change.Type == watch.Deleted || isWritten(m.config.Store, change.Object) {
+			m.wake()
+		}
+	})
 }
 
 // Responsive fails if a sync hangs, in Run or in a caller.
@@ -196,21 +216,26 @@ func (m *Manager) sync() error {
 }
 
 func (m *Manager) serve(declared stored) error {
+	declared, faults, moved, saveErr := m.admission.settle(declared)
 	services := declared.services
+	// Before any traffic depends on an address. On a full disk it is served all the same: the store logs that, and tries again.
+	if moved || len(services) > 0 && store.Version(m.synced.Load()) != m.config.Store.Services.Declared.LastChange() {
+		_ = m.config.Store.Save()
+	}
 	pods, leaving := m.listPods(len(services) > 0)
 	m.visited = len(services) + len(pods)
 	pods = slices.DeleteFunc(pods, func(pod *v1.Pod) bool { return !m.config.Serves(pod) })
-	allocated, faults := allocate(services, declared.held, m.config.CIDR, time.Now())
-	saveErr := saveAllocations(m.config.Store, declared, allocated)
 
-	views, nodeIP := resolve(services, allocated, pods, leaving), m.config.NodeIP()
+	views, nodeIP := resolve(services, declared.held, pods, leaving), m.config.NodeIP()
+	faults = append(faults, addWritten(m.config.Store, views)...)
+	m.views = views
 	reachLoopbackAt(m.bridge, views)
 	routes, clashes := planRoutes(views, nodeIP)
 	routeErr := m.writeRoutes(routes)
 	hostsErr := m.writeNames(namesOf(views))
 	if routeErr != nil {
 		for _, view := range views {
-			faults = append(faults, fault{nameOf(view.Service), routeErr.Error()})
+			faults = append(faults, fault{service: nameOf(view.Service), message: routeErr.Error()})
 		}
 	}
 	m.publish(views, nodeIP, slices.Concat(faults, clashes))

@@ -1,8 +1,10 @@
 package service
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/google/nftables"
 	v1 "k8s.io/api/core/v1"
@@ -26,6 +28,7 @@ import (
 //	    ct original FRONTEND admit                                   where a pod on the host's network answers
 //	postrouting:
 //	    ct original daddr CLUSTER-IP masquerade
+//	    ct original FRONTEND daddr WRITTEN-ENDPOINT masquerade       guard admits these too
 //
 // Only a connection's first packet meets these rules, so a change never breaks one that is open.
 var table = &nftables.Table{Name: "minilet-services", Family: nftables.TableFamilyIPv4}
@@ -127,6 +130,14 @@ func (b *batch) addRoute(r route) error {
 		b.masqueraded[r.address] = true
 		nf.Add(b.conn, b.postrouting, nf.OriginalDestination.Is(r.address), nf.Masquerade())
 	}
+	// A written endpoint may be off the node, from where it would answer a client directly.
+	for _, to := range r.backends {
+		if to.pod == "" && !r.internal {
+			redirected := slices.Concat(r.matched(), nf.DestinationNATed(), nf.Destination.Is(to.address.Addr()))
+			nf.Add(b.conn, b.guard, redirected, nf.Admit())
+			nf.Add(b.conn, b.postrouting, redirected, nf.Masquerade())
+		}
+	}
 	remember := make([]nf.Clause, len(r.backends))
 	for i, to := range r.backends {
 		if r.affinity == 0 {
@@ -147,7 +158,7 @@ func (b *batch) addRoute(r route) error {
 
 // clientsOf is the set of the clients that a Service has lately sent to one pod.
 func (b *batch) clientsOf(r route, to backend) (*nftables.Set, error) {
-	name := fmt.Sprintf("clients.%s.%s.%s", r.service.Namespace, r.service.Name, to.pod)
+	name := fmt.Sprintf("clients.%s.%s.%s", r.service.Namespace, r.service.Name, cmp.Or(string(to.pod), to.address.Addr().String()))
 	if b.sets[name] != nil {
 		return b.sets[name], nil
 	}

@@ -28,7 +28,7 @@ type frontend struct {
 }
 
 type backend struct {
-	pod     types.UID
+	pod     types.UID // "" for a written endpoint
 	address netip.AddrPort
 }
 
@@ -56,7 +56,7 @@ func planRoutes(views []view, nodeIP netip.Addr) (routes []route, clashes []faul
 					owners[r.frontend], r.internal = r.service, r.address.IsValid() && r.address == v.ClusterIP
 					routes = append(routes, r)
 				case owner != r.service:
-					clashes = append(clashes, fault{r.service, fmt.Sprintf("Port %d/%s of %s is taken by Service %s.", r.port, r.protocol, r.address, owner)})
+					clashes = append(clashes, fault{service: r.service, message: fmt.Sprintf("Port %d/%s of %s is taken by Service %s.", r.port, r.protocol, r.address, owner)})
 				}
 			}
 		}
@@ -89,7 +89,7 @@ func (v view) frontends(port v1.ServicePort, nodeIP netip.Addr) (frontends []fro
 
 func routable(address netip.Addr) bool { return address.Is4() && !address.IsLoopback() }
 
-// backends are the ready pods. But one on the host's network that listens on the frontend itself has it, ready or not: its
+// backends are the ready pods and written endpoints. But a pod on the host's network that listens on the frontend itself has it, ready or not: its
 // probes and hooks go there too, and would never reach it.
 func (v view) backends(port v1.ServicePort, f frontend) (backends []backend) {
 	for _, e := range slices.Concat(v.endpoints, v.stopping) {
@@ -102,7 +102,7 @@ func (v view) backends(port v1.ServicePort, f frontend) (backends []backend) {
 			backends = append(backends, to)
 		}
 	}
-	return backends
+	return append(backends, v.writtenBackends(port)...)
 }
 
 func (v view) affinity() time.Duration {

@@ -217,7 +217,7 @@ func TestAddressesAndPortsAreUniqueAndStay(t *testing.T) {
 			}
 		}
 		last = allocated
-		if err := saveAllocations(objects, before, allocated); err != nil {
+		if err := objects.Stage(func(tx *store.Tx) error { return setStates(tx, before, allocated) }); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net/netip"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -20,30 +21,47 @@ type stored struct {
 	standIns []store.Key
 }
 
-func readServices(s *store.Store) stored {
-	read := stored{held: allocations{}}
+func readServices(s *store.Store) stored { return readEntries(serviceKeys(s), s.Entry) }
+
+func serviceKeys(s *store.Store) (keys []store.Key) {
 	for _, listed := range s.Services.Declared.List("") {
-		key := kinds.KeyOf(listed)
-		entry, ok := s.Entry(key)
+		keys = append(keys, kinds.KeyOf(listed))
+	}
+	return keys
+}
+
+// readEntries reads the store or a transaction. A key may come twice, or name nothing.
+func readEntries(keys []store.Key, lookUp func(store.Key) (store.Entry, bool)) stored {
+	read := stored{held: allocations{}}
+	slices.SortFunc(keys, store.Key.Compare)
+	for _, key := range slices.Compact(keys) {
+		entry, ok := lookUp(key)
 		if !ok {
 			continue
 		}
-		read.services = append(read.services, entry.Object.(*v1.Service))
+		service := entry.Object.(*v1.Service)
+		read.services = append(read.services, service)
 		if entry.Source == store.Retained {
 			read.standIns = append(read.standIns, key)
 		}
-		var held allocation
-		if json.Unmarshal(entry.State, &held) == nil { // a new Service has no State
-			read.held[nameOf(listed).String()] = held
-		}
+		read.held[nameOf(service).String()] = decodeAllocation(entry.State)
 	}
 	return read
+}
+
+func decodeAllocation(state json.RawMessage) (held allocation) {
+	if json.Unmarshal(state, &held) != nil { // a new Service has no State
+		return allocation{}
+	}
+	return held
 }
 
 // ClusterIPs are the addresses that the store's Services hold.
 func ClusterIPs(s *store.Store) (ips []netip.Addr) {
 	for _, held := range readServices(s).held {
-		ips = append(ips, held.ClusterIP)
+		if held.ClusterIP.IsValid() {
+			ips = append(ips, held.ClusterIP)
+		}
 	}
 	return ips
 }
@@ -57,30 +75,15 @@ func deleteStandIns(s *store.Store, keys []store.Key) {
 	})
 }
 
-// saveAllocations writes those that have changed, before any client can learn of them. On a full disk the Services are
-// served all the same: the store logs the failure, and tries again.
-func saveAllocations(s *store.Store, before stored, allocated allocations) error {
-	states := map[*v1.Service]json.RawMessage{}
+// setStates writes the allocations that have changed.
+func setStates(tx *store.Tx, before stored, allocated allocations) error {
 	for _, service := range before.services {
 		if next := allocated.of(service); !next.equal(before.held.of(service)) {
 			state, err := json.Marshal(next)
-			if err != nil {
-				return err
-			}
-			states[service] = state
-		}
-	}
-	if len(states) == 0 {
-		return nil
-	}
-	err := s.Stage(func(tx *store.Tx) error {
-		for service, state := range states {
-			if err := tx.SetState(service, state); err != nil && !errors.Is(err, store.ErrNotFound) {
+			if err := errors.Join(err, tx.SetState(service, state)); err != nil {
 				return err
 			}
 		}
-		return nil
-	})
-	_ = s.Save()
-	return err
+	}
+	return nil
 }

@@ -70,8 +70,9 @@ type Store struct {
 	saver    *saver   // nil in a store that lives in memory
 	complete chan struct{}
 
-	writing sync.Mutex // held for the length of a transaction
-	clients sync.Mutex // held by the one client that may wait for writing
+	writing    sync.Mutex // held for the length of a transaction
+	clients    sync.Mutex // held by the one client that may wait for writing
+	allocating []*table   // those with an Allocator; belongs to writing
 
 	// One lock for all tables, so that a reader sees all of a transaction or none. It is never held during I/O.
 	mu          sync.RWMutex

@@ -23,6 +23,7 @@ type table struct {
 	kind             *kinds.Kind
 	declared, served *collection
 	statuses         map[types.NamespacedName]func(Object)
+	allocator        Allocator
 	beforePut        func(tx *Tx, last *Entry, next Object) error // belongs to the transactions' lock
 }
 
@@ -111,7 +112,11 @@ func (t *table) undeclare(name types.NamespacedName) {
 	}
 }
 
-func (t *table) serveDeclared(declared Object) { t.serve(t.withStatus(declared)) }
+func (t *table) serveDeclared(declared Object) {
+	object := t.withStatus(declared)
+	t.showHeld(object, t.store.entries[kinds.KeyOf(object)])
+	t.serve(object)
+}
 
 func (t *table) withStatus(declared Object) Object {
 	object := shallowCopy(declared)

@@ -28,6 +28,7 @@ type Tx struct {
 	changes        map[Key]*Entry   // nil deletes
 	added          map[Source][]Key // those that are new to a source
 	lost, complete bool
+	allocated      bool
 	afterCommit    []func()
 }
 
@@ -44,6 +45,9 @@ func (s *Store) transact(change func(*Tx) error, durable bool) error {
 	defer s.writing.Unlock()
 	tx := &Tx{store: s, changes: map[Key]*Entry{}, added: map[Source][]Key{}, lost: s.lost}
 	if err := change(tx); err != nil {
+		return err
+	}
+	if err := tx.Allocate(); err != nil {
 		return err
 	}
 	maps.DeleteFunc(tx.changes, func(key Key, next *Entry) bool { return next.equal(s.entries[key]) })
@@ -136,6 +140,7 @@ func (tx *Tx) Preview(key Key) Object {
 		object = t.withStatus(object)
 		object.SetResourceVersion(served.GetResourceVersion())
 	}
+	t.showHeld(object, entry)
 	return object
 }
 

@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 
@@ -27,6 +28,7 @@ func (m *Manager) serveStatus(of *v1.PersistentVolumeClaim) {
 	folder, bound := m.claimData(of.Namespace, of.Name), m.hasFolder(of.Namespace, of.Name)
 	m.cfg.Store.Claims.SetStatus(of, func(claim *v1.PersistentVolumeClaim) {
 		claim.Annotations = maps.Clone(claim.Annotations)
+		claim.Spec.StorageClassName = cmp.Or(claim.Spec.StorageClassName, new(kinds.DefaultClassName))
 		if !bound {
 			delete(claim.Annotations, pathAnnotation)
 			claim.Status = v1.PersistentVolumeClaimStatus{Phase: v1.ClaimPending}

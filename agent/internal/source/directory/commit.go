@@ -25,7 +25,7 @@ func (x *index) restore(entries []store.Entry) {
 	for _, entry := range entries {
 		var from origin
 		_ = json.Unmarshal(entry.Origin, &from) // an imported object has none
-		c := &candidate{key: kinds.KeyOf(entry.Object), object: withoutIdentity(entry.Object), file: entry.Object.GetAnnotations()[store.FileAnnotation], missing: from.Missing}
+		c := &candidate{key: kinds.KeyOf(entry.Object), object: withoutIdentity(store.Unscaled(entry.Object)), file: entry.Object.GetAnnotations()[store.FileAnnotation], missing: from.Missing}
 		if x.files[c.file] == nil {
 			x.files[c.file] = &fileState{folders: from.Folders}
 		}
@@ -75,7 +75,7 @@ func (c change) apply(tx *store.Tx) error {
 		return tx.Delete(store.Directory, c.key)
 	}
 	encoded, err := json.Marshal(c.origin)
-	if err := errors.Join(err, tx.Put(store.Directory, c.object)); err != nil {
+	if err := errors.Join(err, tx.Put(store.Directory, tx.KeepAutoscaled(c.object))); err != nil {
 		return err
 	}
 	tx.SetOrigin(c.key, encoded)

@@ -178,7 +178,7 @@ func (r *reader) document(node *yaml.Node, implied metav1.TypeMeta) {
 	var v kinds.Validator
 	kind := v.Classify(header.APIVersion, header.Kind)
 	if d.add(v.Errors, v.Warnings); kind != nil {
-		r.object(d, node, kind)
+		r.object(d, node, kind, header.APIVersion)
 	}
 }
 
@@ -208,10 +208,19 @@ func (r *reader) list(d *decoder, top []entry, implied metav1.TypeMeta) {
 }
 
 // object decodes an object, gives it a namespace and a name if it has none, and admits it.
-func (r *reader) object(d *decoder, node *yaml.Node, kind *kinds.Kind) {
-	object := kind.New()
+func (r *reader) object(d *decoder, node *yaml.Node, kind *kinds.Kind, apiVersion string) {
+	if kind.Optional {
+		defer d.skipIfInvalid(kind)
+	}
+	object, older := kind.New(), kind.OlderAt(apiVersion)
+	if older != nil {
+		object = older.New()
+	}
 	if d.decode(node, reflect.ValueOf(object).Elem(), nil); len(d.errors) > 0 {
 		return
+	}
+	if older != nil {
+		object = older.Convert(object)
 	}
 	meta := kinds.MetaOf(object)
 	if !kind.Namespaced {
@@ -229,9 +238,24 @@ func (r *reader) object(d *decoder, node *yaml.Node, kind *kinds.Kind) {
 	if first, taken := r.declared[key]; taken && key.Name != "" {
 		d.fail(field.NewPath("metadata", "name"), "%s is already declared on line %d", key, first)
 	}
+	if kind.Optional && len(d.errors) > 0 {
+		return
+	}
 	r.declared[key] = node.Line
+	delete(meta.Annotations, store.FileReplicasAnnotation) // it comes with a copy of what is served
 	metav1.SetMetaDataAnnotation(meta, store.FileAnnotation, r.Name)
 	r.Objects = append(r.Objects, Declaration{key, object, node.Line, d.line})
+}
+
+// skipIfInvalid turns an object's errors into warnings, so that the rest of its file is taken without it.
+func (d *decoder) skipIfInvalid(kind *kinds.Kind) {
+	if len(d.errors) == 0 {
+		return
+	}
+	d.warnings, d.errors = d.errors, nil
+	for i := range d.warnings {
+		d.warnings[i].Cause += "; this " + kind.Kind + " is skipped"
+	}
 }
 
 func (r *reader) collect(d *decoder) {

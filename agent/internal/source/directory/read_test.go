@@ -153,7 +153,7 @@ func TestHarmlessSlipsDrawAWarning(t *testing.T) {
 
 func TestKindsThatNeedAClusterAreSkippedWithAWarning(t *testing.T) {
 	file := read("a.yaml", []byte(webPod+`---
-{apiVersion: networking.k8s.io/v1, kind: Ingress}
+{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy}
 ---
 {apiVersion: serving.knative.dev/v1, kind: Service}
 `), Options{})

@@ -118,8 +118,8 @@ func (s *Source) commit(w *Write, change func(*store.Tx) error) (outcome store.O
 	err = s.config.Store.UpdateForClient(func(tx *store.Tx) error {
 		if now, _ := tx.Get(w.Key); now.Object != w.Entry.Object || now.Source != w.Entry.Source {
 			refusal = errChanged
-		} else {
-			refusal = change(tx)
+		} else if refusal = change(tx); refusal == nil {
+			refusal = tx.Allocate()
 		}
 		if refusal != nil {
 			return refusal

@@ -145,6 +145,11 @@ func (s *Source) admit(ctx context.Context, w *Write, options Options) (warnings
 			return nil, err
 		}
 	}
+	if prepare := w.kind().PrepareUpdate; prepare != nil && w.Entry.Object != nil {
+		if fault := prepare(w.Entry.Object, w.Served, w.Object); fault != nil {
+			return nil, w.invalid(fault)
+		}
+	}
 	old := cmp.Or(w.Entry.Object, w.Served)
 	warnings = keepOwnAnnotations(w)
 	errs, more := admit.Admit(old, w.Object, s.config.Policy)

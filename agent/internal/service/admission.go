@@ -1,0 +1,102 @@
+package service
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/minilet/minilet/agent/internal/store"
+)
+
+var clusterIPsPath = field.NewPath("spec", "clusterIPs")
+
+// admission gives Services their addresses and node ports in the transaction that declares them. It is the store's Allocator.
+type admission struct {
+	store *store.Store
+	cidr  atomic.Pointer[netip.Prefix]
+}
+
+// Allocate refuses a request for what cannot be had. A file's Service waits for it instead, since a file has nobody to
+// answer, and its other objects must not wait with it.
+func (a *admission) Allocate(tx *store.Tx, changed []store.Key) error {
+	cidr, now := *a.cidr.Load(), readEntries(append(serviceKeys(a.store), changed...), tx.Get)
+	allocated, faults := allocate(now.services, now.held, cidr, time.Now())
+	for _, key := range changed {
+		if requested := a.requested(tx, key); requested != nil {
+			if err := refusal(requested, now.held.of(requested), faults, cidr); err != nil {
+				return err
+			}
+		}
+	}
+	return setStates(tx, now, allocated)
+}
+
+// requested returns a Service to which a request gives a new spec, or nil.
+func (a *admission) requested(tx *store.Tx, key store.Key) *v1.Service {
+	entry, _ := tx.Get(key)
+	if entry.Source != store.API {
+		return nil
+	}
+	service := entry.Object.(*v1.Service)
+	if last, ok := a.store.Services.Declared.Get(key.Namespace, key.Name); ok && equality.Semantic.DeepEqual(last.Spec, service.Spec) {
+		return nil
+	}
+	return service
+}
+
+func refusal(service *v1.Service, held allocation, faults []fault, cidr netip.Prefix) error {
+	if named, err := netip.ParseAddr(service.Spec.ClusterIP); err == nil && named != held.ClusterIP && !isAssignable(named, cidr) {
+		return field.Invalid(clusterIPsPath, service.Spec.ClusterIPs,
+			fmt.Sprintf("failed to allocate IP %s: the provided IP is not in the valid range, which is %s", named, cidr))
+	}
+	switch i := slices.IndexFunc(faults, func(f fault) bool { return f.service == nameOf(service) }); {
+	case i < 0:
+		return nil
+	case faults[i].cause != nil:
+		return faults[i].cause
+	default:
+		return apierrors.NewInternalError(errors.New(faults[i].message))
+	}
+}
+
+// isAssignable leaves out a range's first and last address.
+func isAssignable(address netip.Addr, cidr netip.Prefix) bool {
+	return cidr.Contains(address.Prev()) && cidr.Contains(address.Next())
+}
+
+// Show gives a Service the address and ports that it has, in place of those that it asks for.
+func (*admission) Show(object store.Object, state json.RawMessage) {
+	spec, held := &object.(*v1.Service).Spec, decodeAllocation(state)
+	if spec.ClusterIP != v1.ClusterIPNone {
+		spec.ClusterIP, spec.ClusterIPs = "", nil
+		if held.ClusterIP.IsValid() {
+			spec.ClusterIP, spec.ClusterIPs = held.ClusterIP.String(), []string{held.ClusterIP.String()}
+		}
+	}
+	spec.Ports = slices.Clone(spec.Ports)
+	for i, port := range spec.Ports {
+		spec.Ports[i].NodePort = held.NodePorts[port.Name]
+	}
+}
+
+// settle returns the Services with what they hold, and what they lack. It allocates only if the range has changed, or
+// Services have been imported: a transaction sees to all else.
+func (a *admission) settle(declared stored) (settled stored, faults []fault, changed bool, err error) {
+	allocated, faults := allocate(declared.services, declared.held, *a.cidr.Load(), time.Now())
+	if !slices.ContainsFunc(declared.services, func(s *v1.Service) bool { return !allocated.of(s).equal(declared.held.of(s)) }) {
+		return declared, faults, false, nil
+	}
+	err = a.store.Stage(func(tx *store.Tx) error { return a.Allocate(tx, nil) })
+	settled = readServices(a.store)
+	_, faults = allocate(settled.services, settled.held, *a.cidr.Load(), time.Now())
+	return settled, faults, true, err
+}
