@@ -26,5 +26,13 @@ func (p *parts) addWorkloads(running context.Context, sourcesRead <-chan struct{
 		p.workloads.Run(ctx)
 	})
 	p.after(p.workloads.Started(), p.pods.Run)
+	// Sooner, the collector would take an owner that has yet to be derived or recovered for a deleted one.
+	p.after(p.workloads.Complete(), func(ctx context.Context) {
+		select {
+		case <-p.pods.Started():
+			p.store.Collect(ctx)
+		case <-ctx.Done():
+		}
+	})
 	return nil
 }

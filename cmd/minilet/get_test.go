@@ -46,7 +46,7 @@ func TestGetSelectsAndFormats(t *testing.T) {
 	a := agentWithPods(t)
 	a.prints("get Pod web db -o name", "pod/web", "pod/db")
 	a.prints("get all -n system -o name", "pod/dns")
-	a.prints("get ns -o name", "namespace/default", "namespace/system")
+	a.prints("get ns -o name", "namespace/default", "namespace/kube-node-lease", "namespace/kube-public", "namespace/kube-system", "namespace/system")
 	a.prints("get pods -A --field-selector status.phase!=Pending --sort-by .metadata.name -o name", "pod/dns", "pod/web")
 	a.prints(`get pods -o jsonpath={.items[*].metadata.name}{"\n"}`, "db web")
 	a.prints(`get pod web -o jsonpath={.status.podIP}{"\n"}`, "10.88.0.2")

@@ -12,7 +12,7 @@ func init() {
 	register(Kind{
 		GroupVersionKind: v1.SchemeGroupVersion.WithKind("ConfigMap"),
 		Plural:           "configmaps", ShortNames: []string{"cm"},
-		Namespaced: true, History: bulkyHistory,
+		Namespaced: true, History: longHistory,
 	}, rules[*v1.ConfigMap]{
 		support: supportTable{
 			"ConfigMap": {honoured("apiVersion kind metadata data binaryData immutable")},

@@ -24,6 +24,11 @@ func init() {
 
 func (v *Validator) namespace(namespace *v1.Namespace) {
 	metav1.SetMetaDataLabel(&namespace.ObjectMeta, v1.LabelMetadataName, namespace.Name)
+	own := []v1.FinalizerName{v1.FinalizerKubernetes}
+	if len(namespace.Spec.Finalizers) > 0 && !slices.Equal(namespace.Spec.Finalizers, own) {
+		v.Warn(specPath.Child("finalizers"), "has no effect: use metadata.finalizers")
+	}
+	namespace.Spec.Finalizers = own
 	if slices.ContainsFunc(sortedKeys(namespace.Labels), isPodSecurityLabel) {
 		v.Warn(field.NewPath("metadata", "labels"), "Pod Security labels have no effect; set pod-security in minilet's configuration")
 	}

@@ -12,7 +12,7 @@ func init() {
 	register(Kind{
 		GroupVersionKind: v1.SchemeGroupVersion.WithKind("Secret"),
 		Plural:           "secrets",
-		Namespaced:       true, History: bulkyHistory,
+		Namespaced:       true, History: longHistory,
 	}, rules[*v1.Secret]{
 		support: supportTable{
 			"Secret": {honoured("apiVersion kind metadata data stringData type immutable")},

@@ -105,6 +105,7 @@ func (c *collection) remove(name types.NamespacedName) (removed bool) {
 		if c.sizes[name.Namespace]--; c.sizes[name.Namespace] == 0 {
 			delete(c.sizes, name.Namespace)
 		}
+		c.store.collector.noteGone(c.store.indexes.byOwner[last.GetUID()])
 		c.commit(watch.Deleted, shallowCopy(last), last)
 	}
 	return exists

@@ -11,9 +11,14 @@ import (
 )
 
 // Delete ends a source's declaration of an object, if there is one, and of all that depends on the object. One with
-// finalizers only gets a deletionTimestamp, and goes when a Put has taken the last of them away. One of a
-// Graceful kind then still waits for Reap. A file's object of a retained kind passes to Retained. It fails with an OwnedError if the object is another source's.
-func (tx *Tx) Delete(from Source, key Key) error {
+// finalizers only gets a deletionTimestamp, and goes when a Put has taken the last of them away. One of a Graceful kind
+// then still waits for Reap. A file's object of a retained kind passes to Retained. It
+// fails with an OwnedError if the object is another source's.
+func (tx *Tx) Delete(from Source, key Key) error { return tx.DeleteWith(from, key, "") }
+
+// DeleteWith is Delete with one of Kubernetes' policies for the dependents. With "", the object's finalizers choose it.
+// What is derived from an object cannot outlive it, whatever the policy.
+func (tx *Tx) DeleteWith(from Source, key Key, policy metav1.DeletionPropagation) error {
 	switch entry := tx.entry(key); {
 	case entry == nil:
 	case entry.Source != from:
@@ -21,7 +26,7 @@ func (tx *Tx) Delete(from Source, key Key) error {
 	case from == Directory && kinds.Named(key.Kind).Retained:
 		tx.retain(key, *entry)
 	default:
-		tx.finalize(key, *entry)
+		tx.finalize(key, policy)
 	}
 	return nil
 }
@@ -35,41 +40,97 @@ func (tx *Tx) retain(key Key, entry Entry) {
 	tx.set(key, entry)
 }
 
-func (tx *Tx) finalize(key Key, entry Entry) {
-	if len(entry.Object.GetFinalizers()) == 0 && !entry.awaitsReaping() {
-		tx.remove(key)
-	} else if entry.Object.GetDeletionTimestamp() == nil {
-		entry.Object = markedAsDeleted(entry.Object)
+// editMetadata changes the metadata of a declared object. edit must replace slices and maps, not write to them.
+func (tx *Tx) editMetadata(key Key, edit func(*metav1.ObjectMeta)) {
+	entry := *tx.entry(key)
+	entry.Object = shallowCopy(entry.Object)
+	edit(kinds.MetaOf(entry.Object))
+	tx.set(key, entry)
+}
+
+// finalize marks an object as being deleted, deals with its dependents, and removes it unless something holds it.
+func (tx *Tx) finalize(key Key, policy metav1.DeletionPropagation) {
+	object := tx.entry(key).Object
+	if policy == "" {
+		policy = policyOf(object)
+	}
+	wasWaiting := waitsForDependents(object)
+	if entry := *tx.entry(key); object.GetDeletionTimestamp() == nil {
+		entry.Object = markedAsDeleted(object)
 		tx.set(key, entry)
+	}
+	tx.editMetadata(key, func(meta *metav1.ObjectMeta) {
+		meta.Finalizers = without(meta.Finalizers, metav1.FinalizerOrphanDependents, metav1.FinalizerDeleteDependents)
+		if policy == metav1.DeletePropagationForeground {
+			meta.Finalizers = append(meta.Finalizers, metav1.FinalizerDeleteDependents)
+		}
+	})
+	if policy == metav1.DeletePropagationOrphan {
+		for _, dependent := range tx.dependentsOf(object.GetUID()) {
+			tx.disown(dependent, refersTo(object.GetUID()))
+		}
+	}
+	if policy == metav1.DeletePropagationForeground && !wasWaiting {
+		tx.awaitPodsOf(object.GetUID())
+		tx.releaseDependents(object.GetUID(), policy)
+	}
+	if tx.entry(key).isRequestedNamespace() && object.GetDeletionTimestamp() == nil {
+		tx.emptyNamespace(key.Name)
+	}
+	tx.removeUnlessHeld(key)
+}
+
+func policyOf(object Object) metav1.DeletionPropagation {
+	switch finalizers := object.GetFinalizers(); {
+	case slices.Contains(finalizers, metav1.FinalizerOrphanDependents):
+		return metav1.DeletePropagationOrphan
+	case slices.Contains(finalizers, metav1.FinalizerDeleteDependents):
+		return metav1.DeletePropagationForeground
+	}
+	return metav1.DeletePropagationBackground
+}
+
+// waitsForDependents is true of an object that is being deleted in the foreground.
+func waitsForDependents(object Object) bool {
+	return object.GetDeletionTimestamp() != nil && slices.Contains(object.GetFinalizers(), metav1.FinalizerDeleteDependents)
+}
+
+func without(finalizers []string, unwanted ...string) []string {
+	return slices.DeleteFunc(slices.Clone(finalizers), func(finalizer string) bool { return slices.Contains(unwanted, finalizer) })
+}
+
+func refersTo(owner types.UID) func(metav1.OwnerReference) bool {
+	return func(reference metav1.OwnerReference) bool { return reference.UID == owner }
+}
+
+func (tx *Tx) disown(key Key, unwanted func(metav1.OwnerReference) bool) {
+	tx.editMetadata(key, func(meta *metav1.ObjectMeta) {
+		meta.OwnerReferences = slices.DeleteFunc(slices.Clone(meta.OwnerReferences), unwanted)
+	})
+}
+
+// removeUnlessHeld removes an object that is being deleted and has no finalizer. A namespace is left to the collector.
+func (tx *Tx) removeUnlessHeld(key Key) {
+	entry := tx.entry(key)
+	if entry != nil && entry.Object.GetDeletionTimestamp() != nil && len(entry.Object.GetFinalizers()) == 0 && !entry.awaitsReaping() && !entry.isRequestedNamespace() {
+		tx.remove(key)
 	}
 }
 
 // remove deletes an object, what is derived from it, and those of the API's objects that have no other owner left.
 func (tx *Tx) remove(key Key) {
 	gone := tx.entry(key)
-	if tx.changes[key] = nil; !gone.isSaved() {
-		return
-	}
-	uid := gone.Object.GetUID()
-	for _, derived := range tx.keysOf(DerivedFrom(uid)) {
-		tx.changes[derived] = nil
-	}
-	for _, key := range tx.keysOf(API) {
-		keepsData := gone.Source == Directory && kinds.Named(key.Kind).Retained // no change of a file deletes a claim
-		if dependent := tx.entry(key); dependent != nil && !keepsData && tx.isOrphanedBy(dependent.Object, uid) {
-			tx.finalize(key, *dependent)
-		}
+	if tx.changes[key] = nil; gone.isSaved() {
+		tx.sparesData = tx.sparesData || gone.Source == Directory
+		tx.releaseDependents(gone.Object.GetUID(), "")
 	}
 }
 
-func (tx *Tx) isOrphanedBy(object Object, gone types.UID) bool {
-	owners := object.GetOwnerReferences()
-	exists := func(owner metav1.OwnerReference) bool {
-		key := Key{Kind: owner.Kind, Name: owner.Name}
-		if kind := kinds.Named(owner.Kind); kind != nil && kind.Namespaced {
-			key.Namespace = object.GetNamespace()
-		}
-		return tx.entry(key) != nil && tx.entry(key).Object.GetUID() == owner.UID
+func (tx *Tx) releaseDependents(owner types.UID, policy metav1.DeletionPropagation) {
+	for _, derived := range tx.Keys(DerivedFrom(owner)) {
+		tx.changes[derived] = nil
 	}
-	return slices.ContainsFunc(owners, func(owner metav1.OwnerReference) bool { return owner.UID == gone }) && !slices.ContainsFunc(owners, exists)
+	for _, dependent := range tx.dependentsOf(owner) {
+		tx.collect(dependent, refersTo(owner), policy)
+	}
 }

@@ -113,7 +113,7 @@ func WithoutIdentity(stored Object) Object {
 func (s *Store) Entries(from Source) (entries []Entry) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	for _, key := range slices.SortedFunc(maps.Keys(s.bySource[from]), Key.Compare) {
+	for _, key := range slices.SortedFunc(maps.Keys(s.indexes.bySource[from]), Key.Compare) {
 		entries = append(entries, *s.entries[key])
 	}
 	return entries

@@ -44,7 +44,7 @@ type Store struct {
 	ConfigMaps *Table[*v1.ConfigMap]
 	Secrets    *Table[*v1.Secret]
 	Claims     *Table[*v1.PersistentVolumeClaim]
-	// Namespaces also serves "default" and every namespace in use, declared or not.
+	// Namespaces also serves the standard namespaces and every namespace in use, declared or not.
 	Namespaces *Table[*v1.Namespace]
 	Nodes      *Table[*v1.Node]
 	Events     *Table[*v1.Event]
@@ -75,23 +75,25 @@ type Store struct {
 	allocating []*table   // those with an Allocator; belongs to writing
 
 	// One lock for all tables, so that a reader sees all of a transaction or none. It is never held during I/O.
-	mu          sync.RWMutex
-	version     Version
-	tables      map[*kinds.Kind]*table
-	entries     map[Key]*Entry
-	bySource    map[Source]map[Key]bool
-	runningPods map[types.NamespacedName]*v1.Pod // as their workers have put them
-	lost        bool
-	lastSave    time.Time
+	mu             sync.RWMutex
+	version        Version
+	tables         map[*kinds.Kind]*table
+	entries        map[Key]*Entry
+	indexes        indexes
+	collector      collector
+	requestedBytes int                              // the size of the API's objects
+	runningPods    map[types.NamespacedName]*v1.Pod // as their workers have put them
+	lost           bool
+	lastSave       time.Time
 }
 
-// New returns a store that lives in memory, and holds only the default namespace. Events are logged to log, and name
+// New returns a store that lives in memory, and holds only the standard namespaces. Events are logged to log, and name
 // nodeName as their source.
 func New(log *slog.Logger, nodeName string) *Store {
 	s := &Store{
 		// Counting on from the clock makes resource versions grow across restarts, with nothing kept on disk.
 		version: Version(time.Now().UnixMicro()), complete: make(chan struct{}),
-		tables: map[*kinds.Kind]*table{}, entries: map[Key]*Entry{}, bySource: map[Source]map[Key]bool{},
+		tables: map[*kinds.Kind]*table{}, entries: map[Key]*Entry{}, indexes: newIndexes(), collector: newCollector(),
 		runningPods: map[types.NamespacedName]*v1.Pod{},
 	}
 	for _, kind := range kinds.All() {
@@ -118,7 +120,9 @@ func New(log *slog.Logger, nodeName string) *Store {
 	bind(s, &s.Services)
 	bind(s, &s.EndpointSlices)
 	s.recorder = newRecorder(s.Events, log, nodeName)
-	s.implyNamespace(v1.NamespaceDefault)
+	for _, name := range standardNamespaces {
+		s.implyNamespace(name)
+	}
 	return s
 }
 

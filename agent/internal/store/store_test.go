@@ -144,11 +144,11 @@ func TestNamespacesExistWhileUsedOrDeclared(t *testing.T) {
 	s.Namespaces.Put(&v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "named"}})
 	s.Pods.Delete("implied", "web")
 	s.Namespaces.Delete("", "implied")
-	expect("default implied named")
+	expect("default implied kube-node-lease kube-public kube-system named")
 	s.Secrets.Delete("implied", "keys")
 	s.Pods.Delete("named", "web")
 	s.Namespaces.Delete("", "default")
-	expect("default named")
+	expect("default kube-node-lease kube-public kube-system named")
 }
 
 func TestEventsAreCountedAndExpire(t *testing.T) {

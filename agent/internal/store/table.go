@@ -123,6 +123,9 @@ func (t *table) withStatus(declared Object) Object {
 	if status := t.statuses[nameOf(object)]; status != nil {
 		status(object)
 	}
+	if namespace, ok := object.(*v1.Namespace); ok {
+		namespace.Status = namespaceStatus(namespace)
+	}
 	return object
 }
 

@@ -24,9 +24,11 @@ var ErrNotFound = errors.New("not found")
 // Tx is a set of changes that others see all at once, or not at all. Only one is open at a time, so the function that
 // gets it must be quick, and must not wait for anything that may itself be writing to the store.
 type Tx struct {
-	store          *Store
-	changes        map[Key]*Entry   // nil deletes
-	added          map[Source][]Key // those that are new to a source
+	store   *Store
+	changes map[Key]*Entry // nil deletes
+	changed indexes        // every version that has been set, current or not
+	// sparesData keeps cascades from claims and namespaces, where no request is behind them: data goes only by request.
+	sparesData     bool
 	lost, complete bool
 	allocated      bool
 	afterCommit    []func()
@@ -43,7 +45,7 @@ func (s *Store) Stage(change func(*Tx) error) error { return s.transact(change, 
 func (s *Store) transact(change func(*Tx) error, durable bool) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	tx := &Tx{store: s, changes: map[Key]*Entry{}, added: map[Source][]Key{}, lost: s.lost}
+	tx := &Tx{store: s, changes: map[Key]*Entry{}, changed: newIndexes(), lost: s.lost}
 	if err := change(tx); err != nil {
 		return err
 	}
@@ -91,23 +93,22 @@ func (s *Store) publish(tx *Tx) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, key := range keys {
-		if last := s.entries[key]; last != nil {
-			delete(s.entries, key)
-			if delete(s.bySource[last.Source], key); len(s.bySource[last.Source]) == 0 {
-				delete(s.bySource, last.Source)
-			}
-		}
-		if tx.changes[key] == nil {
-			s.tables[kinds.Named(key.Kind)].undeclare(types.NamespacedName{Namespace: key.Namespace, Name: key.Name})
-		}
+		s.replaceEntry(key, tx.changes[key])
 	}
 	for _, key := range keys {
-		if next := tx.changes[key]; next != nil {
-			if s.bySource[next.Source] == nil {
-				s.bySource[next.Source] = map[Key]bool{}
+		if tx.changes[key] == nil {
+			t, name := s.tables[kinds.Named(key.Kind)], types.NamespacedName{Namespace: key.Namespace, Name: key.Name}
+			t.undeclare(name)
+			t.settleNamespace(name)
+		}
+	}
+	// A namespace comes before its content, which would imply another.
+	for _, namespaced := range []bool{false, true} {
+		for _, key := range keys {
+			if t, next := s.tables[kinds.Named(key.Kind)], tx.changes[key]; next != nil && t.kind.Namespaced == namespaced {
+				t.declare(next.Object)
+				t.settleNamespace(nameOf(next.Object))
 			}
-			s.entries[key], s.bySource[next.Source][key] = next, true
-			s.tables[kinds.Named(key.Kind)].declare(next.Object)
 		}
 	}
 	if s.lost = tx.lost; tx.complete && !s.IsComplete() {
@@ -153,9 +154,7 @@ func (tx *Tx) entry(key Key) *Entry {
 }
 
 func (tx *Tx) set(key Key, entry Entry) {
-	if last := tx.entry(key); last == nil || last.Source != entry.Source {
-		tx.added[entry.Source] = append(tx.added[entry.Source], key)
-	}
+	tx.changed.set(key, &entry, true)
 	tx.changes[key] = &entry
 }
 
@@ -198,9 +197,7 @@ func (tx *Tx) Put(from Source, object Object) error {
 		next.Object.SetDeletionGracePeriodSeconds(nil)
 	}
 	tx.set(key, next)
-	if next.Object.GetDeletionTimestamp() != nil && len(next.Object.GetFinalizers()) == 0 && !next.awaitsReaping() {
-		tx.remove(key)
-	}
+	tx.removeUnlessHeld(key)
 	return nil
 }
 
@@ -233,22 +230,12 @@ func (tx *Tx) Sync(from Source, set []Object) error {
 		wanted[kinds.KeyOf(object)] = true
 		refusals = append(refusals, tx.Put(from, object))
 	}
-	for _, key := range tx.keysOf(from) {
+	for _, key := range tx.Keys(from) {
 		if !wanted[key] {
 			refusals = append(refusals, tx.Delete(from, key))
 		}
 	}
 	return errors.Join(refusals...)
-}
-
-// Keys lists what a source declares, as it is after the transaction's changes so far.
-func (tx *Tx) Keys(from Source) []Key {
-	return slices.Compact(slices.SortedFunc(slices.Values(tx.keysOf(from)), Key.Compare))
-}
-
-func (tx *Tx) keysOf(from Source) []Key {
-	keys := append(slices.Collect(maps.Keys(tx.store.bySource[from])), tx.added[from]...)
-	return slices.DeleteFunc(keys, func(key Key) bool { return tx.entry(key) == nil || tx.entry(key).Source != from })
 }
 
 // SetOrigin replaces what a source keeps with a declared object.

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -126,12 +127,16 @@ func TestSyncDeletesOnlyItsSourcesOthersAndRetainsClaims(t *testing.T) {
 	_, before := s.ConfigMaps.Snapshot("")
 	must(t, s.Update(func(tx *Tx) error { return tx.Sync(Directory, []Object{configMap("new", "1")}) }))
 
-	changes, err := s.ConfigMaps.Changes(before)
 	var story []string
-	for _, change := range changes {
-		story = append(story, fmt.Sprint(change.Type, " ", change.Object.Name))
-	}
-	if got := strings.Join(story, ", "); got != "DELETED old, ADDED new" || err != nil {
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	err := s.ConfigMaps.Watch(ctx, before, func(change Change[*v1.ConfigMap]) error {
+		if story = append(story, fmt.Sprint(change.Type, " ", change.Object.Name)); change.Version() == s.ConfigMaps.LastChange() {
+			stop()
+		}
+		return nil
+	})
+	if got := strings.Join(story, ", "); got != "DELETED old, ADDED new" {
 		t.Errorf("got %s (%v)", got, err)
 	}
 	if kept := s.Entries(Retained); len(kept) != 1 || kept[0].Object.GetUID() != claim.UID || kept[0].Object.GetAnnotations()[FileAnnotation] != "" {
@@ -146,7 +151,7 @@ func TestDeletionWaitsForFinalizersAndThenCascades(t *testing.T) {
 	ownedBy := func(name string, owners ...Object) *v1.ConfigMap {
 		dependent := configMap(name, "1")
 		for _, o := range owners {
-			dependent.OwnerReferences = append(dependent.OwnerReferences, metav1.OwnerReference{Kind: kinds.Of(o).Kind, Name: o.GetName(), UID: o.GetUID()})
+			dependent.OwnerReferences = append(dependent.OwnerReferences, *metav1.NewControllerRef(o, kinds.Of(o).GroupVersionKind))
 		}
 		return dependent
 	}

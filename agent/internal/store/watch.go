@@ -33,15 +33,15 @@ func (v View[T]) typed(change Change[Object]) Change[T] {
 // ErrGone. A watcher is only a position in the table's history, so a slow one holds up nothing and costs no memory.
 func (v View[T]) Watch(ctx context.Context, after Version, deliver func(Change[T]) error) error {
 	for ctx.Err() == nil {
-		changes, grown, err := v.changesAfter(after, 1)
+		change, grown, err := v.changeAfter(after)
 		switch {
 		case err != nil:
 			return err
-		case len(changes) > 0:
-			if err := deliver(changes[0]); err != nil {
+		case change.Type != "":
+			if err := deliver(change); err != nil {
 				return err
 			}
-			after = changes[0].version
+			after = change.version
 		default:
 			select {
 			case <-grown:
@@ -52,24 +52,18 @@ func (v View[T]) Watch(ctx context.Context, after Version, deliver func(Change[T
 	return ctx.Err()
 }
 
-// Changes returns all changes after a version, or ErrGone. It never returns a part of a transaction.
-func (v View[T]) Changes(after Version) ([]Change[T], error) {
-	changes, _, err := v.changesAfter(after, v.collection.kind.History)
-	return changes, err
-}
-
-func (v View[T]) changesAfter(after Version, most int) (changes []Change[T], grown <-chan struct{}, err error) {
+// changeAfter returns the next change, or a zero one and the channel that is closed when there is another.
+func (v View[T]) changeAfter(after Version) (next Change[T], grown <-chan struct{}, err error) {
 	s, log := v.collection.store, &v.collection.log
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	if after < log.floor || after > s.version { // the latter, if the clock was set back between two runs
-		return nil, nil, ErrGone
+		return next, nil, ErrGone
 	}
-	rest := log.changes[sort.Search(len(log.changes), func(i int) bool { return log.changes[i].version > after }):]
-	for _, change := range rest[:min(len(rest), most)] {
-		changes = append(changes, v.typed(change))
+	if i := sort.Search(len(log.changes), func(i int) bool { return log.changes[i].version > after }); i < len(log.changes) {
+		next = v.typed(log.changes[i])
 	}
-	return changes, log.grown, nil
+	return next, log.grown, nil
 }
 
 // LastChange is the version of the latest change, by which a reader can tell that what it has read is still current.
@@ -110,16 +104,22 @@ func (v View[T]) Notify(ctx context.Context, changed chan<- struct{}) {
 	}
 }
 
+// A log keeps replaced objects alive. Beyond its last few changes, it keeps only so many bytes of them.
+const minHistory, maxHistoryBytes = 16, 2 << 20
+
 // changeLog is a collection's most recent changes, oldest first.
 type changeLog struct {
 	limit   int
+	bytes   int // of the changes' Previous objects
 	changes []Change[Object]
 	floor   Version       // every change after this version is in the log
 	grown   chan struct{} // closed and replaced at each change
 }
 
 func (l *changeLog) append(change Change[Object]) {
-	if len(l.changes) == l.limit {
+	l.bytes += SizeOf(change.Previous)
+	for len(l.changes) == l.limit || len(l.changes) >= minHistory && l.bytes > maxHistoryBytes {
+		l.bytes -= SizeOf(l.changes[0].Previous)
 		l.floor = l.changes[0].version
 		l.changes[0] = Change[Object]{} // or the array would keep its objects alive
 		l.changes = l.changes[1:]

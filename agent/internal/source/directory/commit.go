@@ -3,11 +3,9 @@ package directory
 import (
 	"encoding/json"
 	"errors"
-	"reflect"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/store"
@@ -20,28 +18,18 @@ type origin struct {
 }
 
 // restore takes up where an earlier run left off. The objects are not validated again, so a stricter setting or release
-// stops nothing.
+// stops nothing. They lose their UIDs: put again with one, a Job would undo `delete job`, which gives it another.
 func (x *index) restore(entries []store.Entry) {
 	for _, entry := range entries {
 		var from origin
 		_ = json.Unmarshal(entry.Origin, &from) // an imported object has none
-		c := &candidate{key: kinds.KeyOf(entry.Object), object: withoutIdentity(store.Unscaled(entry.Object)), file: entry.Object.GetAnnotations()[store.FileAnnotation], missing: from.Missing}
+		c := &candidate{key: kinds.KeyOf(entry.Object), object: store.WithoutIdentity(store.Unscaled(entry.Object)), file: entry.Object.GetAnnotations()[store.FileAnnotation], missing: from.Missing}
 		if x.files[c.file] == nil {
 			x.files[c.file] = &fileState{folders: from.Folders}
 		}
 		x.files[c.file].candidates = append(x.files[c.file].candidates, c)
 		x.candidates[c.key], x.touchedKeys[c.key] = []*candidate{c}, true
 	}
-}
-
-// withoutIdentity returns a stored object as its file had it. Put again with its UID, it would undo `delete job`, which
-// gives a Job another.
-func withoutIdentity(stored store.Object) store.Object {
-	object := reflect.New(reflect.TypeOf(stored).Elem())
-	object.Elem().Set(reflect.ValueOf(stored).Elem()) // a shallow copy: the rest stays shared with the store
-	meta := kinds.MetaOf(object.Interface().(store.Object))
-	meta.UID, meta.CreationTimestamp, meta.Generation = "", metav1.Time{}, 0
-	return object.Interface().(store.Object)
 }
 
 // commit writes to the store what has changed in the index, in one transaction.

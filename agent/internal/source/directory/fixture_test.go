@@ -2,7 +2,9 @@ package directory
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -94,9 +96,11 @@ func (f *fixture) next(awaited string) {
 	for _, file := range f.store.Manifests.List("") {
 		f.files[file.Name] = file.Status
 	}
-	changes, err := f.store.Pods.Declared.Changes(f.seen)
-	f.must(err)
-	for _, change := range changes {
+	for last := f.store.Pods.Declared.LastChange(); f.seen < last; {
+		var change store.Change[*v1.Pod]
+		if err := f.store.Pods.Declared.Watch(f.Context(), f.seen, func(next store.Change[*v1.Pod]) error { change = next; return io.EOF }); !errors.Is(err, io.EOF) {
+			f.Fatal(err)
+		}
 		name, before := change.Object.Name, f.pods[change.Object.Name]
 		if f.note(change.Object); change.Type == watch.Deleted {
 			delete(f.pods, name)

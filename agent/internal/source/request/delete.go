@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/minilet/minilet/agent/internal/store"
 )
@@ -21,6 +23,9 @@ func (s *Source) Delete(ctx context.Context, key store.Key, options *metav1.Dele
 		if err := CheckPreconditions(options.Preconditions, w.Served); err != nil {
 			return Result{}, apierrors.NewConflict(w.resource(), key.Name, err)
 		}
+		if store.IsPermanent(key) {
+			return Result{}, apierrors.NewForbidden(w.resource(), key.Name, errors.New("this namespace may not be deleted"))
+		}
 		if override := s.config.Overrides[w.kind()].Delete; override != nil {
 			if err := override(ctx, w, options); !errors.Is(err, ErrNotHandled) {
 				return Result{Object: s.latest(key, w.Served)}, err
@@ -33,10 +38,35 @@ func (s *Source) Delete(ctx context.Context, key store.Key, options *metav1.Dele
 			if grace := GraceSeconds(options); grace != nil {
 				tx.SetGracePeriod(key, *grace)
 			}
-			return tx.Delete(w.Entry.Source, key)
+			return w.delete(tx, PropagationOf(options))
 		})
 		return Result{Object: cmp.Or(left, w.Served), Gone: left == nil}, err
 	})
+}
+
+func (w *Write) delete(tx *store.Tx, policy metav1.DeletionPropagation) error {
+	if w.kind() == namespaceKind {
+		return w.deleteNamespace(tx, policy)
+	}
+	isPod := func(key store.Key) bool { return key.Kind == "Pod" }
+	if policy == metav1.DeletePropagationOrphan && slices.ContainsFunc(tx.Keys(store.DerivedFrom(w.Served.GetUID())), isPod) {
+		return apierrors.NewBadRequest(fmt.Sprintf("the pods of %s cannot be orphaned: nothing would declare them", w.Key))
+	}
+	if w.Entry.Source != store.API { // only the API's objects can wait for their dependents
+		policy = metav1.DeletePropagationBackground
+	}
+	return tx.DeleteWith(w.Entry.Source, w.Key, policy)
+}
+
+// PropagationOf returns the policy that a client has chosen, or "".
+func PropagationOf(options *metav1.DeleteOptions) metav1.DeletionPropagation {
+	switch orphan := options.OrphanDependents; { //nolint:staticcheck // old clients still send it
+	case orphan == nil:
+		return ptr.Deref(options.PropagationPolicy, "")
+	case *orphan:
+		return metav1.DeletePropagationOrphan
+	}
+	return metav1.DeletePropagationBackground
 }
 
 // CheckPreconditions says how an object differs from the one that a client means to delete.

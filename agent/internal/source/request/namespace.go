@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/minilet/minilet/agent/internal/kinds"
+	"github.com/minilet/minilet/agent/internal/store"
 )
 
 var namespaceKind = kinds.For[*v1.Namespace]()
@@ -30,4 +31,22 @@ func (s *Source) checkNamespace(w *Write) error {
 		{Type: v1.NamespaceTerminatingCause, Message: fmt.Sprintf("namespace %s is being terminated", name), Field: "metadata.namespace"},
 	}
 	return err
+}
+
+// deleteNamespace starts to delete a namespace and what is in it, unless a file declares any of that.
+func (w *Write) deleteNamespace(tx *store.Tx, policy metav1.DeletionPropagation) error {
+	for _, key := range tx.KeysIn(w.Key.Name) {
+		if entry, _ := tx.Get(key); entry.Source == store.Directory {
+			file := entry.Object.GetAnnotations()[store.FileAnnotation]
+			return apierrors.NewForbidden(w.resource(), w.Key.Name, fmt.Errorf("%s in the manifest directory declares %s: remove it there first", file, key))
+		}
+	}
+	if w.Entry.Source != store.API { // an implied one has to be saved, for its deletion to outlast a restart
+		namespace := &v1.Namespace{ObjectMeta: *kinds.MetaOf(w.Served), Spec: w.Served.(*v1.Namespace).Spec}
+		namespace.Annotations = nil
+		if err := tx.Put(store.API, namespace); err != nil {
+			return err
+		}
+	}
+	return tx.DeleteWith(store.API, w.Key, policy)
 }

@@ -178,6 +178,9 @@ func (s *Source) put(ctx context.Context, w *Write) (store.Object, error) {
 				return err
 			}
 		}
+		if err := s.checkRoom(w); err != nil {
+			return err
+		}
 		return tx.Put(store.API, w.Object)
 	})
 	if err != nil {

@@ -1,0 +1,36 @@
+package request
+
+import (
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/minilet/minilet/agent/internal/store"
+)
+
+// Every object is in memory, so what requests may store is bounded. Sizes are those of protobuf.
+const (
+	maxObjects     = 10_000
+	maxTotalBytes  = 128 << 20
+	maxObjectBytes = 3 << 19 // etcd's limit, 1.5 MiB
+)
+
+// checkRoom refuses a write that would grow the store past a limit. One that shrinks it always has room.
+func (s *Source) checkRoom(w *Write) error {
+	count, bytes := s.config.Store.Requested()
+	size, isNew := store.SizeOf(w.Object), w.Entry.Source != store.API
+	growth := size
+	if !isNew {
+		growth -= store.SizeOf(w.Entry.Object)
+	}
+	switch {
+	case growth <= 0:
+	case size > maxObjectBytes:
+		return apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("an object may have %d bytes, and %s has %d", maxObjectBytes, w.Key, size))
+	case isNew && count >= maxObjects:
+		return apierrors.NewForbidden(w.resource(), w.Key.Name, fmt.Errorf("the API holds %d objects, which is the limit: delete some first", count))
+	case bytes+growth > maxTotalBytes:
+		return apierrors.NewForbidden(w.resource(), w.Key.Name, fmt.Errorf("the API's objects may have %d MiB in all: delete some first", maxTotalBytes>>20))
+	}
+	return nil
+}
