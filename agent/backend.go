@@ -4,11 +4,12 @@ import (
 	"context"
 	"errors"
 
-	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	statsv1alpha1 "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
+	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/pod"
+	"github.com/minilet/minilet/agent/internal/source/request"
 )
 
 // backend is what the API needs beside the store.
@@ -17,23 +18,15 @@ type backend struct {
 	parts *parts
 }
 
-func (b backend) DeletePod(namespace, name string, graceSeconds *int64) error {
-	return b.parts.workloads.DeletePod(namespace, name, graceSeconds)
+func (b backend) Overrides() map[*kinds.Kind]request.Override {
+	overrides := b.parts.workloads.Overrides()
+	overrides[kinds.For[*v1.PersistentVolumeClaim]()] = request.Override{Delete: b.Volumes.ServeDeletion}
+	return overrides
 }
-
-func (b backend) DeleteJob(job *batchv1.Job) error { return b.parts.workloads.DeleteJob(job) }
-
-func (b backend) DeleteClaim(namespace, name string) error {
-	return b.parts.volumes.DeleteClaim(namespace, name)
-}
-
-func (b backend) Edit(change func(*v1.Node) error) error { return b.Node.Edit(change) }
 
 func (b backend) Usage(ctx context.Context) (*statsv1alpha1.Summary, error) {
 	return b.parts.usage.Summary(ctx)
 }
-
-func (b backend) StorageFault() error { return b.Node.StorageFault() }
 
 func (b backend) Ready() error {
 	select {
@@ -42,4 +35,12 @@ func (b backend) Ready() error {
 	default:
 		return errors.New("the manifests are still being read")
 	}
+}
+
+func (b backend) Edit(change func(*v1.Node) error) error { return b.Node.Edit(change) }
+
+func (b backend) StorageFault() error { return b.Node.StorageFault() }
+
+func (b backend) CheckWrite(_ context.Context, old, object kinds.Object) error {
+	return b.Node.CheckWrite(old, object)
 }

@@ -3,15 +3,16 @@ package fake
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net"
 
-	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	statsv1alpha1 "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
+	"github.com/minilet/minilet/agent/internal/kinds"
+	"github.com/minilet/minilet/agent/internal/source/request"
 	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/runtime"
 )
@@ -44,14 +45,29 @@ func (n *Node) Dial(_ context.Context, _, _ string, port int32) (net.Conn, error
 	return n.OnDial(port)
 }
 
-// DeletePod calls OnDeletePod.
-func (n *Node) DeletePod(_, name string, grace *int64) error { return n.OnDeletePod(name, grace) }
+// Overrides has the deletions of pods and claims call OnDeletePod and OnDeleteClaim.
+func (n *Node) Overrides() map[*kinds.Kind]request.Override {
+	deleting := func(remove func(name string, options *metav1.DeleteOptions) error) request.Override {
+		return request.Override{Delete: func(_ context.Context, w *request.Write, options *metav1.DeleteOptions) error {
+			switch {
+			case w.Entry.Source == store.API:
+				return request.ErrNotHandled
+			case w.DryRun:
+				return nil
+			}
+			return remove(w.Key.Name, options)
+		}}
+	}
+	return map[*kinds.Kind]request.Override{
+		kinds.For[*v1.Pod](): deleting(func(name string, options *metav1.DeleteOptions) error {
+			return n.OnDeletePod(name, request.GraceSeconds(options))
+		}),
+		kinds.For[*v1.PersistentVolumeClaim](): deleting(func(name string, _ *metav1.DeleteOptions) error { return n.OnDeleteClaim(name) }),
+	}
+}
 
-// DeleteJob is not supported.
-func (n *Node) DeleteJob(*batchv1.Job) error { return errors.ErrUnsupported }
-
-// DeleteClaim calls OnDeleteClaim.
-func (n *Node) DeleteClaim(_, name string) error { return n.OnDeleteClaim(name) }
+// CheckWrite refuses nothing.
+func (n *Node) CheckWrite(context.Context, store.Object, store.Object) error { return nil }
 
 // StorageFault finds none.
 func (n *Node) StorageFault() error { return nil }

@@ -15,12 +15,12 @@ import (
 	"net/http"
 	"slices"
 
-	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	statsv1alpha1 "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
 	"github.com/minilet/minilet/agent/internal/admit"
 	"github.com/minilet/minilet/agent/internal/auth"
+	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/source/request"
 	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/runtime"
@@ -34,17 +34,16 @@ type Node interface {
 	Logs(ctx context.Context, namespace, name string, opts v1.PodLogOptions, w io.Writer) error
 	Exec(ctx context.Context, namespace, name, container string, p runtime.Process) (exitCode int, err error)
 	Dial(ctx context.Context, namespace, name string, port int32) (net.Conn, error)
-	// DeletePod starts to stop a pod, which is then made anew with another UID.
-	DeletePod(namespace, name string, graceSeconds *int64) error
-	// EvictPod starts to stop a pod. It is made anew likewise, unless it may not run again: then it stays, finished.
+	// EvictPod starts to stop a pod. It is made anew with another UID, unless it may not run again: then it stays, finished.
 	EvictPod(ctx context.Context, pod *v1.Pod, graceSeconds *int64) (stays bool, err error)
 	// Edit validates, keeps and publishes what change does to the node's labels, annotations, taints and cordon.
 	Edit(change func(*v1.Node) error) error
 	// Usage measures the node and its pods.
 	Usage(context.Context) (*statsv1alpha1.Summary, error)
-	// DeleteJob removes a Job and starts to stop its pods. One that a file declares is made anew with another UID.
-	DeleteJob(*batchv1.Job) error
-	DeleteClaim(namespace, name string) error
+	// Overrides has what is particular to the writes of pods, workloads and claims.
+	Overrides() map[*kinds.Kind]request.Override
+	// CheckWrite is a request.Check, for what only the node knows.
+	CheckWrite(ctx context.Context, old, object store.Object) error
 	// Ready says why the agent is not ready, if it is not.
 	Ready() error
 	// StorageFault names the folders that a start needs and that cannot be written, if there are any.

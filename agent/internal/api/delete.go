@@ -75,13 +75,6 @@ func (k *kind) serveCollectionDeletion(w http.ResponseWriter, r *http.Request) e
 	return refusal
 }
 
-func graceSeconds(options *metav1.DeleteOptions) *int64 {
-	if grace := options.GracePeriodSeconds; grace != nil && *grace < 0 {
-		return new(int64(1)) // as the API server reads it
-	}
-	return options.GracePeriodSeconds
-}
-
 // deleteOptions reads the query and then the body.
 func deleteOptions(r *http.Request) (*metav1.DeleteOptions, error) {
 	options := &metav1.DeleteOptions{}

@@ -41,7 +41,7 @@ func (e evictor) serve(w http.ResponseWriter, r *http.Request, pod *v1.Pod) erro
 		return apierrors.NewConflict(v1.Resource("pods"), pod.Name, err)
 	}
 	if len(options.DryRun) == 0 && !r.URL.Query().Has("dryRun") {
-		if err := e.evict(r.Context(), pod, graceSeconds(options)); err != nil {
+		if err := e.evict(r.Context(), pod, request.GraceSeconds(options)); err != nil {
 			return err
 		}
 	}

@@ -21,7 +21,7 @@ func servedKinds(cfg Config) []servedKind {
 		unstored, cfg.Checks = reviews(cfg.Access), append(slices.Clip(cfg.Checks), cfg.Access.CheckWrite)
 		actions[kinds.For[*v1.ServiceAccount]()] = accountActions(cfg.Access)
 	}
-	requests := request.New(request.Config{Store: cfg.Store, Policy: cfg.Policy, Checks: cfg.Checks, Overrides: overrides(cfg)})
+	requests := request.New(request.Config{Store: cfg.Store, Policy: cfg.Policy, Checks: append(slices.Clip(cfg.Checks), cfg.Node.CheckWrite), Overrides: cfg.Node.Overrides()})
 	for _, registered := range kinds.All() {
 		served = append(served, newKind(cfg.Store, requests, registered, actions[registered]))
 	}

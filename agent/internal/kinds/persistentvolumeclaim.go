@@ -15,7 +15,7 @@ func init() {
 	register(Kind{
 		GroupVersionKind: v1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"),
 		Plural:           "persistentvolumeclaims", ShortNames: []string{"pvc"},
-		Namespaced: true, History: longHistory, Retained: true,
+		Namespaced: true, History: longHistory, Retained: true, Graceful: true,
 	}, rules[*v1.PersistentVolumeClaim]{
 		support: supportTable{
 			"PersistentVolumeClaimSpec": {
@@ -95,7 +95,7 @@ func claimListing() listing[*v1.PersistentVolumeClaim] {
 	return listing[claim]{
 		columns: []column[claim]{
 			nameColumn[claim](),
-			{"Status", always, func(c claim) string { return string(c.Status.Phase) }},
+			{"Status", always, claimStatus},
 			{"Volume", always, func(c claim) string { return c.Spec.VolumeName }},
 			{"Capacity", always, claimCapacity},
 			{"Access Modes", always, claimAccessModes},
@@ -105,6 +105,13 @@ func claimListing() listing[*v1.PersistentVolumeClaim] {
 			{"VolumeMode", wide, func(c claim) string { return valueOr(c.Spec.VolumeMode, unset) }},
 		},
 	}
+}
+
+func claimStatus(c *v1.PersistentVolumeClaim) string {
+	if c.DeletionTimestamp != nil {
+		return "Terminating"
+	}
+	return string(c.Status.Phase)
 }
 
 func claimCapacity(c *v1.PersistentVolumeClaim) string {

@@ -15,7 +15,7 @@ func init() {
 	register(Kind{
 		GroupVersionKind: v1.SchemeGroupVersion.WithKind("Pod"),
 		Plural:           "pods", ShortNames: []string{"po"}, Categories: inAll,
-		Namespaced: true, History: longHistory, ServedAsRun: true,
+		Namespaced: true, History: longHistory, ServedAsRun: true, Graceful: true,
 	}, rules[*v1.Pod]{
 		support:        podSupport,
 		validate:       (*Validator).pod,

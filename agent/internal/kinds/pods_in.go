@@ -2,6 +2,7 @@ package kinds
 
 import (
 	"iter"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -10,11 +11,20 @@ import (
 // Pods is what a Pod or a workload says of its pods.
 type Pods struct {
 	Spec        *v1.PodSpec
-	Path        *field.Path // of Spec, in the object
+	Template    *v1.PodTemplateSpec // nil for a Pod
+	Path        *field.Path         // of Spec, in the object
 	Labels      map[string]string
 	Annotations map[string]string
 	Replicas    int32 // how many are meant to keep running
 	Owned       bool  // by a workload, which adds labels of its own
+}
+
+// IsWorkload says whether the kind makes pods from a template.
+func (k *Kind) IsWorkload() bool { return k.pods != nil && k != For[*v1.Pod]() }
+
+// Workloads returns the kinds that make pods from a template, in the order of All.
+func Workloads() []*Kind {
+	return slices.DeleteFunc(slices.Clone(all), func(k *Kind) bool { return !k.IsWorkload() })
 }
 
 // PodsIn finds an object's pods. If it has none, Spec is nil.
@@ -32,7 +42,7 @@ func templatePods(parent *field.Path, template *v1.PodTemplateSpec, replicas int
 	}
 	return Pods{
 		Spec: &template.Spec, Path: parent.Child("template", "spec"), Labels: template.Labels, Annotations: template.Annotations,
-		Replicas: replicas, Owned: true,
+		Template: template, Replicas: replicas, Owned: true,
 	}
 }
 

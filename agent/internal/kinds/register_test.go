@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/minilet/minilet/agent/agenttest/fake"
 	"github.com/minilet/minilet/agent/internal/admit"
 	"github.com/minilet/minilet/agent/internal/api"
 	"github.com/minilet/minilet/agent/internal/kinds"
@@ -39,7 +40,7 @@ template:
 	log := slog.New(slog.DiscardHandler)
 	s := store.New(log, "box")
 	s.Table(kinds.Named("PodTemplate")).Put(file.Objects[0].Object)
-	handler := api.NewHandler(api.Config{Store: s, Log: log})
+	handler := api.NewHandler(api.Config{Store: s, Node: &fake.Node{}, Log: log})
 
 	const table = "application/json;as=Table;v=v1;g=meta.k8s.io"
 	for _, c := range []struct{ path, accept, want string }{

@@ -13,8 +13,6 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-const keptClaims = "a claim is kept until it is deleted by hand"
-
 func init() {
 	register(Kind{
 		GroupVersionKind: appsv1.SchemeGroupVersion.WithKind("StatefulSet"),
@@ -27,9 +25,10 @@ func init() {
 			"StatefulSetUpdateStrategy":                       {honoured("rollingUpdate"), unsupported("type", alpha).when("Recreate")},
 			"RollingUpdateStatefulSetStrategy":                {honoured("partition maxUnavailable")},
 			"StatefulSetOrdinals":                             {honoured("start")},
-			"StatefulSetPersistentVolumeClaimRetentionPolicy": {warned("whenDeleted whenScaled", keptClaims).when("Delete")},
+			"StatefulSetPersistentVolumeClaimRetentionPolicy": {honoured("whenDeleted whenScaled")},
 		},
 		validate:       (*Validator).statefulSet,
+		inFile:         (*Validator).statefulSetInFile,
 		validateUpdate: (*Validator).statefulSetUpdate,
 		pods: func(s *appsv1.StatefulSet) Pods {
 			return templatePods(specPath, &s.Spec.Template, ptr.Deref(s.Spec.Replicas, 1))
@@ -64,6 +63,13 @@ func (v *Validator) statefulSet(set *appsv1.StatefulSet) {
 	spec.Template.Spec.Volumes = append(spec.Template.Spec.Volumes, v.claimTemplates(spec)...)
 	v.longRunningPods(spec.Selector, &spec.Template, spec.MinReadySeconds)
 	spec.Template.Spec.Volumes = spec.Template.Spec.Volumes[:own]
+}
+
+func (v *Validator) statefulSetInFile(set *appsv1.StatefulSet) {
+	const deletes = appsv1.DeletePersistentVolumeClaimRetentionPolicyType
+	if policy := set.Spec.PersistentVolumeClaimRetentionPolicy; policy != nil && (policy.WhenDeleted == deletes || policy.WhenScaled == deletes) {
+		v.Warn(specPath.Child("persistentVolumeClaimRetentionPolicy"), "has no effect: no change of a file deletes a claim")
+	}
 }
 
 func (v *Validator) statefulStrategy(strategy *appsv1.StatefulSetUpdateStrategy, path *field.Path) {

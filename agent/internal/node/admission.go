@@ -52,7 +52,8 @@ func (n *Node) Request(request Request) {
 	previous := n.pods[name]
 	if previous != nil && previous.Pod.UID == request.Pod.UID {
 		relabelled := !maps.Equal(previous.Pod.Labels, request.Pod.Labels)
-		if previous.setMetadata(request.Pod.ObjectMeta); relabelled {
+		previous.setMetadata(request.Pod.ObjectMeta)
+		if tolerates := n.setTolerations(previous, request.Pod.Spec.Tolerations); relabelled || tolerates {
 			n.admitWaiting()
 		}
 		return

@@ -8,9 +8,11 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -66,10 +68,10 @@ func asBound(pod *v1.Pod) *v1.Pod {
 	return bound
 }
 
-// asDeclared leaves out the declaration's own versions, and keeps a manifest from passing for a cluster's pod.
+// asDeclared leaves out what only the store needs, and keeps a manifest from passing for a cluster's pod.
 func asDeclared(pod *v1.Pod) *v1.Pod {
 	declared := *pod
-	declared.ResourceVersion, declared.Generation = "", 0
+	declared.ResourceVersion, declared.Generation, declared.ManagedFields, declared.Finalizers = "", 0, nil, nil
 	if store.FromCluster(pod) {
 		declared.Annotations = maps.Clone(pod.Annotations)
 		delete(declared.Annotations, store.SourceAnnotation)
@@ -128,15 +130,16 @@ func (s *state) unbind(now time.Time) {
 
 // amend takes over what Kubernetes lets change in a pod that exists, and says whether its metadata has.
 func (s *state) amend(bound *v1.Pod, now time.Time) (relabelled bool) {
-	if relabelled = !maps.Equal(bound.Labels, s.Pod.Labels) || !maps.Equal(bound.Annotations, s.Pod.Annotations); relabelled {
+	relabelled = !maps.Equal(bound.Labels, s.Pod.Labels) || !maps.Equal(bound.Annotations, s.Pod.Annotations)
+	if relabelled || !equality.Semantic.DeepEqual(bound.OwnerReferences, s.Pod.OwnerReferences) {
 		s.relabel(bound)
 	}
 	before := s.spec()
 	pod := *s.Pod // others may be reading it
-	pod.Generation, pod.Status, pod.Spec = bound.Generation, bound.Status, amended(pod.Spec, &bound.Spec)
+	pod.Generation, pod.Status, pod.Spec = bound.Generation, bound.Status, kinds.AmendedSpec(pod.Spec, &bound.Spec)
 	s.Pod = &pod
 	if s.Admission != nil {
-		s.Admission = &admission{At: s.Admission.At, Spec: amended(s.Admission.Spec, &bound.Spec)}
+		s.Admission = &admission{At: s.Admission.At, Spec: kinds.AmendedSpec(s.Admission.Spec, &bound.Spec)}
 	}
 	for i, c := range slices.Concat(before.InitContainers, before.Containers) {
 		if c.Image != s.container(i).Image {
@@ -147,21 +150,6 @@ func (s *state) amend(bound *v1.Pod, now time.Time) (relabelled bool) {
 		s.delete(seconds(*grace), now)
 	}
 	return relabelled
-}
-
-// amended is a spec with the fields of a later version that can change in place.
-func amended(spec v1.PodSpec, later *v1.PodSpec) v1.PodSpec {
-	withImages := func(containers, later []v1.Container) []v1.Container {
-		containers = slices.Clone(containers)
-		for i := range containers {
-			containers[i].Image = later[i].Image
-		}
-		return containers
-	}
-	spec.InitContainers = withImages(spec.InitContainers, later.InitContainers)
-	spec.Containers = withImages(spec.Containers, later.Containers)
-	spec.ActiveDeadlineSeconds, spec.Tolerations = later.ActiveDeadlineSeconds, later.Tolerations
-	return spec
 }
 
 // outdate has a container whose image has changed go on with the new one, without back-off.

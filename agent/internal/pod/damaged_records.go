@@ -7,8 +7,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/utils/ptr"
 
 	"github.com/minilet/minilet/agent/internal/store"
@@ -26,23 +24,41 @@ type damage struct {
 // LostPods says whether a record was damaged at the start, so that a pod may have run of which nothing is known.
 func (m *Manager) LostPods() bool { return m.lostPods }
 
-// failIfMayHaveRun keeps a Pod manifest that has no record from running a second time. It needs the manager's lock.
-func (m *Manager) failIfMayHaveRun(declared *v1.Pod) {
-	if len(m.damage.paths) == 0 || m.workers[nameOf(declared)] != nil || len(declared.OwnerReferences) > 0 || !canFinish(&declared.Spec) {
+// replaceLostRecord makes up for the record that a declared pod may have had, and returns the pod as it is declared then.
+// It needs the manager's lock.
+func (m *Manager) replaceLostRecord(declared *v1.Pod) *v1.Pod {
+	if len(m.damage.paths) == 0 || m.workers[nameOf(declared)] != nil || declared.DeletionTimestamp != nil {
+		return declared
+	}
+	if !m.isFromAPI(declared) {
+		if len(declared.OwnerReferences) == 0 { // a workload judges for its own
+			m.failIfMayHaveRun(store.Incarnation(asDeclared(declared)), "`minilet delete pod` runs it.")
+		}
+		return declared
+	}
+	// What has run under its UID is swept away, so it goes on under another.
+	if next := m.endDeclaration(declared); next != nil {
+		m.failIfMayHaveRun(asDeclared(next), "To run it, delete it and create it again.")
+		return next
+	}
+	return declared
+}
+
+// failIfMayHaveRun keeps a pod that can finish from running a second time.
+func (m *Manager) failIfMayHaveRun(pod *v1.Pod, advice string) {
+	if !canFinish(&pod.Spec) {
 		return
 	}
-	const message = "A pod's record was damaged, and this pod may have run already. `minilet delete pod` runs it."
-	pod := *declared
-	pod.UID, pod.CreationTimestamp = uuid.NewUUID(), metav1.Now()
+	message := "A pod's record was damaged, and this pod may have run already. " + advice
 	r := record{
-		Version: recordVersion, Boot: m.boot, Pod: &pod, Containers: noHistory(&pod.Spec), Sandbox: removed,
+		Version: recordVersion, Boot: m.boot, Pod: pod, Containers: noHistory(&pod.Spec), Sandbox: removed,
 		Ending: &ending{Cause: refused, Reason: reasonDamaged, Message: message, Deadline: time.Now(), Over: true},
 	}
 	if encoded, err := json.Marshal(r); err != nil || m.recordFiles.save(pod.UID, encoded) != nil {
 		m.damage.unrecorded = true
 	}
 	m.recover(r)
-	m.warn(store.PodReference(&pod), reasonDamaged, message)
+	m.warn(store.PodReference(pod), reasonDamaged, message)
 }
 
 // clearDamage follows the last pod that the directory had at the start. It needs the manager's lock.

@@ -16,9 +16,11 @@
 //  4. A record is deleted last, and the next pod of that name begins only then. That of a pod which an edit has
 //     replaced stays until its successor's admission is on disk.
 //
-// A pod comes from the directory or from a cluster, and each source can take back only its own. A cluster's pod keeps
+// A pod comes from the store or from a cluster, and each can take back only its own. A cluster's pod keeps
 // its UID and has no successor: its refusal or eviction is final, and its record stays until the cluster has dropped it.
 // Where both sources want one name, the pod that has it keeps it, and the other waits.
+//
+// A pod that the API declares runs under its declared UID too, and leaves the store only when it has stopped (from_api.go).
 //
 // A disk that cannot be written suspends 2 and 3: pods can still be stopped, and their status says what is wrong.
 package pod

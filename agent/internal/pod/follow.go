@@ -70,7 +70,7 @@ func (m *Manager) tellWorkers() {
 		}
 	}
 	for name, pod := range last {
-		if declared[name] == nil || declared[name].UID != pod.UID {
+		if next := declared[name]; next == nil || next.UID != pod.UID && !m.runs(next) {
 			m.withdraw(name)
 		}
 	}
@@ -82,6 +82,13 @@ func (m *Manager) tellWorkers() {
 		m.declare(pod)
 	}
 	m.told = declared
+}
+
+// runs says whether a pod is declared under the UID that it runs with, as after a change of its owner. The worker of a
+// pod from the API tells that for itself, since it may be about to start the pod.
+func (m *Manager) runs(declared *v1.Pod) bool {
+	served, ok := m.Store.Pods.Get(declared.Namespace, declared.Name)
+	return ok && served.UID == declared.UID || m.isFromAPI(declared)
 }
 
 // followInputs returns a task that tells pods of each change, from now on, to an object of a kind that they can name.

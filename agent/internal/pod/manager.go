@@ -139,7 +139,7 @@ func (m *Manager) recover(r record) {
 	w := newWorker(m, name)
 	w.resume(r)
 	m.workers[name] = w
-	if r.Source == directory {
+	if r.Source == local {
 		m.undeclared[name] = true
 	}
 	m.unstarted.post(w.run)
@@ -189,12 +189,15 @@ func (m *Manager) runWorkers(ctx context.Context) {
 
 // declare starts a pod, replaces the one of its name if their specs differ, or else only updates its metadata.
 func (m *Manager) declare(pod *v1.Pod) {
-	name, pod := nameOf(pod), asDeclared(pod)
+	name := nameOf(pod)
 	m.mu.Lock()
-	m.failIfMayHaveRun(pod)
+	pod = m.replaceLostRecord(pod)
 	delete(m.undeclared, name)
 	m.mu.Unlock()
-	m.deliver(name, func(w *worker) { w.declare(pod) })
+	if pod.DeletionTimestamp != nil {
+		m.Node.Withdraw(name)
+	}
+	m.deliver(name, func(w *worker) { w.follow(pod) })
 }
 
 // deliver gives a message to the worker of a name, which it makes if need be.

@@ -36,8 +36,8 @@ type record struct {
 type source string
 
 const (
-	directory source = ""
-	cluster   source = "cluster"
+	local   source = "" // the store declares it
+	cluster source = "cluster"
 )
 
 type admission struct {

@@ -15,6 +15,7 @@ type state struct {
 
 	durable  bool // the record is on disk as it stands
 	shown    bool // the record has been saved since the pod was admitted, so the API has the pod
+	retained bool // the pod has been deleted, and has finalizers left
 	prepared bool
 	unlisted bool
 	// advancedAt is when this process last saw an init container succeed.

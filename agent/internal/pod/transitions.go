@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/node"
 	"github.com/minilet/minilet/runtime"
 	"github.com/minilet/minilet/runtime/images"
@@ -45,9 +46,7 @@ func (s *state) setDurable(same bool) {
 
 func (s *state) admit(spec v1.PodSpec, now time.Time) {
 	if s.Admission == nil && s.Ending == nil {
-		if s.fromCluster() {
-			spec = amended(spec, &s.Pod.Spec) // since the node was asked
-		}
+		spec = kinds.AmendedSpec(spec, &s.Pod.Spec) // since the node was asked
 		s.Admission, s.refusal = &admission{At: now, Spec: spec}, fault{}
 	}
 }

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/uuid"
+
+	"github.com/minilet/minilet/agent/internal/store"
 )
 
 // worker runs the pods of one name, one after another. Other goroutines use only its inbox, pod and atRest.
@@ -25,6 +25,8 @@ type worker struct {
 	atRest chan struct{}
 
 	declared   *v1.Pod // what the store declares under this name, if anything
+	fromAPI    bool    // a request has declared that pod
+	finalizing bool    // and has deleted it, but its finalizers keep it
 	bound      *v1.Pod // the same, from the cluster
 	state      *state  // the current pod of that name, if any
 	requested  bool    // the node has admitted that pod, or has it waiting
@@ -125,9 +127,12 @@ func (w *worker) advance(now time.Time) {
 
 func (w *worker) publish() { w.manager.Store.Pods.Put(w.state.published(w.manager.Node.IPs())) }
 
-// declare says what should run under the worker's name; nil is nothing.
+// declare says what a file or a workload wants to run under the worker's name; nil is nothing.
 func (w *worker) declare(pod *v1.Pod) {
-	w.declared, w.outdated = pod, w.state != nil && w.state.differs(pod)
+	w.declared, w.fromAPI, w.outdated = pod, false, w.state != nil && w.state.differs(pod)
+	if w.state != nil {
+		w.state.retained = false
+	}
 	switch s := w.state; {
 	case w.suspending:
 	case s == nil:
@@ -156,9 +161,12 @@ func (w *worker) begin(evictions int) {
 		}
 		return
 	}
-	pod := *w.declared
-	pod.UID, pod.CreationTimestamp = uuid.NewUUID(), metav1.Now()
-	w.adopt(record{Version: recordVersion, Boot: w.manager.boot, Source: directory, Pod: &pod, Evictions: evictions, Containers: noHistory(&pod.Spec)})
+	if w.fromAPI {
+		w.beginFromAPI(evictions)
+		return
+	}
+	pod := store.Incarnation(w.declared)
+	w.adopt(record{Version: recordVersion, Boot: w.manager.boot, Source: local, Pod: pod, Evictions: evictions, Containers: noHistory(&pod.Spec)})
 	w.requestAdmission()
 }
 
@@ -209,6 +217,9 @@ func (w *worker) forgotten(kept predecessor) {
 	if kept.uid == "" {
 		w.reserve(nil)
 	}
+	if w.fromAPI && w.declared.UID == s.Pod.UID {
+		w.succeed(s.Pod)
+	}
 	w.state = nil
 	w.pod.Store(nil)
 	w.manager.Store.Pods.Delete(w.name.Namespace, w.name.Name)
@@ -232,7 +243,7 @@ func (w *worker) delete(graceSeconds *int64) {
 
 // replacing says that a successor is about to take over the pod's place on the node, which no other may get meanwhile.
 func (w *worker) replacing() bool {
-	return w.declared != nil && w.state.Pod.DeletionTimestamp != nil && !w.state.fromCluster()
+	return w.declared != nil && w.declared.DeletionTimestamp == nil && w.state.Pod.DeletionTimestamp != nil && !w.state.fromCluster()
 }
 
 func (w *worker) suspend(budget time.Duration) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,8 +17,11 @@ import (
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
-// Run gives each claim of the store its folder and its status, until ctx ends.
+// Run gives each claim of the store its folder and its status, and finishes the claims' deletions, until ctx ends.
 func (m *Manager) Run(ctx context.Context) {
+	var reaping sync.WaitGroup
+	defer reaping.Wait()
+	reaping.Go(func() { m.reapClaims(ctx) })
 	m.cfg.Store.Claims.Declared.Follow(ctx, func(claims []*v1.PersistentVolumeClaim) {
 		for _, claim := range claims {
 			m.syncClaim(claim.Namespace, claim.Name)

@@ -1,19 +1,23 @@
 package volume
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
-	"strings"
+	"sync"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/minilet/minilet/agent/internal/durable"
 	"github.com/minilet/minilet/agent/internal/kinds"
+	"github.com/minilet/minilet/agent/internal/source/request"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -23,14 +27,27 @@ import (
 
 var claimResource = v1.Resource("persistentvolumeclaims")
 
-// DeleteClaim deletes a claim and its data, unless a manifest declares it, or may, or a pod uses it. Errors are StatusErrors.
-func (m *Manager) DeleteClaim(namespace, name string) error {
-	if !m.cfg.Store.IsComplete() {
-		return apierrors.NewServiceUnavailable("the manifest directory has not been read, and may still declare this claim; see `minilet get manifests`")
+const retryDeletionAfter = 10 * time.Second
+
+// ServeDeletion deletes a claim and its data, unless a manifest declares it, or may. While a pod uses it or it has
+// finalizers, it only gets a deletionTimestamp, and Run does the rest. Errors are StatusErrors.
+func (m *Manager) ServeDeletion(_ context.Context, w *request.Write, _ *metav1.DeleteOptions) error {
+	claim := w.Served.(*v1.PersistentVolumeClaim)
+	err := m.mayDelete(claim)
+	if err != nil || w.DryRun {
+		return err
 	}
-	trashed, err := m.moveToTrash(namespace, name)
-	if err == nil {
+	trashed, err := m.moveToTrash(claim, func(store.Object) bool { return true })
+	if err == nil && trashed != "" {
 		err = m.emptyTrashed(trashed)
+	} else if err == nil {
+		err = m.cfg.Store.Update(func(tx *store.Tx) error {
+			entry, err := deletable(tx.Get, claim)
+			if err != nil {
+				return err
+			}
+			return tx.Delete(entry.Source, kinds.KeyOf(claim))
+		})
 	}
 	if status := new(apierrors.StatusError); err != nil && !errors.As(err, &status) {
 		return apierrors.NewInternalError(err)
@@ -38,32 +55,105 @@ func (m *Manager) DeleteClaim(namespace, name string) error {
 	return err
 }
 
-// moveToTrash is one transaction, so that no file can declare the claim between the check and the rename.
-func (m *Manager) moveToTrash(namespace, name string) (trashed string, err error) {
+func (m *Manager) mayDelete(claim *v1.PersistentVolumeClaim) error {
+	if !m.cfg.Store.IsComplete() {
+		return apierrors.NewServiceUnavailable("the manifest directory has not been read, and may still declare this claim; see `minilet get manifests`")
+	}
+	_, err := deletable(m.cfg.Store.Entry, claim)
+	return err
+}
+
+// deletable returns a claim's entry, unless it has gone or a file declares it.
+func deletable(get func(store.Key) (store.Entry, bool), claim *v1.PersistentVolumeClaim) (store.Entry, error) {
+	switch entry, ok := get(kinds.KeyOf(claim)); {
+	case !ok || entry.Object.GetUID() != claim.UID:
+		return entry, apierrors.NewNotFound(claimResource, claim.Name)
+	case entry.Source == store.Directory:
+		file := entry.Object.GetAnnotations()[store.FileAnnotation]
+		return entry, apierrors.NewConflict(claimResource, claim.Name, fmt.Errorf("manifest %q still declares it: remove it there first", file))
+	default:
+		return entry, nil
+	}
+}
+
+// reapClaims deletes the data of each claim with a deletionTimestamp once nothing keeps it, until ctx ends. It waits for
+// the store to be complete, since a file that has not been read may take the claim over.
+func (m *Manager) reapClaims(ctx context.Context) {
+	select {
+	case <-m.cfg.Store.Complete():
+	case <-ctx.Done():
+	}
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	claimsChanged, podsChanged := make(chan struct{}, 1), make(chan struct{}, 1)
+	watching.Go(func() { m.cfg.Store.Claims.Declared.Notify(ctx, claimsChanged) })
+	watching.Go(func() { m.cfg.Store.Pods.Notify(ctx, podsChanged) })
+	for ctx.Err() == nil {
+		// A pod's status changes when its volumes have been torn down. The timer is for a failure, or a pod that has none.
+		var released <-chan struct{}
+		var retry <-chan time.Time
+		if m.reapAll() {
+			released, retry = podsChanged, time.After(retryDeletionAfter)
+		}
+		select {
+		case <-claimsChanged:
+		case <-released:
+		case <-retry:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// reapAll says whether it has found a claim that is being deleted.
+func (m *Manager) reapAll() (found bool) {
+	for _, claim := range m.cfg.Store.Claims.Declared.List("") {
+		if !isTerminating(claim) {
+			continue
+		}
+		found = true
+		if err := m.reap(claim); err != nil {
+			m.cfg.Store.Record(store.Reference(claim), v1.EventTypeWarning, "VolumeFailedDelete", err.Error())
+		}
+	}
+	return found
+}
+
+func (m *Manager) reap(claim *v1.PersistentVolumeClaim) error {
+	switch trashed, err := m.moveToTrash(claim, isTerminating); {
+	case apierrors.IsNotFound(err) || apierrors.IsConflict(err): // it has gone, or a file has taken it over
+		return nil
+	case err != nil || trashed == "":
+		return err
+	default:
+		return m.emptyTrashed(trashed)
+	}
+}
+
+func isTerminating(claim store.Object) bool { return claim.GetDeletionTimestamp() != nil }
+
+// moveToTrash returns "" for a claim that is not due, or that a pod or a finalizer keeps. It is one transaction, so that no
+// file can declare the claim between the check and the rename.
+func (m *Manager) moveToTrash(claim *v1.PersistentVolumeClaim, due func(store.Object) bool) (trashed string, err error) {
 	m.claimsMu.Lock()
 	defer m.claimsMu.Unlock()
 
-	users, err := m.claimUsers(namespace, name)
-	if err != nil {
+	users, err := m.claimUsers(claim.Namespace, claim.Name)
+	if err != nil || len(users) > 0 {
 		return "", err
 	}
 	err = m.cfg.Store.Stage(func(tx *store.Tx) error {
-		entry, ok := tx.Get(kinds.KeyOf(claimNamed(namespace, name)))
-		switch {
-		case !ok:
-			return apierrors.NewNotFound(claimResource, name)
-		case entry.Source == store.Directory:
-			file := entry.Object.GetAnnotations()[store.FileAnnotation]
-			return apierrors.NewConflict(claimResource, name, fmt.Errorf("manifest %q still declares it: remove it there first", file))
-		case len(users) > 0:
-			return apierrors.NewConflict(claimResource, name, fmt.Errorf("it is in use by pod %s: remove that first", strings.Join(users, ", ")))
+		entry, err := deletable(tx.Get, claim)
+		if err != nil || !due(entry.Object) || len(entry.Object.GetFinalizers()) > 0 {
+			return err
 		}
-		if trashed = m.trashPath(entry.Object); exists(m.claimDir(namespace, name)) { // a Pending claim has no folder
-			if err := errors.Join(os.MkdirAll(m.trashDir(), 0o700), durable.Rename(m.claimDir(namespace, name), trashed)); err != nil {
+		folder := m.claimDir(claim.Namespace, claim.Name)
+		if trashed = m.trashPath(claim); exists(folder) { // a Pending claim has none
+			if err := errors.Join(os.MkdirAll(m.trashDir(), 0o700), durable.Rename(folder, trashed)); err != nil {
 				return err
 			}
 		}
-		return undeclare(tx, entry.Object)
+		tx.Reap(kinds.KeyOf(claim))
+		return nil
 	})
 	return trashed, err
 }
@@ -118,24 +208,13 @@ func (m *Manager) purgeClaims() error {
 
 func (m *Manager) undeclareClaims(chosen func(store.Object) bool) error {
 	return m.cfg.Store.Stage(func(tx *store.Tx) error {
-		var errs []error
 		for _, claim := range m.cfg.Store.Claims.Declared.List("") {
 			if chosen(claim) {
-				errs = append(errs, undeclare(tx, claim))
+				tx.Reap(kinds.KeyOf(claim))
 			}
 		}
-		return errors.Join(errs...)
+		return nil
 	})
-}
-
-// undeclare takes a claim out of the store, whatever its source. A file's claim passes to Retained on the way.
-func undeclare(tx *store.Tx, claim store.Object) error {
-	key := kinds.KeyOf(claim)
-	entry, _ := tx.Get(key)
-	if err := tx.Delete(entry.Source, key); err != nil || entry.Source != store.Directory {
-		return err
-	}
-	return tx.Delete(store.Retained, key)
 }
 
 // trashDir is beside the claims, on their file system, under a name that no namespace can have.

@@ -34,7 +34,7 @@ func TestDeletingAClaimFreesAFullDisk(t *testing.T) {
 	}
 
 	storetest.Remove(t, n.cfg.Store, claimNamed("shop", "data"))
-	must(t, n.DeleteClaim("shop", "data"))
+	must(t, n.deleteClaim())
 	wantGone(t, data)
 	if n.restart(); len(n.cfg.Store.Claims.List("")) > 0 {
 		t.Error("the claim is back after a restart")

@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -33,15 +34,17 @@ func (m *Manager) useClaim(pod *v1.Pod, name string) error {
 	m.claimsMu.Lock()
 	defer m.claimsMu.Unlock()
 
+	use := m.useMark(pod.UID, pod.Namespace, name)
 	claim, err := m.usableClaim(pod.Namespace, name)
-	if err != nil {
+	if errors.Is(err, errBeingDeleted) && exists(use) {
+		return nil
+	} else if err != nil {
 		return err
 	}
 	// Run may not have come to it yet, or the disk was full then.
 	if err := m.provision(claim); err != nil {
 		return err
 	}
-	use := m.useMark(pod.UID, pod.Namespace, name)
 	if exists(use) {
 		return nil
 	}
@@ -57,12 +60,16 @@ func (m *Manager) useClaim(pod *v1.Pod, name string) error {
 	return mark(use, pod)
 }
 
+var errBeingDeleted = errors.New("is being deleted")
+
 // usableClaim returns a claim, or why a pod has to wait for it.
 func (m *Manager) usableClaim(namespace, name string) (*v1.PersistentVolumeClaim, error) {
 	claim, ok := m.cfg.Store.Claims.Declared.Get(namespace, name)
 	switch {
 	case !ok:
 		return nil, fmt.Errorf("persistentvolumeclaim %q not found", name)
+	case isTerminating(claim):
+		return nil, fmt.Errorf("persistentvolumeclaim %q %w", name, errBeingDeleted)
 	case m.pending(claim):
 		return nil, fmt.Errorf("persistentvolumeclaim %q is Pending: %s", name, whyPending(claim))
 	}

@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/agent/internal/store/storetest"
 	"github.com/minilet/minilet/runtime/ocispec"
 )
@@ -134,9 +135,9 @@ func TestAClaimOutlivesEverythingButItsDeletion(t *testing.T) {
 
 	n.restart()
 	n.declare("data", v1.ReadWriteOnce)
-	wantError(t, n.DeleteClaim("shop", "data"), "has not been read")
+	wantError(t, n.deleteClaim(), "has not been read")
 	n.completeStore()
-	wantError(t, n.DeleteClaim("shop", "data"), `manifest "claim.yaml" still declares it`)
+	wantError(t, n.deleteClaim(), `manifest "claim.yaml" still declares it`)
 	storetest.Remove(t, n.cfg.Store, before)
 	wantFile(t, n.start(second)[0].Source+"/file", "kept")
 
@@ -146,11 +147,10 @@ func TestAClaimOutlivesEverythingButItsDeletion(t *testing.T) {
 		t.Errorf("after a restart: %v", after)
 	}
 	n.completeStore()
-	wantError(t, n.DeleteClaim("shop", "data"), "in use by pod second")
 	must(t, n.TearDown(second.UID))
-	must(t, n.DeleteClaim("shop", "data"))
+	must(t, n.deleteClaim())
 	wantGone(t, dir)
-	if err := n.DeleteClaim("shop", "data"); !apierrors.IsNotFound(err) {
+	if err := n.deleteClaim(); !apierrors.IsNotFound(err) {
 		t.Errorf("deleting again: %v", err)
 	}
 }
@@ -166,8 +166,11 @@ func TestALostStoreDoesNotHideAClaimsData(t *testing.T) {
 
 func TestADeletionThatWasNotSavedIsFinishedAtTheNextStart(t *testing.T) {
 	for name, cutShort := range map[string]func(*node) error{
-		"killed after the rename": func(n *node) error { _, err := n.moveToTrash("shop", "data"); return err },
-		"no room to save":         func(n *node) error { return n.DeleteClaim("shop", "data") },
+		"killed after the rename": func(n *node) error {
+			_, err := n.moveToTrash(n.claim(), func(store.Object) bool { return true })
+			return err
+		},
+		"no room to save": func(n *node) error { return n.deleteClaim() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			n := newNode(t)

@@ -88,6 +88,11 @@ func New(config Config) (*Controller, error) {
 		}
 		c.recovering.Insert(key)
 	}
+	if c.Store.Lost() {
+		if err := c.keepPodsOfLostObjects(); err != nil {
+			return nil, err
+		}
+	}
 	for _, pod := range c.Store.Pods.List("") {
 		if key, owned := ownerOf(pod); owned {
 			c.indexPod(key, pod.Name)
@@ -127,7 +132,7 @@ func (c *Controller) Run(ctx context.Context) {
 		if closed || ctx.Err() != nil {
 			return
 		}
-		_ = c.reconcile(key, deletion{}) // it is reported, and tried again
+		_ = c.reconcile(key, command{}) // it is reported, and tried again
 		c.queue.Done(key)
 	}
 }
@@ -143,7 +148,7 @@ func (c *Controller) start() (complete bool) {
 
 func (c *Controller) reconcileAll() {
 	for _, key := range c.declaredKeys() {
-		_ = c.reconcile(key, deletion{}) // it is reported, and tried again
+		_ = c.reconcile(key, command{}) // it is reported, and tried again
 	}
 }
 
@@ -157,10 +162,7 @@ func (c *Controller) markComplete() {
 
 // declaredKeys lists the workloads, in order.
 func (c *Controller) declaredKeys() (keys []store.Key) {
-	for _, kind := range kinds.All() {
-		if workloadKinds[kind.Kind] == nil {
-			continue
-		}
+	for _, kind := range kinds.Workloads() {
 		for _, object := range c.Store.Table(kind).Declared.List("") {
 			if _, ok := c.entry(kinds.KeyOf(object)); ok {
 				keys = append(keys, kinds.KeyOf(object))

@@ -55,7 +55,7 @@ func unfinished(j *job) bool { return j.finished() == nil }
 
 func (c *cronJob) step(p *pass) []store.Object {
 	c.followSchedule(p)
-	c.deleteJobs(p, func(j *job) bool { return j.Object.UID == p.deleted.job })
+	c.deleteJobs(p, func(j *job) bool { return j.Object.UID == p.command.job })
 	jobs := map[*job]*batchv1.Job{}
 	for _, j := range c.Jobs {
 		jobs[j] = j.advance(p, true)
@@ -163,6 +163,21 @@ func (*cronJob) reserved(*pass) node.Reservation { return node.Reservation{} }
 func (c *cronJob) dependents() (jobs []store.Object) {
 	for _, j := range c.Jobs {
 		jobs = append(jobs, j.Object)
+	}
+	return jobs
+}
+
+func (c *cronJob) podSets() (sets []*podSet) {
+	for _, j := range c.Jobs {
+		sets = append(sets, &j.podSet)
+	}
+	return sets
+}
+
+func (c *cronJob) children() (jobs []workload) {
+	for _, j := range c.Jobs {
+		j.Metadata, j.Object.OwnerReferences = nil, nil
+		jobs = append(jobs, j)
 	}
 	return jobs
 }

@@ -6,6 +6,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/minilet/minilet/agent/internal/node"
 	"github.com/minilet/minilet/agent/internal/store"
@@ -16,10 +17,14 @@ type daemonSet struct {
 	podSet
 }
 
+func (d *daemonSet) selector() *metav1.LabelSelector { return d.Object.Spec.Selector }
+
+func (d *daemonSet) template() v1.PodTemplateSpec { return d.Restart.applyTo(d.Object.Spec.Template) }
+
 func (d *daemonSet) step(p *pass) []store.Object {
 	spec := &d.Object.Spec
 	stages := d.observe(p, spec.MinReadySeconds)
-	d.revise(p, spec.Template)
+	d.revise(p, d.template())
 	mayStart, mayStay := d.placement(p)
 
 	var toAdd int32
@@ -40,7 +45,7 @@ func (d *daemonSet) step(p *pass) []store.Object {
 		p.inform(d.Object, "SuccessfulCreate", "Created pod: "+d.addPod(p, d.Object, d.Object.Name, d.latest().Hash).Name)
 	}
 	d.keepVacated(1 - d.count(allMembers))
-	d.forgetRevisions(*spec.RevisionHistoryLimit)
+	d.keepHistory(d.Object, d.template(), *spec.RevisionHistoryLimit)
 
 	shown := *d.Object
 	shown.Status = d.status(p, mayStart, stages)
@@ -102,6 +107,12 @@ func (d *daemonSet) status(p *pass, desired bool, stages podStages) appsv1.Daemo
 	}
 	return status
 }
+
+func (d *daemonSet) revisionObject(r revision) store.Object {
+	return d.controllerRevision(d.Object, r, r.Template)
+}
+
+func (d *daemonSet) dependents() []store.Object { return revisionObjects(d) }
 
 func (d *daemonSet) pods() []*v1.Pod { return d.podsOf(d.Members) }
 

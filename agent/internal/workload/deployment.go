@@ -2,7 +2,6 @@ package workload
 
 import (
 	"fmt"
-	"maps"
 	"strconv"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -14,9 +13,8 @@ import (
 )
 
 const (
-	templateHashLabel     = appsv1.DefaultDeploymentUniqueLabelKey
-	revisionAnnotation    = "deployment.kubernetes.io/revision"
-	changeCauseAnnotation = "kubernetes.io/change-cause"
+	templateHashLabel  = appsv1.DefaultDeploymentUniqueLabelKey
+	revisionAnnotation = "deployment.kubernetes.io/revision"
 )
 
 type deployment struct {
@@ -25,9 +23,11 @@ type deployment struct {
 	Replicas   int32                        `json:"replicas"` // what the pod set was last sized for
 	Progress   progress                     `json:"progress"`
 	Conditions []appsv1.DeploymentCondition `json:"conditions,omitempty"`
-	// Causes has the change-cause annotation that each revision came with.
-	Causes map[string]string `json:"causes,omitempty"`
 }
+
+func (d *deployment) selector() *metav1.LabelSelector { return d.Object.Spec.Selector }
+
+func (d *deployment) template() v1.PodTemplateSpec { return d.Restart.applyTo(d.Object.Spec.Template) }
 
 func (d *deployment) step(p *pass) []store.Object {
 	spec, b := &d.Object.Spec, d.bounds()
@@ -42,7 +42,7 @@ func (d *deployment) step(p *pass) []store.Object {
 		}
 	}
 	d.growInProportion(p, b)
-	if !spec.Paused && d.revise(p, spec.Template) {
+	if !spec.Paused && d.revise(p, d.template()) {
 		d.Progress = progress{}
 	}
 	var toAdd int32
@@ -64,10 +64,10 @@ func (d *deployment) step(p *pass) []store.Object {
 	for _, r := range d.Revisions {
 		if from, to := before[r.Hash], after[r.Hash]; from != to {
 			direction := map[bool]string{true: "up", false: "down"}[to > from]
-			p.inform(d.Object, "ScalingReplicaSet", fmt.Sprintf("Scaled %s replica set %s from %d to %d", direction, d.setName(r.Hash), from, to))
+			p.inform(d.Object, "ScalingReplicaSet", fmt.Sprintf("Scaled %s replica set %s from %d to %d", direction, revisionName(d.Object, r.Hash), from, to))
 		}
 	}
-	d.keepHistory()
+	d.keepHistory(d.Object, d.template(), *spec.RevisionHistoryLimit)
 	return d.withStatus(p, b, stages)
 }
 
@@ -89,7 +89,7 @@ func (d *deployment) sizes() map[string]int32 {
 
 func (d *deployment) add(p *pass, n int32, hash string) {
 	for range n {
-		d.addPod(p, d.Object, d.setName(hash), hash)
+		d.addPod(p, d.Object, revisionName(d.Object, hash), hash)
 	}
 }
 
@@ -113,44 +113,30 @@ func (d *deployment) scalePaused(b bounds, stages podStages) (toAdd int32) {
 	return b.replicas - d.count(allMembers)
 }
 
-func (d *deployment) keepHistory() {
-	d.forgetRevisions(*d.Object.Spec.RevisionHistoryLimit)
-	if cause := d.Object.Annotations[changeCauseAnnotation]; cause != "" && !d.Object.Spec.Paused {
-		d.Causes = with(d.Causes, d.latest().Hash, cause)
-	}
-	maps.DeleteFunc(d.Causes, func(hash, _ string) bool { return d.revision(hash).Hash == "" })
-}
-
-func (d *deployment) setName(hash string) string {
-	const maxPrefix = 242 // with the hash, the longest name
-	return d.Object.Name[:min(len(d.Object.Name), maxPrefix)] + "-" + hash
-}
-
 // replicaSet presents a revision as Kubernetes would. It is only shown: the Deployment makes the pods.
 func (d *deployment) replicaSet(r revision) *appsv1.ReplicaSet {
-	template, selector := r.Template, d.Object.Spec.Selector.DeepCopy()
-	template.Labels = with(template.Labels, templateHashLabel, r.Hash)
-	selector.MatchLabels = with(selector.MatchLabels, templateHashLabel, r.Hash)
-	annotations := map[string]string{revisionAnnotation: strconv.Itoa(r.Number)}
-	if cause, ok := d.Causes[r.Hash]; ok {
-		annotations[changeCauseAnnotation] = cause
-	}
+	meta, template, selector := d.revisionMeta(d.Object, r, templateHashLabel), r.Template, d.Object.Spec.Selector.DeepCopy()
+	meta.Generation, meta.Annotations[revisionAnnotation] = 1, strconv.Itoa(r.Number)
+	template.Labels, selector.MatchLabels = meta.Labels, with(selector.MatchLabels, templateHashLabel, r.Hash)
 	return &appsv1.ReplicaSet{
-		TypeMeta: metav1.TypeMeta{APIVersion: appsv1.SchemeGroupVersion.String(), Kind: "ReplicaSet"},
-		ObjectMeta: metav1.ObjectMeta{
-			Name: d.setName(r.Hash), Namespace: d.Object.Namespace, UID: derivedUID(d.Object.UID, r.Hash),
-			CreationTimestamp: r.Created, Generation: 1, Labels: template.Labels, Annotations: annotations,
-			OwnerReferences: controlledBy(d.Object),
-		},
+		TypeMeta: metav1.TypeMeta{APIVersion: appsv1.SchemeGroupVersion.String(), Kind: "ReplicaSet"}, ObjectMeta: meta,
 		Spec: appsv1.ReplicaSetSpec{
 			Replicas: new(d.count(inRevision(r.Hash))), MinReadySeconds: d.Object.Spec.MinReadySeconds, Selector: selector, Template: template,
 		},
 	}
 }
 
-func (d *deployment) dependents() (sets []store.Object) {
+func (d *deployment) revisionObject(r revision) store.Object { return d.replicaSet(r) }
+
+func (d *deployment) dependents() []store.Object { return revisionObjects(d) }
+
+func (d *deployment) children() (sets []workload) {
 	for _, r := range d.Revisions {
-		sets = append(sets, d.replicaSet(r))
+		set := &replicaSet{}
+		set.Object = d.replicaSet(r)
+		set.Object.OwnerReferences, r.Template = nil, set.Object.Spec.Template
+		set.Revisions, set.Members = []revision{r}, d.pick(inRevision(r.Hash))
+		sets = append(sets, set)
 	}
 	return sets
 }

@@ -51,7 +51,7 @@ func (d *deployment) withStatus(p *pass, b bounds, stages podStages) []store.Obj
 		objects = append(objects, set)
 	}
 	// While paused, the template may have no revision yet.
-	if r := d.find(shown.Spec.Template); r >= 0 {
+	if r := d.find(d.template()); r >= 0 {
 		shown.Status.UpdatedReplicas = d.count(inRevision(d.Revisions[r].Hash))
 	}
 	return append(objects, &shown)
@@ -71,7 +71,7 @@ func (d *deployment) updateProgressing(p *pass, b bounds, stages podStages) {
 	if best.At.IsZero() || best.At.After(p.now) || updated > best.Updated || serving > best.Available {
 		best.At, best.Updated, best.Available = p.stamp(), max(updated, best.Updated), max(serving, best.Available)
 	}
-	set := fmt.Sprintf("ReplicaSet %q", d.setName(d.latest().Hash))
+	set := fmt.Sprintf("ReplicaSet %q", revisionName(d.Object, d.latest().Hash))
 	switch {
 	case d.Object.Spec.Paused:
 		*best = progress{}

@@ -98,11 +98,12 @@ func active(m member) bool { return !m.Counted }
 
 func (j *job) step(p *pass) []store.Object {
 	switch {
-	case p.deleted.job == j.Object.UID:
+	case p.command.job == j.Object.UID:
 		*j = *j.successor(p)
-	case j.needsFreshStart():
+	case !p.fromAPI && j.needsFreshStart(): // the API admits only the edits that a Job can go on with
 		j.followEdit(p)
 	default:
+		j.followResize()
 		j.Spec, j.Object.Spec = j.wanted, *j.wanted
 	}
 	// The pods of the version before an edit stop before any of this one starts.
@@ -113,6 +114,7 @@ func (j *job) step(p *pass) []store.Object {
 	}
 	if j.expired(p) {
 		j.remove(allMembers)
+		p.expired = p.fromAPI // a file would declare the Job again
 	}
 	return []store.Object{shown}
 }

@@ -50,3 +50,21 @@ func (s indexes) String() string {
 	}
 	return strings.Join(parts, ",")
 }
+
+// below returns the numbers that are less than a limit, and how many they are.
+func (s indexes) below(limit int32) (kept indexes, n int32) {
+	for _, r := range s {
+		if r.Last = min(r.Last, limit-1); r.First <= r.Last {
+			kept, n = append(kept, r), n+r.Last-r.First+1
+		}
+	}
+	return kept, n
+}
+
+// followResize gives up the indexes that an Indexed Job has lost by an update.
+func (j *job) followResize() {
+	if j.indexed() && !j.decided() && *j.wanted.Completions < *j.Spec.Completions {
+		j.remove(filter(active).and(between(0, *j.wanted.Completions).others()))
+		j.Done, j.Succeeded = j.Done.below(*j.wanted.Completions)
+	}
+}

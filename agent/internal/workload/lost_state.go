@@ -20,9 +20,7 @@ func (c *podSet) adoptPods(p *pass, template v1.PodTemplateSpec) {
 	c.revise(p, template)
 	for name, pod := range p.pods {
 		if hash := c.latest().Hash; pod.Annotations[templateAnnotation] == hash && pod.DeletionTimestamp == nil {
-			index := cmp.Or(pod.Labels[batchv1.JobCompletionIndexAnnotation], pod.Labels[appsv1.PodIndexLabel])
-			ordinal, _ := strconv.ParseInt(index, 10, 32) // most kinds have none
-			c.Members = append(c.Members, member{Name: name, Revision: hash, Ordinal: int32(ordinal)})
+			c.Members = append(c.Members, member{Name: name, Revision: hash, Ordinal: ordinalOf(pod)})
 		}
 	}
 	slices.SortFunc(c.Members, func(a, b member) int {
@@ -30,12 +28,25 @@ func (c *podSet) adoptPods(p *pass, template v1.PodTemplateSpec) {
 	})
 }
 
-func (d *deployment) rebuildState(p *pass)            { d.adoptPods(p, d.Object.Spec.Template) }
-func (s *replicaSet) rebuildState(p *pass)            { s.adoptPods(p, s.Object.Spec.Template) }
-func (r *replicationController) rebuildState(p *pass) { r.adoptPods(p, *r.Object.Spec.Template) }
-func (d *daemonSet) rebuildState(p *pass)             { d.adoptPods(p, d.Object.Spec.Template) }
-func (s *statefulSet) rebuildState(p *pass)           { s.adoptPods(p, s.template()) }
-func (j *job) rebuildState(p *pass)                   { j.adoptPods(p, j.Object.Spec.Template) }
+func ordinalOf(pod *v1.Pod) int32 {
+	ordinal, _ := strconv.ParseInt(cmp.Or(pod.Labels[batchv1.JobCompletionIndexAnnotation], pod.Labels[appsv1.PodIndexLabel]), 10, 32) // most kinds have none
+	return int32(ordinal)
+}
+
+// rebuildState rebuilds what it can of a lost state from the pods.
+func rebuildState(w workload, p *pass) {
+	switch w := w.(type) {
+	case replicated:
+		if _, restarts := w.(rolling); restarts && !p.fromAPI {
+			w.set().recoverRestart(p, w.object())
+		}
+		w.set().adoptPods(p, w.template())
+	case *job:
+		w.adoptPods(p, w.Object.Spec.Template)
+	case *cronJob:
+		w.rebuildState(p)
+	}
+}
 
 // A CronJob gives up its Jobs. Its schedule counts from now or, if the clock has been set back, from the last save, so no
 // time fires again.

@@ -19,14 +19,18 @@ type podSet struct {
 	NameCounter int        `json:"nameCounter,omitempty"` // how many names have been generated
 	// Vacated are the members that an edit has dropped, and whose places no successor has been given yet.
 	Vacated []member `json:"vacated,omitempty"`
+	// Causes has the change-cause annotation that each revision came with.
+	Causes  map[string]string `json:"causes,omitempty"`
+	Restart *restart          `json:"restart,omitempty"`
 }
 
 type member struct {
-	Name     string `json:"name"`
-	Revision string `json:"revision"`
-	Ordinal  int32  `json:"ordinal,omitempty"`  // in a StatefulSet or an indexed Job
-	Counted  bool   `json:"counted,omitempty"`  // has ended, and is kept for its logs
-	Replaces string `json:"replaces,omitempty"` // the pod whose place on the node it inherits
+	Name     string        `json:"name"`
+	Revision string        `json:"revision"`
+	Ordinal  int32         `json:"ordinal,omitempty"`  // in a StatefulSet or an indexed Job
+	Counted  bool          `json:"counted,omitempty"`  // has ended, and is kept for its logs
+	Replaces string        `json:"replaces,omitempty"` // the pod whose place on the node it inherits
+	Edit     *metadataEdit `json:"edit,omitempty"`
 }
 
 // addPod adds a member with a generated name, and returns it.
@@ -191,6 +195,9 @@ func (c *podSet) makePods(owner store.Object, members []member, finish func(memb
 		pods[i].Annotations = with(template.Annotations, templateAnnotation, m.Revision)
 		if finish != nil {
 			finish(m, pods[i])
+		}
+		if m.Edit != nil {
+			pods[i].Labels, pods[i].Annotations = m.Edit.Labels.applyTo(pods[i].Labels), m.Edit.Annotations.applyTo(pods[i].Annotations)
 		}
 	}
 	return pods

@@ -23,25 +23,39 @@ const (
 
 // reconcile takes one step for a workload: it reads the store, decides, and writes the outcome. It fails with
 // store.ErrNotFound if there is no such workload.
-func (c *Controller) reconcile(key store.Key, deleted deletion) error {
+func (c *Controller) reconcile(key store.Key, asked command) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	entry, declared := c.entry(key)
-	p := c.newPass(key, deleted)
-	if !declared { // the store has deleted what was derived from it
-		c.propose(key, nil, v1.ObjectReference{})
-		c.reserve(key, node.Reservation{})
-		c.awaitingName.Delete(key)
-		return store.ErrNotFound
+	p := c.newPass(key, asked)
+	if !declared || entry.Object.GetDeletionTimestamp() != nil {
+		return c.windDown(key, entry, p)
 	}
 	w := c.load(entry, p)
+	if owner, ok := w.(replicated); ok && entry.State == nil {
+		c.adopt(owner, p)
+	}
+	if asked.change != nil {
+		if err := asked.change(w, p); err != nil {
+			return err
+		}
+	}
 	statuses := w.step(p)
 	switch err := c.commit(entry.Object, w, p); {
+	case errors.Is(err, errOrphanChanged):
+		c.queue.Add(key)
+		return err
 	case errors.Is(err, store.ErrNotFound): // it has just been deleted, which has queued another step
 		return err
 	case err != nil:
 		return c.keepSavedPods(entry, p, err)
 	}
+	c.followUp(key, w, p, statuses)
+	return nil
+}
+
+// followUp does what comes after a step has been saved.
+func (c *Controller) followUp(key store.Key, w workload, p *pass, statuses []store.Object) {
 	c.reserve(key, w.reserved(p))
 	c.propose(key, p.awaited, store.Reference(w.object()))
 	if c.recovering.Has(key) { // a crash may have come between saving a state and stopping the pods that it drops
@@ -51,7 +65,7 @@ func (c *Controller) reconcile(key store.Key, deleted deletion) error {
 		c.recovering.Delete(key)
 	}
 	for _, object := range statuses {
-		c.setStatus(object)
+		c.setStatus(w, object)
 	}
 	for _, event := range p.events {
 		c.Store.Record(store.Reference(event.about), event.kind, event.reason, event.message)
@@ -59,21 +73,23 @@ func (c *Controller) reconcile(key store.Key, deleted deletion) error {
 	if !p.wake.IsZero() {
 		c.queue.AddAfter(key, min(p.wake.Sub(c.now()), longestWait))
 	}
-	return nil
+	if p.expired && c.deleteExpired(w.object()) != nil {
+		c.queue.AddAfter(key, retryPeriod)
+	}
 }
 
-func (c *Controller) newPass(key store.Key, deleted deletion) *pass {
+func (c *Controller) newPass(key store.Key, asked command) *pass {
 	p := &pass{
-		now: c.now(), watched: c.watchedSince(), pods: c.runningPods(key), lostPods: c.LostPods && c.recovering.Has(key), deleted: deleted,
+		now: c.now(), watched: c.watchedSince(), pods: c.runningPods(key), lostPods: c.LostPods && c.recovering.Has(key), command: asked,
 		lastSave: c.LastSave, matches: c.Node.Matches, retryAfter: c.RetryAfter, asked: c.proposals[key],
 	}
 	if !c.startedAt.After(p.now) { // or else the clock has been set back
 		p.resumed = c.startedAt
 	}
-	if pod := p.pods[deleted.pod]; pod != nil {
+	if pod := p.pods[asked.pod]; pod != nil {
 		marked := *pod
 		marked.DeletionTimestamp = new(p.stamp())
-		p.pods[deleted.pod] = &marked
+		p.pods[asked.pod] = &marked
 	}
 	return p
 }
@@ -81,15 +97,17 @@ func (c *Controller) newPass(key store.Key, deleted deletion) *pass {
 // load returns a workload as it was saved. If it has run before and its state is missing, that is rebuilt from its pods.
 func (c *Controller) load(entry store.Entry, p *pass) workload {
 	w, err := decodeState(entry)
-	p.stateLost = entry.StateLost || err != nil
-	if p.stateLost || entry.State == nil && len(p.pods) > 0 && c.recovering.Has(kinds.KeyOf(entry.Object)) {
-		w.rebuildState(p)
+	// A file declares its object again after a loss, and at a start after a crash. A request that creates one means a new one.
+	p.fromAPI = entry.Source == store.API
+	p.stateLost = entry.StateLost && !p.fromAPI || err != nil
+	if p.stateLost || entry.State == nil && !p.fromAPI && len(p.pods) > 0 && c.recovering.Has(kinds.KeyOf(entry.Object)) {
+		rebuildState(w, p)
 	}
 	return w
 }
 
 // commit saves a workload's state and declares what follows from it, in one transaction. The store writes to the disk only
-// if the state has changed, or a claim is new.
+// if the state has changed, or the step has writes of its own.
 func (c *Controller) commit(declared store.Object, w workload, p *pass) error {
 	state, err := encodeState(w)
 	if err != nil {
@@ -104,11 +122,9 @@ func (c *Controller) commit(declared store.Object, w workload, p *pass) error {
 				return err
 			}
 		}
-		for _, claim := range p.claims {
-			if _, exists := tx.Get(kinds.KeyOf(claim)); !exists {
-				if err := tx.Put(store.Retained, claim); err != nil {
-					return err
-				}
+		for _, write := range p.writes {
+			if err := write(tx); err != nil {
+				return err
 			}
 		}
 		return tx.SetState(w.object(), state)
@@ -149,14 +165,12 @@ func (c *Controller) keepSavedPods(entry store.Entry, p *pass, cause error) erro
 func (c *Controller) declare(declared store.Object, w workload, pods []*v1.Pod, save func(*store.Tx) error) error {
 	key, source, derived := kinds.KeyOf(declared), store.DerivedFrom(w.object().GetUID()), w.dependents()
 	for _, pod := range pods {
-		pod.Annotations = with(pod.Annotations, ownerAnnotation, key.Kind+"/"+key.Name)
-		pod.Annotations[store.FileAnnotation] = declared.GetAnnotations()[store.FileAnnotation]
-		derived = append(derived, c.storedOr(source, pod))
+		derived = append(derived, c.storedOr(source, markOwner(pod, declared)))
 		c.indexPod(key, pod.Name)
 	}
 	var namesTaken error
 	err := c.Store.Update(func(tx *store.Tx) error {
-		if now, ok := tx.Get(key); !ok || now.Object.GetUID() != declared.GetUID() {
+		if now, ok := tx.Get(key); !ok || now.Object.GetUID() != declared.GetUID() || !now.Object.GetDeletionTimestamp().Equal(declared.GetDeletionTimestamp()) {
 			return store.ErrNotFound
 		}
 		if err := save(tx); err != nil {
@@ -169,6 +183,15 @@ func (c *Controller) declare(declared store.Object, w workload, pods []*v1.Pod, 
 		c.reportNamesTaken(w.object(), namesTaken)
 	}
 	return err
+}
+
+// markOwner notes in a pod which declared object it comes from, and from which file.
+func markOwner(pod *v1.Pod, owner store.Object) *v1.Pod {
+	pod.Annotations = with(pod.Annotations, ownerAnnotation, kinds.Of(owner).Kind+"/"+owner.GetName())
+	if delete(pod.Annotations, store.FileAnnotation); owner.GetAnnotations()[store.FileAnnotation] != "" {
+		pod.Annotations[store.FileAnnotation] = owner.GetAnnotations()[store.FileAnnotation]
+	}
+	return pod
 }
 
 // storedOr returns a pod as the store has it already, if it does. That spares the store comparing each spec at each step:
@@ -192,6 +215,8 @@ func (c *Controller) reportNamesTaken(owner store.Object, refusals error) {
 		message := fmt.Sprintf("A %s manifest has the name %s; rename or remove it (it belongs to %s)", taken.Key.Kind, taken.Key.Name, taken.Owner)
 		if holder, _ := c.Store.Entry(taken.Key); holder.Source.IsDerived() {
 			message = taken.Error() + "; rename one of the workloads"
+		} else if holder.Source == store.API {
+			message = fmt.Sprintf("Another %s has the name %s; delete it", taken.Key.Kind, taken.Key.Name)
 		}
 		c.Store.Record(store.Reference(owner), v1.EventTypeWarning, "FailedCreate", message)
 	}

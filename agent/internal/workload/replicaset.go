@@ -3,6 +3,7 @@ package workload
 import (
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/minilet/minilet/agent/internal/node"
 	"github.com/minilet/minilet/agent/internal/store"
@@ -46,6 +47,10 @@ type replicaSet struct {
 	podSet
 }
 
+func (s *replicaSet) selector() *metav1.LabelSelector { return s.Object.Spec.Selector }
+
+func (s *replicaSet) template() v1.PodTemplateSpec { return s.Object.Spec.Template }
+
 func (s *replicaSet) step(p *pass) []store.Object {
 	shown := *s.Object
 	shown.Status = s.keepReplicas(p, s.Object, shown.Spec.Template, *shown.Spec.Replicas, shown.Spec.MinReadySeconds)
@@ -62,6 +67,12 @@ type replicationController struct {
 	declared[*v1.ReplicationController]
 	podSet
 }
+
+func (r *replicationController) selector() *metav1.LabelSelector {
+	return &metav1.LabelSelector{MatchLabels: r.Object.Spec.Selector}
+}
+
+func (r *replicationController) template() v1.PodTemplateSpec { return *r.Object.Spec.Template }
 
 func (r *replicationController) step(p *pass) []store.Object {
 	shown := *r.Object

@@ -10,7 +10,7 @@ import (
 func (w *world) deleteJob() {
 	w.t.Helper()
 	job := w.store.Jobs.List("")[0]
-	w.must(w.controller.DeleteJob(job))
+	w.must(w.controller.deleteJob(job))
 	if now, ok := w.store.Jobs.Get(job.Namespace, job.Name); ok && now.UID == job.UID {
 		w.t.Fatal("the deleted Job is still there")
 	}
@@ -20,7 +20,7 @@ func (w *world) deleteJob() {
 			w.t.Fatalf("the pods %v are there at once", names)
 		}
 	})
-	w.must(w.controller.DeleteJob(job)) // a request that comes late
+	w.must(w.controller.deleteJob(job)) // a request that comes late
 	w.settle()
 }
 

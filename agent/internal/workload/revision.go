@@ -18,6 +18,8 @@ type revision struct {
 	Number   int                `json:"number"`
 	Created  metav1.Time        `json:"created"`
 	Template v1.PodTemplateSpec `json:"template"`
+	// Deletions counts how often the revision's object has been deleted and made anew, each time with another UID.
+	Deletions int `json:"deletions,omitempty"`
 }
 
 // revise makes a template the latest revision, and says whether it was not.

@@ -22,11 +22,10 @@ func encodeState(w workload) (json.RawMessage, error) {
 
 // decodeState returns the workload of an entry. It is blank if the entry has no state, or one that cannot be read.
 func decodeState(entry store.Entry) (w workload, err error) {
-	blank := workloadKinds[store.Reference(entry.Object).Kind]
-	if w = blank(); entry.State != nil {
+	if w = newWorkload(entry.Object); entry.State != nil {
 		var saved savedState[json.RawMessage]
 		if saved, err = versioned.Decode[savedState[json.RawMessage]](entry.State, stateVersion); err == nil && json.Unmarshal(saved.State, w) != nil {
-			w, err = blank(), versioned.ErrDamaged
+			w, err = newWorkload(entry.Object), versioned.ErrDamaged
 		}
 	}
 	w.setObject(entry.Object)

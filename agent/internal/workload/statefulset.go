@@ -8,6 +8,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/minilet/minilet/agent/internal/node"
 	"github.com/minilet/minilet/agent/internal/store"
@@ -18,6 +19,7 @@ import (
 type statefulSet struct {
 	declared[*appsv1.StatefulSet]
 	podSet
+	retention
 	// Proven is the last revision at which the whole set was available.
 	Proven string `json:"proven,omitempty"`
 }
@@ -40,18 +42,20 @@ func (s *statefulSet) step(p *pass) []store.Object {
 	case s.Proven != latest: // with no pods there is nothing to update from, and nothing to show that it works
 		s.Proven = ""
 	}
-	s.forgetRevisions(*spec.RevisionHistoryLimit, s.Proven)
-	for _, m := range s.Members {
-		for _, template := range spec.VolumeClaimTemplates {
-			p.claims = append(p.claims, s.claim(template, m))
-		}
-	}
+	s.keepHistory(s.Object, s.template(), *spec.RevisionHistoryLimit, s.Proven)
+	s.keepClaims(p)
 	return []store.Object{s.withStatus(p, stages)}
 }
 
-// template has all that makes a revision. A claim's volume lacks the name, which differs from pod to pod.
+func (s *statefulSet) selector() *metav1.LabelSelector { return s.Object.Spec.Selector }
+
+func (s *statefulSet) podName(ordinal int32) string {
+	return fmt.Sprintf("%s-%d", s.Object.Name, ordinal)
+}
+
+// template has a volume for each claim, which lacks the name, which differs from pod to pod.
 func (s *statefulSet) template() v1.PodTemplateSpec {
-	template := s.Object.Spec.Template
+	template := s.Restart.applyTo(s.Object.Spec.Template)
 	template.Spec.Subdomain = s.Object.Spec.ServiceName
 	volumes := slices.Clone(template.Spec.Volumes)
 	for _, claim := range s.Object.Spec.VolumeClaimTemplates {
@@ -138,7 +142,7 @@ func (s *statefulSet) update(p *pass, stages podStages) {
 func (s *statefulSet) fill(p *pass, stages podStages) {
 	first, partition, end := s.ordinals()
 	for ordinal := first; ordinal < end; ordinal++ {
-		m := member{Name: fmt.Sprintf("%s-%d", s.Object.Name, ordinal), Ordinal: ordinal, Revision: s.latest().Hash}
+		m := member{Name: s.podName(ordinal), Ordinal: ordinal, Revision: s.latest().Hash}
 		i, present := slices.BinarySearchFunc(s.Members, m, func(a, b member) int { return cmp.Compare(a.Ordinal, b.Ordinal) })
 		if !present && p.pods[m.Name] == nil {
 			if ordinal < partition {
@@ -164,15 +168,13 @@ func (s *statefulSet) current() string {
 	return cmp.Or(s.Proven, s.latest().Hash)
 }
 
-func (s *statefulSet) revisionName(hash string) string { return s.Object.Name + "-" + hash }
-
 func (s *statefulSet) withStatus(p *pass, stages podStages) *appsv1.StatefulSet {
 	shown, all := *s.Object, s.replicaStatus(allMembers, stages)
 	shown.Status = appsv1.StatefulSetStatus{
 		ObservedGeneration: shown.Generation,
 		Replicas:           all.Replicas + int32(len(s.terminating(p))), ReadyReplicas: all.ReadyReplicas, AvailableReplicas: all.AvailableReplicas,
-		CurrentRevision: s.revisionName(s.current()), CurrentReplicas: s.count(inRevision(s.current())),
-		UpdateRevision: s.revisionName(s.latest().Hash), UpdatedReplicas: s.count(inRevision(s.latest().Hash)),
+		CurrentRevision: revisionName(s.Object, s.current()), CurrentReplicas: s.count(inRevision(s.current())),
+		UpdateRevision: revisionName(s.Object, s.latest().Hash), UpdatedReplicas: s.count(inRevision(s.latest().Hash)),
 	}
 	if message := s.unschedulable(p); message != "" {
 		shown.Status.Conditions = []appsv1.StatefulSetCondition{{Type: "ReplicaFailure", Status: v1.ConditionTrue, Reason: reasonNoRoom, Message: message}}
@@ -180,15 +182,17 @@ func (s *statefulSet) withStatus(p *pass, stages podStages) *appsv1.StatefulSet 
 	return &shown
 }
 
-func claimName(template string, m member) string { return template + "-" + m.Name }
-
-func (s *statefulSet) claim(claim v1.PersistentVolumeClaim, m member) *v1.PersistentVolumeClaim {
-	claim.Name, claim.Namespace = claimName(claim.Name, m), s.Object.Namespace
-	for key, value := range s.Object.Spec.Selector.MatchLabels {
-		claim.Labels = with(claim.Labels, key, value)
-	}
-	return &claim
+// revisionObject has the template as it was declared, without what template has added.
+func (s *statefulSet) revisionObject(r revision) store.Object {
+	template := r.Template
+	template.Spec.Subdomain = s.Object.Spec.Template.Spec.Subdomain
+	template.Spec.Volumes = slices.DeleteFunc(slices.Clone(template.Spec.Volumes), func(v v1.Volume) bool {
+		return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == ""
+	})
+	return s.controllerRevision(s.Object, r, template)
 }
+
+func (s *statefulSet) dependents() []store.Object { return revisionObjects(s) }
 
 func (s *statefulSet) pods() []*v1.Pod { return s.podsOf(s.Members) }
 
@@ -198,11 +202,11 @@ func (s *statefulSet) podsOf(members []member) []*v1.Pod {
 	return s.makePods(s.Object, members, func(m member, pod *v1.Pod) {
 		pod.Labels = with(pod.Labels, appsv1.StatefulSetPodNameLabel, m.Name)
 		pod.Labels[appsv1.PodIndexLabel] = strconv.Itoa(int(m.Ordinal))
-		pod.Labels[appsv1.StatefulSetRevisionLabel] = s.revisionName(m.Revision)
+		pod.Labels[appsv1.StatefulSetRevisionLabel] = revisionName(s.Object, m.Revision)
 		pod.Spec.Hostname, pod.Spec.Volumes = m.Name, slices.Clone(pod.Spec.Volumes)
 		for i, volume := range pod.Spec.Volumes {
 			if claim := volume.PersistentVolumeClaim; claim != nil && claim.ClaimName == "" {
-				pod.Spec.Volumes[i].PersistentVolumeClaim = &v1.PersistentVolumeClaimVolumeSource{ClaimName: claimName(volume.Name, m)}
+				pod.Spec.Volumes[i].PersistentVolumeClaim = &v1.PersistentVolumeClaimVolumeSource{ClaimName: claimName(volume.Name, m.Name)}
 			}
 		}
 	})

@@ -12,21 +12,38 @@ import (
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
-// setStatus has the store serve an object with the status that a step has given it.
-func (c *Controller) setStatus(from store.Object) {
+// setStatus has the store serve an object with the status that a step of a workload has given it.
+func (c *Controller) setStatus(w workload, from store.Object) {
+	var restarted *restart
+	if owner, ok := w.(rolling); ok && from.GetUID() == w.object().GetUID() {
+		restarted = owner.set().Restart
+	}
 	status := func(object store.Object) reflect.Value { return reflect.ValueOf(object).Elem().FieldByName("Status") }
 	c.Store.Table(kinds.Of(from)).SetStatus(from, func(served store.Object) {
 		status(served).Set(status(from))
-		switch served := served.(type) {
-		case *appsv1.Deployment:
-			if revision, ok := from.GetAnnotations()[revisionAnnotation]; ok {
-				served.Annotations = with(served.Annotations, revisionAnnotation, revision)
-			}
-		case *batchv1.Job: // the spec that the status is about, with its generated selector
-			served.Spec = from.(*batchv1.Job).Spec
+		if restarted != nil {
+			*templateOf(served) = restarted.applyTo(*templateOf(served))
+		}
+		if revision, ok := from.GetAnnotations()[revisionAnnotation]; ok {
+			served.SetAnnotations(with(served.GetAnnotations(), revisionAnnotation, revision))
+		}
+		if job, ok := served.(*batchv1.Job); ok {
+			showSpec(job, from.(*batchv1.Job))
 		}
 		showRefusedEdit(served)
 	})
+}
+
+// showSpec serves a Job with the spec that its status is about, which has the generated selector and labels. A later
+// version, which no step has seen yet, gets only those.
+func showSpec(served, stepped *batchv1.Job) {
+	if served.Generation == stepped.Generation {
+		served.Spec = stepped.Spec
+	}
+	served.Spec.Selector, served.Spec.Template.Labels = stepped.Spec.Selector, stepped.Spec.Template.Labels
+	if len(served.Labels) == 0 {
+		served.Labels = served.Spec.Template.Labels
+	}
 }
 
 // showRefusedEdit keeps a workload whose file has a refused edit from showing a complete rollout, which a script would

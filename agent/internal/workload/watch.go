@@ -25,13 +25,15 @@ const gatherPerPod = 200 * time.Microsecond
 func ownerOf(pod *v1.Pod) (store.Key, bool) {
 	kind, name, _ := strings.Cut(pod.Annotations[ownerAnnotation], "/")
 	// A Pod manifest may have been copied from such a pod, but keeps no owner references.
-	return store.Key{Kind: kind, Namespace: pod.Namespace, Name: name}, workloadKinds[kind] != nil && len(pod.OwnerReferences) > 0 && !store.FromCluster(pod)
+	return store.Key{Kind: kind, Namespace: pod.Namespace, Name: name}, isWorkload(kind) && len(pod.OwnerReferences) > 0 && !store.FromCluster(pod)
 }
 
-// controllerOf returns the workload that a ReplicaSet or Job is derived from.
+func isWorkload(kind string) bool { return kinds.Named(kind) != nil && kinds.Named(kind).IsWorkload() }
+
+// controllerOf returns the workload that controls a ReplicaSet, ControllerRevision or Job.
 func controllerOf(object store.Object) (store.Key, bool) {
 	owner := metav1.GetControllerOfNoCopy(object)
-	if owner == nil || workloadKinds[owner.Kind] == nil {
+	if owner == nil || !isWorkload(owner.Kind) {
 		return store.Key{}, false
 	}
 	return store.Key{Kind: owner.Kind, Namespace: object.GetNamespace(), Name: owner.Name}, true
@@ -40,9 +42,9 @@ func controllerOf(object store.Object) (store.Key, bool) {
 // watch queues a step for each workload whose inputs change, until ctx ends. A watch that has to list has missed changes
 // that it cannot name, so it queues all.
 func (c *Controller) watch(ctx context.Context, group *sync.WaitGroup) {
-	for kind := range workloadKinds {
+	for _, kind := range kinds.Workloads() {
 		group.Go(func() {
-			c.Store.Table(kinds.Named(kind)).Declared.Follow(ctx, func([]store.Object) { c.enqueueAll() }, c.workloadChanged)
+			c.Store.Table(kind).Declared.Follow(ctx, func([]store.Object) { c.enqueueAll() }, c.workloadChanged)
 		})
 	}
 	group.Go(func() { c.Store.Pods.Declared.Follow(ctx, func([]*v1.Pod) { c.enqueueAll() }, c.declaredPodChanged) })
@@ -58,6 +60,9 @@ func (c *Controller) watch(ctx context.Context, group *sync.WaitGroup) {
 				c.podChanged(change.Previous)
 			}
 		})
+	})
+	group.Go(func() {
+		c.Store.Claims.Declared.Follow(ctx, func([]*v1.PersistentVolumeClaim) { c.enqueueAll() }, c.claimChanged)
 	})
 	group.Go(func() {
 		c.Store.Nodes.Follow(ctx, func([]*v1.Node) { c.enqueueDaemonSets() }, func(store.Change[*v1.Node]) { c.enqueueDaemonSets() })
@@ -82,6 +87,15 @@ func (c *Controller) declaredPodChanged(change store.Change[*v1.Pod]) {
 	if change.Type == watch.Deleted {
 		c.enqueueAwaitingName()
 		c.podChanged(change.Object)
+	}
+}
+
+// claimChanged has a StatefulSet make a claim anew that has been deleted under one of its pods.
+func (c *Controller) claimChanged(change store.Change[*v1.PersistentVolumeClaim]) {
+	if change.Type == watch.Deleted {
+		for _, set := range c.Store.StatefulSets.Declared.List(change.Object.Namespace) {
+			c.queue.Add(kinds.KeyOf(set))
+		}
 	}
 }
 

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -19,26 +21,37 @@ type workload interface {
 	object() store.Object
 	// setObject gives a state that has just been decoded its object, as that is declared now.
 	setObject(store.Object)
-	// rebuildState rebuilds what it can of a lost state from the pods.
-	rebuildState(*pass)
+	// podSets returns the sets that have its pods: one, or for a CronJob those of its Jobs.
+	podSets() []*podSet
 	// step decides which pods should exist now, and returns the object and those that it owns, with their statuses.
 	step(*pass) []store.Object
 	// pods returns the pods that should exist. They share memory with the state.
 	pods() []*v1.Pod
-	// dependents returns the ReplicaSets or Jobs that should exist, without statuses.
+	// dependents returns the ReplicaSets, ControllerRevisions or Jobs that should exist, without statuses.
 	dependents() []store.Object
 	// reserved returns the places that the node should keep for successors. It follows step.
 	reserved(*pass) node.Reservation
 }
 
-var workloadKinds = map[string]func() workload{
-	"Deployment":            func() workload { return new(deployment) },
-	"ReplicaSet":            func() workload { return new(replicaSet) },
-	"ReplicationController": func() workload { return new(replicationController) },
-	"DaemonSet":             func() workload { return new(daemonSet) },
-	"StatefulSet":           func() workload { return new(statefulSet) },
-	"Job":                   func() workload { return new(job) },
-	"CronJob":               func() workload { return new(cronJob) },
+// newWorkload returns the blank state of an object's kind, or nil if that is no workload.
+func newWorkload(object store.Object) workload {
+	switch object.(type) {
+	case *appsv1.Deployment:
+		return new(deployment)
+	case *appsv1.ReplicaSet:
+		return new(replicaSet)
+	case *v1.ReplicationController:
+		return new(replicationController)
+	case *appsv1.DaemonSet:
+		return new(daemonSet)
+	case *appsv1.StatefulSet:
+		return new(statefulSet)
+	case *batchv1.Job:
+		return new(job)
+	case *batchv1.CronJob:
+		return new(cronJob)
+	}
+	return nil
 }
 
 // declared holds a workload's object for the length of a step. It is the store's, and must not be changed.
@@ -59,14 +72,16 @@ type pass struct {
 	lostPods   bool               // one that is missing may have run
 	stateLost  bool               // the workload may have had a state, which is lost
 	lastSave   time.Time          // as in Config
-	deleted    deletion
+	fromAPI    bool               // the workload is a request's, and no file's
+	command    command
 	matches    func(*v1.PodSpec) bool
 	retryAfter func(failures int) time.Duration
 	asked      *proposal // by an earlier step, if any
 
-	awaited *proposal // what the workload waits to have granted, if anything
-	wake    time.Time // zero is never
-	claims  []*v1.PersistentVolumeClaim
+	awaited *proposal               // what the workload waits to have granted, if anything
+	wake    time.Time               // zero is never
+	writes  []func(*store.Tx) error // go into the transaction that saves the state
+	expired bool                    // the workload is to be deleted
 	events  []event
 }
 
@@ -82,6 +97,8 @@ func (p *pass) reached(t time.Time) bool {
 	}
 	return !p.now.Before(t)
 }
+
+func (p *pass) write(change func(*store.Tx) error) { p.writes = append(p.writes, change) }
 
 // stamp is the time as an object keeps it, in whole seconds.
 func (p *pass) stamp() metav1.Time { return metav1.NewTime(p.now.Truncate(time.Second)) }

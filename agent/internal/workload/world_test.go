@@ -29,6 +29,7 @@ type world struct {
 	store      *store.Store
 	controller *Controller
 	object     store.Object
+	source     store.Source
 
 	wanted  map[string]*v1.Pod // as declared in the store
 	started []string           // each pod that has been made
@@ -54,7 +55,7 @@ func newWorld(t *testing.T) *world {
 
 func newWorldWith(t *testing.T, s *store.Store) *world {
 	w := &world{
-		t: t, dir: t.TempDir(), now: time.Date(2030, 1, 1, 0, 0, 30, 0, time.UTC), store: s,
+		t: t, dir: t.TempDir(), now: time.Date(2030, 1, 1, 0, 0, 30, 0, time.UTC), store: s, source: store.Directory,
 		matches: func(*v1.PodSpec) bool { return true },
 	}
 	w.restart()
@@ -190,16 +191,19 @@ func (w *world) put(kind, image, spec string) {
 		w.t.Fatal(files[0].Errors)
 	}
 	w.object = files[0].Objects[0].Object
+	if w.source == store.API {
+		w.object.SetAnnotations(nil)
+	}
 	w.object.SetCreationTimestamp(metav1.NewTime(w.now)) // the store has another clock
 	if last := w.entry().Object; last != nil {
 		w.object.SetCreationTimestamp(last.GetCreationTimestamp())
 	}
-	w.stage(func(tx *store.Tx) error { return tx.Put(store.Directory, w.object) })
+	w.stage(func(tx *store.Tx) error { return tx.Put(w.source, w.object) })
 }
 
 // sync takes a step, and another with the answer to a proposal.
 func (w *world) sync() {
-	step := func() { w.must(w.controller.reconcile(kinds.KeyOf(w.object), deletion{})) }
+	step := func() { w.must(w.controller.reconcile(kinds.KeyOf(w.object), command{})) }
 	if w.survive(step); w.answer != nil {
 		if !slices.ContainsFunc(w.asked.Surge, func(name types.NamespacedName) bool { return w.admits(name.Name) }) {
 			w.answer(w.obstacle)
@@ -227,7 +231,7 @@ func (w *world) nudge(name string) (moved bool) {
 	case !exists && wanted == nil:
 		return false
 	case !exists:
-		pod, w.started = wanted.DeepCopy(), append(w.started, name)
+		pod, w.started = store.Incarnation(wanted).DeepCopy(), append(w.started, name)
 		if pod.Status = running; !w.admits(name) {
 			pod.Status = v1.PodStatus{Phase: v1.PodPending, Conditions: []v1.PodCondition{{Type: v1.PodScheduled, Status: v1.ConditionFalse}}}
 		}
@@ -276,7 +280,7 @@ func (w *world) finish(phase v1.PodPhase) {
 }
 
 func (w *world) deletePod(name string) {
-	w.must(w.controller.DeletePod("default", name, nil))
+	w.must(w.controller.deletePod("default", name, nil))
 	w.settle()
 }
 

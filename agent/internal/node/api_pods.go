@@ -1,0 +1,47 @@
+package node
+
+import (
+	"cmp"
+	"errors"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/minilet/minilet/agent/internal/store"
+)
+
+// CheckWrite refuses a new pod as Kubernetes' admission would: for a missing PriorityClass, a LimitRange or a ResourceQuota.
+// Whoever sends a request is there to hear the answer. A file's or a workload's pod waits instead.
+func (n *Node) CheckWrite(old, object store.Object) error {
+	pod, isPod := object.(*v1.Pod)
+	if !isPod || old != nil {
+		return nil
+	}
+	n.SyncPolicies()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.policies == nil {
+		return nil
+	}
+	s := newPodInfo(Request{Pod: pod}, n.policies)
+	if why := cmp.Or(s.violation, n.overQuota(s)); why != (refusal{}) {
+		return apierrors.NewForbidden(v1.Resource("pods"), pod.Name, errors.New(why.message))
+	}
+	return nil
+}
+
+// setTolerations follows an update of a pod that has asked for a place, and says whether that has changed anything.
+func (n *Node) setTolerations(s *podInfo, tolerations []v1.Toleration) bool {
+	if equality.Semantic.DeepEqual(s.Pod.Spec.Tolerations, tolerations) {
+		return false
+	}
+	pod := *s.Pod
+	pod.Spec.Tolerations, s.Pod = tolerations, &pod
+	if s.declared != nil {
+		declared := *s.declared
+		declared.Tolerations, s.declared = tolerations, &declared
+	}
+	n.scheduleTaintEviction(s)
+	return true
+}

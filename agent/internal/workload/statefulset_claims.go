@@ -1,0 +1,122 @@
+package workload
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/minilet/minilet/agent/internal/kinds"
+	"github.com/minilet/minilet/agent/internal/store"
+)
+
+// retention is what a StatefulSet keeps to follow its persistentVolumeClaimRetentionPolicy. That applies only to a set
+// from the API: no change of a file deletes data.
+type retention struct {
+	// OwnsClaims says that the claims name the set as their owner, so that the store deletes them with it.
+	OwnsClaims bool `json:"ownsClaims,omitempty"`
+	// Claimed has the ordinals whose claims go when the set is scaled down.
+	Claimed []int32 `json:"claimed,omitempty"`
+}
+
+func claimName(template, pod string) string { return template + "-" + pod }
+
+// keepClaims makes the members' claims, and deletes or owns claims as the policy says.
+func (s *statefulSet) keepClaims(p *pass) {
+	const deletes = appsv1.DeletePersistentVolumeClaimRetentionPolicyType
+	policy, source := s.Object.Spec.PersistentVolumeClaimRetentionPolicy, store.Retained
+	if p.fromAPI {
+		source = store.API
+	}
+	if owns := p.fromAPI && policy.WhenDeleted == deletes; owns != s.OwnsClaims {
+		s.OwnsClaims = owns
+		p.write(s.updateOwnership)
+	}
+	if p.fromAPI && policy.WhenScaled == deletes {
+		s.deleteSurplusClaims(p)
+	} else {
+		s.Claimed = nil
+	}
+	p.write(func(tx *store.Tx) error {
+		for _, m := range s.Members {
+			for _, template := range s.Object.Spec.VolumeClaimTemplates {
+				if _, exists := tx.Get(s.claimKey(template, m.Name)); !exists {
+					if err := tx.Put(source, s.claim(template, m)); err != nil {
+						return err
+					}
+				}
+			}
+		}
+		return nil
+	})
+}
+
+func (s *statefulSet) claimKey(template v1.PersistentVolumeClaim, pod string) store.Key {
+	return store.Key{Kind: kinds.Of(&template).Kind, Namespace: s.Object.Namespace, Name: claimName(template.Name, pod)}
+}
+
+func (s *statefulSet) claim(claim v1.PersistentVolumeClaim, m member) *v1.PersistentVolumeClaim {
+	claim.Name, claim.Namespace = claimName(claim.Name, m.Name), s.Object.Namespace
+	for key, value := range s.Object.Spec.Selector.MatchLabels {
+		claim.Labels = with(claim.Labels, key, value)
+	}
+	if s.OwnsClaims {
+		claim.OwnerReferences = controlledBy(s.Object)
+	}
+	return &claim
+}
+
+// deleteSurplusClaims deletes the claims of the ordinals that the set has given up. Each stays until its pod has gone.
+func (s *statefulSet) deleteSurplusClaims(p *pass) {
+	for _, m := range s.Members {
+		if i, found := slices.BinarySearch(s.Claimed, m.Ordinal); !found {
+			s.Claimed = slices.Insert(s.Claimed, i, m.Ordinal)
+		}
+	}
+	first, _, end := s.ordinals()
+	s.Claimed = slices.DeleteFunc(s.Claimed, func(ordinal int32) bool {
+		if first <= ordinal && ordinal < end || s.count(between(ordinal, ordinal+1)) > 0 {
+			return false
+		}
+		for _, template := range s.Object.Spec.VolumeClaimTemplates {
+			p.write(func(tx *store.Tx) error {
+				key := s.claimKey(template, s.podName(ordinal))
+				if entry, ok := tx.Get(key); ok && entry.Source != store.Directory {
+					return tx.Delete(entry.Source, key)
+				}
+				return nil
+			})
+		}
+		return true
+	})
+}
+
+// updateOwnership adds the set to the owners of all its claims, or takes it away. It leaves those that a file declares.
+func (s *statefulSet) updateOwnership(tx *store.Tx) error {
+	for _, key := range slices.Concat(tx.Keys(store.API), tx.Keys(store.Retained)) {
+		entry, _ := tx.Get(key)
+		stored, isClaim := entry.Object.(*v1.PersistentVolumeClaim)
+		if !isClaim || !s.hasClaim(key) {
+			continue
+		}
+		claim := stored.DeepCopy()
+		claim.OwnerReferences = slices.DeleteFunc(claim.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.UID == s.Object.UID })
+		if s.OwnsClaims && metav1.GetControllerOfNoCopy(claim) == nil {
+			claim.OwnerReferences = append(claim.OwnerReferences, controlledBy(s.Object)...)
+		}
+		if err := tx.Put(store.API, claim); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *statefulSet) hasClaim(key store.Key) bool {
+	ordinal, err := strconv.ParseInt(key.Name[strings.LastIndex(key.Name, "-")+1:], 10, 32)
+	return err == nil && slices.ContainsFunc(s.Object.Spec.VolumeClaimTemplates, func(template v1.PersistentVolumeClaim) bool {
+		return key == s.claimKey(template, s.podName(int32(ordinal)))
+	})
+}
