@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 	v1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -21,7 +22,11 @@ type drainCommand struct {
 	selector    string
 	gracePeriod int64
 	timeout     time.Duration
+	byDeletion  bool
 }
+
+// budgetRetry is how often a drain asks again for an eviction that a PodDisruptionBudget refuses.
+const budgetRetry = time.Second
 
 func newDrainCommand() *cobra.Command {
 	var drain drainCommand
@@ -30,13 +35,17 @@ func newDrainCommand() *cobra.Command {
 		Short: "Cordon this node, and evict its pods until it is uncordoned",
 		Long: `Cordon this node, evict its pods and wait until they have stopped. They lose their emptyDir volumes, and
 wait as Pending for 'minilet uncordon'; one with restartPolicy Never stays Failed. The pods of DaemonSets run on, and
-so do those of a cluster, which kubectl drains.`,
+so do those of a cluster, which kubectl drains.
+
+A PodDisruptionBudget makes it wait. On one node no evicted pod comes back to refill a budget, so to stop them all,
+give --disable-eviction.`,
 		RunE: drain.run,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&drain.selector, "pod-selector", "", "evict only the pods with these labels")
 	flags.Int64Var(&drain.gracePeriod, "grace-period", -1, "most seconds that a pod has to stop; negative is the pod's own")
 	flags.DurationVar(&drain.timeout, "timeout", 0, "how long to wait; 0 is as long as it takes")
+	flags.BoolVar(&drain.byDeletion, "disable-eviction", false, "delete the pods, whatever their PodDisruptionBudgets say")
 	for _, implied := range []string{"force", "ignore-daemonsets", "delete-emptydir-data"} {
 		flags.BoolFunc(implied, "kubectl's flag, which is always on", func(value string) error {
 			if value != "true" {
@@ -76,7 +85,7 @@ func (d *drainCommand) run(cmd *cobra.Command, args []string) error {
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "evicting pod %s/%s\n", pod.Namespace, pod.Name)
 		evicting.Go(func() {
-			if err := d.evict(ctx, agent, pod); err != nil {
+			if err := d.evict(ctx, cmd, agent, pod); err != nil {
 				failures[i] = fmt.Errorf("pod %s/%s is not known to have stopped: %w", pod.Namespace, pod.Name, err)
 			} else {
 				fmt.Fprintf(cmd.OutOrStdout(), "pod/%s evicted\n", pod.Name)
@@ -103,12 +112,8 @@ func exemption(pod *v1.Pod) string {
 }
 
 // evict returns once the pod has gone, or has ended for good.
-func (d *drainCommand) evict(ctx context.Context, agent *client.Client, pod *v1.Pod) error {
-	var grace *int64
-	if d.gracePeriod >= 0 {
-		grace = &d.gracePeriod
-	}
-	switch err := agent.Evict(ctx, pod, grace); {
+func (d *drainCommand) evict(ctx context.Context, cmd *cobra.Command, agent *client.Client, pod *v1.Pod) error {
+	switch err := d.askToStop(ctx, cmd, agent, pod); {
 	case apierrors.IsNotFound(err), apierrors.IsConflict(err):
 		return nil
 	case err != nil:
@@ -117,4 +122,32 @@ func (d *drainCommand) evict(ctx context.Context, agent *client.Client, pod *v1.
 	return agent.Until(ctx, client.Query{Resource: client.Pods, Namespace: pod.Namespace, Name: pod.Name}, func(now []*unstructured.Unstructured) bool {
 		return !slices.ContainsFunc(now, func(p *unstructured.Unstructured) bool { return p.GetUID() == pod.UID })
 	})
+}
+
+// askToStop asks again for as long as a budget refuses, and says why whenever the reason changes.
+func (d *drainCommand) askToStop(ctx context.Context, cmd *cobra.Command, agent *client.Client, pod *v1.Pod) error {
+	var grace *int64
+	if d.gracePeriod >= 0 {
+		grace = &d.gracePeriod
+	}
+	if d.byDeletion {
+		return agent.Delete(ctx, client.Pods, pod, metav1.DeleteOptions{GracePeriodSeconds: grace})
+	}
+	var said string
+	for {
+		err := agent.Evict(ctx, pod, grace)
+		cause, refused := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause)
+		if !refused {
+			return err
+		}
+		if cause.Message != said {
+			said = cause.Message
+			cmd.PrintErrf("waiting to evict pod %s/%s: %s; --disable-eviction overrides it\n", pod.Namespace, pod.Name, said)
+		}
+		select {
+		case <-ctx.Done():
+			return errors.New(said)
+		case <-time.After(budgetRetry):
+		}
+	}
 }

@@ -30,7 +30,12 @@ type form struct {
 	empty       func() store.Object
 }
 
-func (k *kind) form() form { return form{kind: k.GroupVersionKind, empty: k.New} }
+func (k *kind) form() form {
+	if k.isOlder {
+		return form{kind: k.GroupVersionKind, empty: k.Older.New}
+	}
+	return form{kind: k.GroupVersionKind, empty: k.New}
+}
 
 // decode reads an object of the form. Unknown and duplicate fields come back as flaws, beside the object.
 func (f form) decode(mediaType string, body []byte) (object store.Object, flaws []error, err error) {

@@ -22,10 +22,11 @@ type kind struct {
 	actions
 	requests *request.Source
 	table    *store.Table[store.Object]
+	isOlder  bool // clients get and send the form of Kind.Older
 }
 
 func newKind(s *store.Store, requests *request.Source, registered *kinds.Kind, a actions) *kind {
-	k := &kind{registered, a, requests, s.Table(registered)}
+	k := &kind{Kind: registered, actions: a, requests: requests, table: s.Table(registered)}
 	if k.Scalable {
 		k.subresources = append(k.subresources, k.scaleSubresource())
 	}

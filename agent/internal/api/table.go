@@ -57,6 +57,9 @@ func (k *kind) present(v view, object store.Object) runtime.Object {
 	if v.metadata {
 		return metadataOf(object)
 	}
+	if k.isOlder {
+		return k.Older.ToOlder(object)
+	}
 	return object
 }
 

@@ -122,7 +122,7 @@ func (w *watcher) bookmark(annotations map[string]string) error {
 		return w.send(watch.Bookmark, w.kind.tabulate(w.query.view, w.position.String()))
 	}
 	mark := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{ResourceVersion: w.position.String(), Annotations: annotations}}
-	mark.SetGroupVersionKind(w.kind.table.Kind())
+	mark.SetGroupVersionKind(w.kind.GroupVersionKind)
 	return w.send(watch.Bookmark, mark)
 }
 

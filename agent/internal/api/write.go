@@ -43,9 +43,9 @@ func (k *kind) write(r *http.Request, e *edit) (request.Result, error) {
 	if r.Method != http.MethodPost {
 		options := e.requestOptions()
 		options.MayCreate = k.Declarable() && (options.MayCreate || r.Method == http.MethodPut && k.CreatedByUpdate)
-		return k.requests.Update(r.Context(), k.keyOf(r), e.result, options)
+		return k.requests.Update(r.Context(), k.keyOf(r), k.resultOf(e), options)
 	}
-	object, err := e.result(nil)
+	object, err := k.resultOf(e)(nil)
 	if err != nil {
 		return request.Result{}, err
 	}

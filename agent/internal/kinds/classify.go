@@ -92,7 +92,7 @@ func (v *Validator) Classify(apiVersion, name string) *Kind {
 
 // OlderAt returns the kind's older form if that has this API version, and otherwise nil.
 func (k *Kind) OlderAt(apiVersion string) *OlderVersion {
-	if k.Older == nil || k.Older.APIVersion != apiVersion {
+	if k.Older == nil || k.Older.String() != apiVersion {
 		return nil
 	}
 	return k.Older

@@ -5,7 +5,6 @@ import (
 	"math"
 	"slices"
 
-	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -21,11 +20,7 @@ func init() {
 		GroupVersionKind: autoscalingv2.SchemeGroupVersion.WithKind("HorizontalPodAutoscaler"),
 		Plural:           "horizontalpodautoscalers", ShortNames: []string{"hpa"}, Categories: inAll,
 		Namespaced: true, History: bulkyHistory, Optional: true,
-		Older: &OlderVersion{
-			APIVersion: autoscalingv1.SchemeGroupVersion.String(),
-			New:        func() Object { return new(autoscalingv1.HorizontalPodAutoscaler) },
-			Convert:    untyped(autoscalerFromV1),
-		},
+		Older: autoscalerV1(),
 	}, rules[*autoscalingv2.HorizontalPodAutoscaler]{
 		support: supportTable{
 			"HorizontalPodAutoscalerSpec":     {honoured("scaleTargetRef minReplicas maxReplicas metrics behavior")},
@@ -41,17 +36,6 @@ func init() {
 		validate: (*Validator).autoscaler,
 		listing:  autoscalerListing(),
 	})
-}
-
-func autoscalerFromV1(old *autoscalingv1.HorizontalPodAutoscaler) Object {
-	converted := &autoscalingv2.HorizontalPodAutoscaler{ObjectMeta: old.ObjectMeta, Spec: autoscalingv2.HorizontalPodAutoscalerSpec{
-		ScaleTargetRef: autoscalingv2.CrossVersionObjectReference(old.Spec.ScaleTargetRef),
-		MinReplicas:    old.Spec.MinReplicas, MaxReplicas: old.Spec.MaxReplicas,
-	}}
-	if percent := old.Spec.TargetCPUUtilizationPercentage; percent != nil {
-		converted.Spec.Metrics = onCPU(*percent)
-	}
-	return converted
 }
 
 func onCPU(percent int32) []autoscalingv2.MetricSpec {

@@ -96,9 +96,11 @@ type Kind struct {
 
 // OlderVersion is an earlier form of a kind. Its objects are converted before they are admitted.
 type OlderVersion struct {
-	APIVersion string
-	New        func() Object
-	Convert    func(Object) Object
+	schema.GroupVersion
+	New     func() Object
+	ToOlder func(Object) Object
+	// FromOlder takes what the older form cannot say from the current object, which may be nil.
+	FromOlder func(older, current Object) Object
 }
 
 // rules is the part of a registration that depends on the kind's Go type. Every field is optional.

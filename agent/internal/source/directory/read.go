@@ -220,7 +220,7 @@ func (r *reader) object(d *decoder, node *yaml.Node, kind *kinds.Kind, apiVersio
 		return
 	}
 	if older != nil {
-		object = older.Convert(object)
+		object = older.FromOlder(object, nil)
 	}
 	meta := kinds.MetaOf(object)
 	if !kind.Namespaced {
