@@ -27,6 +27,7 @@ func newRootCommand() *cobra.Command {
 		newWaitCommand(),
 		newApplyCommand(),
 		newDeleteCommand(),
+		newExportCommand(),
 		newTopCommand(),
 		newCordonCommand(),
 		newUncordonCommand(),

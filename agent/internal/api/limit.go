@@ -14,6 +14,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/minilet/minilet/agent/internal/auth"
 )
 
 const (
@@ -39,9 +41,9 @@ type share struct {
 
 // Root's share is apart from the accounts'. It has many requests, since Helm sends all objects of a kind at once.
 var (
-	rootShare     = share{"root", load{2048, 1024, 64 << 20}, 4}
-	accountShare  = share{"one account", load{128, 256, 8 << 20}, 2}
-	accountsShare = share{"all accounts together", load{512, 1024, 32 << 20}, 4}
+	rootShare     = share{"root", load{2048, 512, 64 << 20}, 4}
+	accountShare  = share{"one account", load{128, 128, 8 << 20}, 2}
+	accountsShare = share{"all accounts together", load{512, 512, 32 << 20}, 4}
 )
 
 // pool is a share, and how much of it is held.
@@ -58,18 +60,18 @@ func (p *pool) add(l load, sign int) {
 }
 
 func (p *pool) refusal(l load) error {
-	var limit string
+	var passed string
 	switch {
 	case p.held.requests+l.requests > p.requests:
-		limit = fmt.Sprintf("%d requests in flight", p.requests)
+		passed = fmt.Sprintf("%d requests in flight", p.requests)
 	case p.held.streams+l.streams > p.streams:
-		limit = fmt.Sprintf("%d watches and other streams open", p.streams)
+		passed = fmt.Sprintf("%d watches and other streams open", p.streams)
 	case p.held.bodyBytes+l.bodyBytes > p.bodyBytes:
-		limit = fmt.Sprintf("%d MiB of requests in flight", p.bodyBytes>>20)
+		passed = fmt.Sprintf("%d MiB of requests in flight", p.bodyBytes>>20)
 	default:
 		return nil
 	}
-	return apierrors.NewTooManyRequests(fmt.Sprintf("too many requests: %s may have %s; try again later", p.name, limit), retryAfterSeconds)
+	return apierrors.NewTooManyRequests(fmt.Sprintf("too many requests: %s may have %s; try again later", p.name, passed), retryAfterSeconds)
 }
 
 // limiter keeps callers from using up the agent's memory and processors, and each other's share of them.
@@ -82,8 +84,19 @@ type limiter struct {
 	byAccount      map[string]*pool // of those that have a request open
 }
 
-// Limit holds each caller of a handler to its share. accountOf names a request's caller, or returns "" for root.
-func Limit(next http.Handler, accountOf func(context.Context) string) http.Handler {
+// Limit holds each caller to its share. Serve the one result on every listener, behind auth's Guard or Trust.
+func Limit(next http.Handler) http.Handler {
+	return limit(next, func(ctx context.Context) string {
+		if auth.IsAdmin(ctx) {
+			return ""
+		}
+		user, _ := auth.UserFrom(ctx)
+		return "user " + user.Username
+	})
+}
+
+// limit takes a function that names a request's caller, or returns "" for root.
+func limit(next http.Handler, accountOf func(context.Context) string) http.Handler {
 	l := &limiter{next: next, accountOf: accountOf, root: newPool(rootShare), accounts: newPool(accountsShare), byAccount: map[string]*pool{}}
 	return handler(l.serve)
 }

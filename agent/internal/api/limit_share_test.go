@@ -26,7 +26,7 @@ type busyServer struct {
 func withBusyServer(t *testing.T, story func(*busyServer)) {
 	synctest.Test(t, func(t *testing.T) {
 		s := &busyServer{t: t}
-		s.limited = Limit(s, func(ctx context.Context) string { account, _ := ctx.Value(accountKey{}).(string); return account })
+		s.limited = limit(s, func(ctx context.Context) string { account, _ := ctx.Value(accountKey{}).(string); return account })
 		story(s)
 	})
 }
@@ -78,8 +78,8 @@ func TestAccountPastItsShareLeavesOthersTheirs(t *testing.T) {
 		leave := s.hold(accountShare.requests, "a", "/slow")
 		s.hold(accountShare.streams, "b", "/pods?watch=1")
 		s.expect("a", "/quick", "", "one account may have 128 requests in flight")
-		s.expect("b", "/quick?watch=1", "", "one account may have 256 watches")
-		s.expect("b", podsPath+"/web/log", "", "one account may have 256 watches")
+		s.expect("b", "/quick?watch=1", "", "one account may have 128 watches")
+		s.expect("b", podsPath+"/web/log", "", "one account may have 128 watches")
 		s.expect("b", "/quick", "", "")
 		s.expect("", "/quick", "", "")
 		time.Sleep(time.Hour)
@@ -101,10 +101,10 @@ func TestAccountsTogetherLeaveRootItsShare(t *testing.T) {
 			s.hold(accountShare.requests, fmt.Sprint(i), "/slow")
 		}
 		s.expect("new", "/quick", "", "all accounts together may have 512 requests")
-		s.expect("new", "/quick?watch=1", "", "all accounts together may have 1024 watches")
+		s.expect("new", "/quick?watch=1", "", "all accounts together may have 512 watches")
 		s.expect("", "/quick", "", "")
 		s.hold(rootShare.streams, "", "/pods?watch=1")
-		s.expect("", "/quick?watch=1", "", "root may have 1024 watches")
+		s.expect("", "/quick?watch=1", "", "root may have 512 watches")
 		s.hold(rootShare.requests, "", "/slow")
 		s.expect("", "/quick", "", "root may have 2048 requests")
 	})

@@ -29,8 +29,9 @@ const (
 	headerTimeout  = 30 * time.Second
 	idleTimeout    = 2 * time.Minute
 	stopTimeout    = 3 * time.Second // for the streams that are open when the agent stops
-	// maxConnections keeps callers from using up the descriptors that pods need.
-	maxConnections = 512
+	// maxConnections keeps callers from using up the descriptors that pods need. It is more than all the
+	// shares of streams, so that a caller past its share is told so and does not wait.
+	maxConnections = 2048
 )
 
 // Listen opens a socket that only this user can connect to. It replaces the socket of an agent that has died, and
@@ -93,6 +94,10 @@ func Secure(listener net.Listener, config *tls.Config) net.Listener {
 // Serve answers requests until ctx ends, which also ends every watch, log and exec. It closes the listener, and waits
 // until the commands of its execs are killed.
 func Serve(ctx context.Context, listener net.Listener, h http.Handler) error {
+	return serve(ctx, listener, h, maxHeaderBytes)
+}
+
+func serve(ctx context.Context, listener net.Listener, h http.Handler, headerBytes int) error {
 	var upgraded sync.RWMutex // held for reading by each request that net/http loses sight of
 	defer awaitUnlocked(&upgraded)
 	ctx, cancel := context.WithCancel(ctx)
@@ -106,7 +111,7 @@ func Serve(ctx context.Context, listener net.Listener, h http.Handler) error {
 			h.ServeHTTP(w, r)
 		}),
 		BaseContext:       func(net.Listener) context.Context { return ctx },
-		MaxHeaderBytes:    maxHeaderBytes,
+		MaxHeaderBytes:    headerBytes,
 		ReadHeaderTimeout: headerTimeout,
 		IdleTimeout:       idleTimeout,
 		ErrorLog:          log.New(serverLog{}, "", 0),
