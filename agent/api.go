@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"net/http"
 	"net/netip"
 
 	v1 "k8s.io/api/core/v1"
@@ -20,16 +21,17 @@ func (p *parts) addAPI() error {
 	p.routes.Handle("/", api.NewHandler(api.Config{
 		Store: p.store, Node: backend{p.pods, p}, Version: Version(), Log: p.log, Policy: p.config.policy(), Access: p.access,
 	}))
-	p.tasks = append(p.tasks, func(ctx context.Context) error { return api.Serve(ctx, p.socket, p.access.Trust(p.routes)) })
+	limited := api.Limit(p.routes)
+	p.tasks = append(p.tasks, func(ctx context.Context) error { return api.Serve(ctx, p.socket, p.access.Trust(limited)) })
 	if p.config.API.Listen == "" {
 		p.routes.Handle(api.KubeconfigRoute, api.NoKubeconfig)
 		return nil
 	}
-	return p.addRemoteAPI(p.pods.Started())
+	return p.addRemoteAPI(limited, p.pods.Started())
 }
 
 // addRemoteAPI serves all the socket's routes over TLS too.
-func (p *parts) addRemoteAPI(recovered <-chan struct{}) error {
+func (p *parts) addRemoteAPI(routes http.Handler, recovered <-chan struct{}) error {
 	authority, err := api.OpenAuthority(p.config.StateDir, p.config.NodeName)
 	if err != nil {
 		// Pods need no authority, and whether to replace one is for those who hold its kubeconfigs to decide.
@@ -49,7 +51,7 @@ func (p *parts) addRemoteAPI(recovered <-chan struct{}) error {
 		// Sooner, an informer would take what has not been read yet for deleted.
 		select {
 		case <-recovered:
-			return api.Serve(ctx, authority.Secure(listener), p.access.Guard(p.routes))
+			return api.Serve(ctx, authority.Secure(listener), p.access.Guard(routes))
 		case <-ctx.Done():
 			return nil
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/pod"
 	"github.com/minilet/minilet/agent/internal/source/request"
+	"github.com/minilet/minilet/runtime/images"
 )
 
 // backend is what the API needs beside the store.
@@ -26,6 +27,10 @@ func (b backend) Overrides() map[*kinds.Kind]request.Override {
 
 func (b backend) Usage(ctx context.Context) (*statsv1alpha1.Summary, error) {
 	return b.parts.usage.Summary(ctx)
+}
+
+func (b backend) ListImages(ctx context.Context) ([]images.Summary, error) {
+	return b.parts.images.List(ctx)
 }
 
 func (b backend) Ready() error {

@@ -15,6 +15,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/source/request"
 	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/runtime"
+	"github.com/minilet/minilet/runtime/images"
 )
 
 // Node does what a test has told it to.
@@ -27,6 +28,7 @@ type Node struct {
 	OnEvictPod    func(pod *v1.Pod, graceSeconds *int64) (stays bool)
 	OnEdit        func(func(*v1.Node) error) error
 	Summary       statsv1alpha1.Summary
+	Images        []images.Summary
 	NotReady      error
 }
 
@@ -85,6 +87,9 @@ func (n *Node) EvictPod(_ context.Context, pod *v1.Pod, grace *int64) (bool, err
 
 // Usage returns Summary.
 func (n *Node) Usage(context.Context) (*statsv1alpha1.Summary, error) { return &n.Summary, nil }
+
+// ListImages returns Images.
+func (n *Node) ListImages(context.Context) ([]images.Summary, error) { return n.Images, nil }
 
 // EchoCommand copies stdin to stdout, names itself on stderr, and exits with 3.
 func EchoCommand(_ context.Context, container string, p runtime.Process) (int, error) {

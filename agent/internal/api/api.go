@@ -24,6 +24,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/source/request"
 	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/runtime"
+	"github.com/minilet/minilet/runtime/images"
 )
 
 const maxBodyBytes = 3 << 20 // the API server's limit
@@ -40,6 +41,8 @@ type Node interface {
 	Edit(change func(*v1.Node) error) error
 	// Usage measures the node and its pods.
 	Usage(context.Context) (*statsv1alpha1.Summary, error)
+	// ListImages asks containerd for the node's images.
+	ListImages(context.Context) ([]images.Summary, error)
 	// Overrides has what is particular to the writes of pods, workloads and claims.
 	Overrides() map[*kinds.Kind]request.Override
 	// CheckWrite is a request.Check, for what only the node knows.
@@ -71,6 +74,7 @@ func NewHandler(cfg Config) http.Handler {
 		k.route(mux)
 	}
 	routeDiscovery(mux, served, cfg.Version)
+	mux.Handle("GET /export", serveExport(cfg.Store))
 	mux.HandleFunc("GET /healthz", health(func() error { return nil }))
 	mux.HandleFunc("GET /readyz", readiness(cfg.Node))
 	mux.Handle("/", handler(func(http.ResponseWriter, *http.Request) error { return errNoRoute }))

@@ -54,7 +54,7 @@ func newNodeImages(cfg Config) nodeImages {
 	column := func(name string, cell func(*image) string) kinds.Column {
 		return kinds.Column{Name: name, Cell: func(object kinds.Object) string { return cell(object.(*image)) }}
 	}
-	return nodeImages{pods: cfg.Store.Pods, list: cfg.Images, kind: &kind{Kind: &kinds.Kind{
+	return nodeImages{pods: cfg.Store.Pods, list: cfg.Node.ListImages, kind: &kind{Kind: &kinds.Kind{
 		GroupVersionKind: kinds.For[*kinds.Manifest]().GroupVersion().WithKind("Image"),
 		Plural:           "images",
 		Fields:           map[string]func(kinds.Object) string{"metadata.name": kinds.Object.GetName},

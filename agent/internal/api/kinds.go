@@ -12,8 +12,8 @@ import (
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
-// servedKinds is all that the API serves: every kind that is registered, the reviews and the metrics. Routes, discovery, selectors,
-// watches and tables follow from a registration, and the CLI learns of it by discovery.
+// servedKinds is all that the API serves: every kind that is registered, the reviews, the metrics and the images. Routes,
+// discovery, selectors, watches and tables follow from a registration, and the CLI learns of it by discovery.
 func servedKinds(cfg Config) []servedKind {
 	var served, unstored []servedKind
 	actions := actionsByKind(cfg)
@@ -25,7 +25,7 @@ func servedKinds(cfg Config) []servedKind {
 	for _, registered := range kinds.All() {
 		served = append(served, newKind(cfg.Store, requests, registered, actions[registered]))
 	}
-	return append(append(served, unstored...), resourceMetrics{cfg.Store, cfg.Node})
+	return append(append(served, unstored...), resourceMetrics{cfg.Store, cfg.Node}, newNodeImages(cfg))
 }
 
 // actionsByKind has what clients can do with some kinds, beside reading and writing their objects.
