@@ -14,7 +14,7 @@ import (
 
 // APIConfig is how the API is served beyond its socket.
 type APIConfig struct {
-	Listen string // HOST:PORT for TLS; "" is none
+	Listen string // HOST:PORT for TLS; "" is loopback, on api.DefaultPort if that is free
 }
 
 func (p *parts) addAPI() error {
@@ -23,40 +23,55 @@ func (p *parts) addAPI() error {
 	}))
 	limited := api.Limit(p.routes)
 	p.tasks = append(p.tasks, func(ctx context.Context) error { return api.Serve(ctx, p.socket, p.access.Trust(limited)) })
-	if p.config.API.Listen == "" {
-		p.routes.Handle(api.KubeconfigRoute, api.NoKubeconfig)
-		return nil
-	}
-	return p.addRemoteAPI(limited, p.pods.Started())
-}
-
-// addRemoteAPI serves all the socket's routes over TLS too.
-func (p *parts) addRemoteAPI(routes http.Handler, recovered <-chan struct{}) error {
-	authority, err := api.OpenAuthority(p.config.StateDir, p.config.NodeName)
-	if err != nil {
+	if p.authority == nil {
 		// Pods need no authority, and whether to replace one is for those who hold its kubeconfigs to decide.
-		message := "The API is served on the socket only, until minilet is restarted: " + err.Error()
+		message := "The API is served on the socket only, until minilet is restarted: " + p.authorityErr.Error()
 		p.store.Record(p.node.Reference(), v1.EventTypeWarning, "FailedAPIListen", message)
 		p.routes.Handle(api.KubeconfigRoute, api.KubeconfigUnavailable(message))
 		return nil
 	}
-	listener, err := p.listen(p.config.API.Listen)
+	return p.addTLSAPI(p.access.Guard(limited))
+}
+
+// addTLSAPI serves all the socket's routes over TLS too.
+func (p *parts) addTLSAPI(guarded http.Handler) error {
+	listener, err := p.listenForClients()
 	if err != nil {
 		return fmt.Errorf("api-listen: %w", err)
 	}
-	p.routes.Handle(api.KubeconfigRoute, authority.KubeconfigHandler(p.access, func() netip.AddrPort {
+	p.routes.Handle(api.KubeconfigRoute, p.authority.KubeconfigHandler(p.access, func() netip.AddrPort {
 		return api.ReachableAt(listener, netip.MustParseAddr(p.node.IPs()[0]))
 	}))
+	p.onceRecovered(func(ctx context.Context) error { return api.Serve(ctx, p.authority.Secure(listener), guarded) })
+	return nil
+}
+
+// onceRecovered adds a task that serves the API. Sooner, an informer would take what has not been read yet for deleted.
+func (p *parts) onceRecovered(serve func(context.Context) error) {
 	p.tasks = append(p.tasks, func(ctx context.Context) error {
-		// Sooner, an informer would take what has not been read yet for deleted.
 		select {
-		case <-recovered:
-			return api.Serve(ctx, authority.Secure(listener), p.access.Guard(routes))
+		case <-p.pods.Started():
+			return serve(ctx)
 		case <-ctx.Done():
 			return nil
 		}
 	})
-	return nil
+}
+
+func (p *parts) listenForClients() (net.Listener, error) {
+	if p.config.API.Listen != "" {
+		return p.listen(p.config.API.Listen)
+	}
+	listener, err := api.ListenOnAnyPort(netip.AddrFrom4([4]byte{127, 0, 0, 1}))
+	if err != nil {
+		return nil, err
+	}
+	p.closeLater(listener)
+	if port := api.AddressOf(listener).Port(); port != api.DefaultPort {
+		p.store.Record(p.node.Reference(), v1.EventTypeWarning, "APIPortTaken", fmt.Sprintf(
+			"Another program has port %d, so until minilet is restarted kubectl needs a new kubeconfig, for port %d. Set api-listen to a free port.", api.DefaultPort, port))
+	}
+	return listener, nil
 }
 
 // listen opens a TCP listener that is closed with the parts.

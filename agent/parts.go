@@ -55,6 +55,9 @@ type parts struct {
 	metrics   *metrics.Metrics
 	storage   *writable.Watcher
 
+	authority    *api.Authority // nil if it cannot be read or made
+	authorityErr error
+
 	private    *private.Containerd // nil with the system's containerd
 	containerd *containerd.Client
 	logs       *logs.Manager

@@ -202,7 +202,7 @@
 ## PEM file of the authorities that vouch for callers of the kubelet's API (default the kubeconfig's)
 # client-ca-file: ""
 
-## address on which kubectl is served over TLS, such as 127.0.0.1:6443 or :6443; 'minilet kubeconfig' prints the credentials
+## address on which kubectl is served over TLS, such as :6443, in place of 127.0.0.1:6487; 'minilet kubeconfig' prints the credentials
 # api-listen: ""
 
 ## least level that the agent logs: debug, info, warn or error

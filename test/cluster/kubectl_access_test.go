@@ -5,6 +5,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"testing"
@@ -81,11 +82,21 @@ func kubectlInSync(cached cache.Store, pods []v1.Pod, keys ...string) error {
 	return nil
 }
 
-func TestKubectlListenerIsOptInAndNeedNotWaitForItsAddress(t *testing.T) {
+func TestKubectlListenerIsOnLoopbackUntilItIsGivenAnAddress(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		if got := n.Try("", "kubeconfig"); got.Code != 1 || got.Stdout != "" || !strings.Contains(got.Stderr, "set api-listen") {
-			t.Errorf("kubeconfig without a listener: %+v", got)
+		connect := func() string {
+			u := &kubectlUser{n, t, n.WriteFile("kubeconfig", n.Minilet("kubeconfig"))}
+			u.kubectl("get nodes", node.Name)
+			return u.restConfig().Host
 		}
+		if server := connect(); server != "https://127.0.0.1:6487" {
+			t.Errorf("with no setting, the kubeconfig names %s", server)
+		}
+		n.StopAgent()
+		other := must(net.Listen("tcp", ":6487"))
+		defer other.Close()
+		n.StartAgent()
+		n.AwaitEvent(node.Name, "APIPortTaken", "port "+strings.TrimPrefix(connect(), "https://127.0.0.1:"))
 		n.StopAgent()
 		n.Flags = append(n.Flags, "--api-listen=192.0.2.77:6443") // which no interface has
 		n.StartAgent()

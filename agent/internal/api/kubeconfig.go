@@ -16,14 +16,8 @@ import (
 	"github.com/minilet/minilet/agent/internal/auth"
 )
 
-// KubeconfigRoute is the pattern of KubeconfigHandler and NoKubeconfig.
+// KubeconfigRoute is the pattern of KubeconfigHandler and KubeconfigUnavailable.
 const KubeconfigRoute = "POST /kubeconfig"
-
-// NoKubeconfig answers for an agent that has no TCP listener.
-var NoKubeconfig http.Handler = handler(func(http.ResponseWriter, *http.Request) error {
-	return failure(http.StatusServiceUnavailable, metav1.StatusReasonServiceUnavailable,
-		"the agent listens only on its socket, which kubectl cannot use: set api-listen, such as to 127.0.0.1:6443, and restart it")
-})
 
 // KubeconfigUnavailable answers for an agent whose TCP listener could not be set up.
 func KubeconfigUnavailable(why string) http.HandlerFunc {

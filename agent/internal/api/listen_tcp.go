@@ -9,6 +9,9 @@ import (
 	"syscall"
 )
 
+// DefaultPort is where the API is served over TLS unless told otherwise. It leaves 6443 to a control plane on the same host.
+const DefaultPort = 6487
+
 // ValidateListen checks a flag that is HOST:PORT, or empty for no listener.
 func ValidateListen(flag, address string, examplePort int) error {
 	_, port, err := net.SplitHostPort(address)
@@ -31,9 +34,23 @@ func ListenTCP(address string) (net.Listener, error) {
 	return early.Listen(context.Background(), "tcp", address)
 }
 
+// ListenOnAnyPort takes DefaultPort or, if another program has that, a free one.
+func ListenOnAnyPort(address netip.Addr) (net.Listener, error) {
+	listener, err := ListenTCP(netip.AddrPortFrom(address, DefaultPort).String())
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return ListenTCP(netip.AddrPortFrom(address, 0).String())
+	}
+	return listener, err
+}
+
+// AddressOf is what a TCP listener is bound to.
+func AddressOf(listener net.Listener) netip.AddrPort {
+	return netip.MustParseAddrPort(listener.Addr().String())
+}
+
 // ReachableAt is a listener's address or, if it has them all, the node's.
 func ReachableAt(listener net.Listener, nodeIP netip.Addr) netip.AddrPort {
-	bound := netip.MustParseAddrPort(listener.Addr().String())
+	bound := AddressOf(listener)
 	if !bound.Addr().IsUnspecified() {
 		return bound
 	}
