@@ -20,6 +20,7 @@ type APIConfig struct {
 func (p *parts) addAPI() error {
 	p.routes.Handle("/", api.NewHandler(api.Config{
 		Store: p.store, Node: backend{p.pods, p}, Version: Version(), Log: p.log, Policy: p.config.policy(), Access: p.access,
+		Budgets: p.budgets,
 	}))
 	limited := api.Limit(p.routes)
 	p.tasks = append(p.tasks, func(ctx context.Context) error { return api.Serve(ctx, p.socket, p.access.Trust(limited)) })

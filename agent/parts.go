@@ -17,6 +17,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/auth"
 	"github.com/minilet/minilet/agent/internal/cidrs"
 	"github.com/minilet/minilet/agent/internal/dirs"
+	"github.com/minilet/minilet/agent/internal/disruption"
 	"github.com/minilet/minilet/agent/internal/legacy"
 	"github.com/minilet/minilet/agent/internal/metrics"
 	"github.com/minilet/minilet/agent/internal/node"
@@ -51,6 +52,7 @@ type parts struct {
 	pods      *pod.Manager
 	workloads *workload.Controller
 	services  *service.Manager
+	budgets   *disruption.Budgets
 	usage     *usage.Collector
 	metrics   *metrics.Metrics
 	storage   *writable.Watcher

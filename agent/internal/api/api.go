@@ -20,6 +20,7 @@ import (
 
 	"github.com/minilet/minilet/agent/internal/admit"
 	"github.com/minilet/minilet/agent/internal/auth"
+	"github.com/minilet/minilet/agent/internal/disruption"
 	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/source/request"
 	"github.com/minilet/minilet/agent/internal/store"
@@ -64,6 +65,8 @@ type Config struct {
 	Checks []request.Check
 	// Access, if set, answers reviews and requests for tokens, and checks each write against its caller's rights.
 	Access *auth.Access
+	// Budgets are those that keep the statuses of PodDisruptionBudgets, if any do. Evictions are held to the budgets either way.
+	Budgets *disruption.Budgets
 }
 
 // NewHandler returns the whole API. It does not authenticate: serve it behind the Guard or the Trust of its Access.

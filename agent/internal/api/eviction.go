@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/minilet/minilet/agent/internal/disruption"
 	"github.com/minilet/minilet/agent/internal/source/request"
 	"github.com/minilet/minilet/agent/internal/store"
 )
@@ -20,8 +21,9 @@ var evictionKind = policyv1.SchemeGroupVersion.WithKind("Eviction")
 
 // evictor serves pods/eviction.
 type evictor struct {
-	pods *store.Table[*v1.Pod]
-	node Node
+	pods    *store.Table[*v1.Pod]
+	budgets *disruption.Budgets
+	node    Node
 }
 
 func (e evictor) serve(w http.ResponseWriter, r *http.Request, pod *v1.Pod) error {
@@ -40,10 +42,13 @@ func (e evictor) serve(w http.ResponseWriter, r *http.Request, pod *v1.Pod) erro
 	if err := request.CheckPreconditions(options.Preconditions, pod); err != nil {
 		return apierrors.NewConflict(v1.Resource("pods"), pod.Name, err)
 	}
-	if len(options.DryRun) == 0 && !r.URL.Query().Has("dryRun") {
-		if err := e.evict(r.Context(), pod, request.GraceSeconds(options)); err != nil {
-			return err
-		}
+	if len(options.DryRun) > 0 || r.URL.Query().Has("dryRun") {
+		err = e.budgets.Check(pod)
+	} else {
+		err = e.budgets.Spend(pod, func() error { return e.evict(r.Context(), pod, request.GraceSeconds(options)) })
+	}
+	if err != nil {
+		return err
 	}
 	respond(w, http.StatusCreated, metav1.Status{TypeMeta: discoveryType("Status"), Status: metav1.StatusSuccess, Code: http.StatusCreated})
 	return nil

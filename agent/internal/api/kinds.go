@@ -1,12 +1,14 @@
 package api
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/minilet/minilet/agent/internal/disruption"
 	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/source/request"
 	"github.com/minilet/minilet/agent/internal/store"
@@ -31,6 +33,7 @@ func servedKinds(cfg Config) []servedKind {
 // actionsByKind has what clients can do with some kinds, beside reading and writing their objects.
 func actionsByKind(cfg Config) map[*kinds.Kind]actions {
 	node, streams := cfg.Node, podStreams{cfg.Node, cfg.Log}
+	budgets := cmp.Or(cfg.Budgets, disruption.New(cfg.Store))
 	upgrade := []string{http.MethodPost, http.MethodGet} // SPDY posts, and a WebSocket gets
 	return map[*kinds.Kind]actions{
 		kinds.For[*v1.Pod](): {
@@ -38,7 +41,7 @@ func actionsByKind(cfg Config) map[*kinds.Kind]actions {
 				{"log", schema.GroupVersionKind{Kind: "Pod"}, []string{http.MethodGet}, typed(streams.serveLog)},
 				{"exec", schema.GroupVersionKind{Kind: "PodExecOptions"}, upgrade, typed(streams.serveExec)},
 				{"portforward", schema.GroupVersionKind{Kind: "PodPortForwardOptions"}, upgrade, typed(streams.servePortForward)},
-				{"eviction", evictionKind, []string{http.MethodPost}, typed(evictor{cfg.Store.Pods, node}.serve)},
+				{"eviction", evictionKind, []string{http.MethodPost}, typed(evictor{cfg.Store.Pods, budgets, node}.serve)},
 			},
 		},
 		kinds.For[*v1.Node](): {update: typed(nodeEditor{cfg.Store.Nodes, node}.serve)},

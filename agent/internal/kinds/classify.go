@@ -24,7 +24,6 @@ var skippedKinds = map[string]string{
 	"CSIDriver":                        "storage.k8s.io/v1",
 	"CustomResourceDefinition":         "apiextensions.k8s.io/v1",
 	"MutatingWebhookConfiguration":     "admissionregistration.k8s.io/v1",
-	"NetworkPolicy":                    "networking.k8s.io/v1",
 	"PodTemplate":                      "v1",
 	"RuntimeClass":                     "node.k8s.io/v1",
 	"ValidatingAdmissionPolicy":        "admissionregistration.k8s.io/v1",

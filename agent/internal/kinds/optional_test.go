@@ -48,6 +48,13 @@ func TestEachRuleOfTheKindsThatChartsBringRefusesItsFaultAlone(t *testing.T) {
 		{"Ingress", "spec: {rules: [{host: 10.0.0.1}]}", "spec.rules[0].host"},
 		{"Ingress", "spec: {rules: [{http: {paths: [{path: /a/../b, pathType: Exact, " + toWeb + "}]}}]}", "spec.rules[0].http.paths[0].path"},
 		{"IngressClass", "spec: {controller: nginx}", "spec.controller"},
+		{"NetworkPolicy", "spec: {egress: [{ports: [{port: 80, endPort: 90}, {port: dns}], to: [{ipBlock: {cidr: 10.0.0.0/8, except: [10.1.0.0/16]}}]}]}", ""},
+		{"NetworkPolicy", "spec: {policyTypes: [Both]}", "spec.policyTypes[0]"},
+		{"NetworkPolicy", "spec: {ingress: [{from: [{}]}]}", "spec.ingress[0].from[0]"},
+		{"NetworkPolicy", "spec: {ingress: [{ports: [{port: 80, endPort: 79}]}]}", "spec.ingress[0].ports[0].endPort"},
+		{"NetworkPolicy", "spec: {ingress: [{ports: [{port: http, endPort: 90}]}]}", "spec.ingress[0].ports[0].endPort"},
+		{"NetworkPolicy", "spec: {egress: [{to: [{ipBlock: {cidr: 10.0.0.1}}]}]}", "spec.egress[0].to[0].ipBlock.cidr"},
+		{"NetworkPolicy", "spec: {egress: [{to: [{ipBlock: {cidr: 10.0.0.0/8, except: [10.0.0.0/8]}}]}]}", "spec.egress[0].to[0].ipBlock.except[0]"},
 		{"Endpoints", "subsets: [{addresses: [{ip: 192.0.2.9}], ports: [{port: 80}]}]", ""},
 		{"Endpoints", "subsets: [{addresses: [{ip: 127.0.0.1}]}]", "subsets[0].addresses[0].ip"},
 		{"Endpoints", "subsets: [{notReadyAddresses: [{ip: 169.254.1.1}]}]", "subsets[0].notReadyAddresses[0].ip"},
@@ -96,5 +103,13 @@ func TestAutoscalerOfVersion1ScalesOnCPU(t *testing.T) {
 func TestIngressWarnsThatNothingServesIt(t *testing.T) {
 	if _, warnings := admitFields(t, "Ingress", "spec: {rules: [{host: a.test}]}"); !strings.Contains(fmt.Sprint(warnings), "serves no Ingress") {
 		t.Errorf("the warnings are %v", warnings)
+	}
+}
+
+func TestEveryNetworkPolicyWarnsThatNothingEnforcesIt(t *testing.T) {
+	for _, spec := range []string{"{}", "{podSelector: {}, ingress: []}", "{policyTypes: [Egress]}", "{podSelector: {matchLabels: {a: b}}}", "{ingress: [{}]}"} {
+		if _, warnings := admitFields(t, "NetworkPolicy", "spec: "+spec); !strings.Contains(fmt.Sprint(warnings), "enforces no NetworkPolicy") {
+			t.Errorf("the warnings for %s are %v", spec, warnings)
+		}
 	}
 }

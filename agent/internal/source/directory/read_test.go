@@ -153,7 +153,7 @@ func TestHarmlessSlipsDrawAWarning(t *testing.T) {
 
 func TestKindsThatNeedAClusterAreSkippedWithAWarning(t *testing.T) {
 	file := read("a.yaml", []byte(webPod+`---
-{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy}
+{apiVersion: storage.k8s.io/v1, kind: CSIDriver}
 ---
 {apiVersion: serving.knative.dev/v1, kind: Service}
 `), Options{})

@@ -1,0 +1,109 @@
+package kinds
+
+import (
+	"math"
+	"net/netip"
+
+	v1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+// NoNetworkPolicy is said of every NetworkPolicy.
+const NoNetworkPolicy = "minilet enforces no NetworkPolicy, so all traffic to and from its pods is allowed"
+
+func init() {
+	type policy = *networkingv1.NetworkPolicy
+	register(Kind{
+		GroupVersionKind: networkingv1.SchemeGroupVersion.WithKind("NetworkPolicy"),
+		Plural:           "networkpolicies", ShortNames: []string{"netpol"},
+		Namespaced: true, History: shortHistory, Optional: true,
+	}, rules[policy]{
+		support:  supportTable{"NetworkPolicySpec": {warned("podSelector policyTypes ingress egress", NoNetworkPolicy)}},
+		validate: (*Validator).networkPolicy,
+		listing: listing[policy]{columns: []column[policy]{
+			nameColumn[policy](),
+			{"Pod-Selector", always, func(p policy) string { return metav1.FormatLabelSelector(&p.Spec.PodSelector) }},
+			ageColumn[policy](),
+		}},
+	})
+}
+
+func (v *Validator) networkPolicy(policy *networkingv1.NetworkPolicy) {
+	spec := &policy.Spec
+	// An empty spec, which denies all that comes in, has no field to draw the warning.
+	if spec.Size() == new(networkingv1.NetworkPolicySpec).Size() {
+		v.Warn(specPath, "has no effect: %s", NoNetworkPolicy)
+	}
+	if len(spec.PolicyTypes) == 0 {
+		spec.PolicyTypes = []networkingv1.PolicyType{networkingv1.PolicyTypeIngress}
+		if len(spec.Egress) > 0 {
+			spec.PolicyTypes = append(spec.PolicyTypes, networkingv1.PolicyTypeEgress)
+		}
+	}
+	v.policySelector(&spec.PodSelector, specPath.Child("podSelector"))
+	v.atMost(specPath.Child("policyTypes"), len(spec.PolicyTypes), 2)
+	for i, direction := range spec.PolicyTypes {
+		oneOf(v, specPath.Child("policyTypes").Index(i), direction, networkingv1.PolicyTypeIngress, networkingv1.PolicyTypeEgress)
+	}
+	for i, rule := range spec.Ingress {
+		v.policyRule(rule.Ports, rule.From, specPath.Child("ingress").Index(i), "from")
+	}
+	for i, rule := range spec.Egress {
+		v.policyRule(rule.Ports, rule.To, specPath.Child("egress").Index(i), "to")
+	}
+}
+
+func (v *Validator) policySelector(selector *metav1.LabelSelector, path *field.Path) {
+	v.Add(metavalidation.ValidateLabelSelector(selector, metavalidation.LabelSelectorValidationOptions{}, path))
+}
+
+func (v *Validator) policyRule(ports []networkingv1.NetworkPolicyPort, peers []networkingv1.NetworkPolicyPeer, path *field.Path, peersField string) {
+	for i := range ports {
+		v.policyPort(&ports[i], path.Child("ports").Index(i))
+	}
+	for i, peer := range peers {
+		path := path.Child(peersField).Index(i)
+		v.exactlyOne(path, "ipBlock and selectors", peer.IPBlock != nil, peer.PodSelector != nil || peer.NamespaceSelector != nil)
+		v.policySelector(peer.PodSelector, path.Child("podSelector"))
+		v.policySelector(peer.NamespaceSelector, path.Child("namespaceSelector"))
+		if peer.IPBlock != nil {
+			v.ipBlock(peer.IPBlock, path.Child("ipBlock"))
+		}
+	}
+}
+
+func (v *Validator) policyPort(port *networkingv1.NetworkPolicyPort, path *field.Path) {
+	setIfZero(&port.Protocol, new(v1.ProtocolTCP))
+	oneOf(v, path.Child("protocol"), *port.Protocol, v1.ProtocolTCP, v1.ProtocolUDP, v1.ProtocolSCTP)
+	if port.Port != nil && port.Port.Type == intstr.Int {
+		within(v, path.Child("port"), &port.Port.IntVal, 1, math.MaxUint16)
+		within(v, path.Child("endPort"), port.EndPort, port.Port.IntVal, math.MaxUint16)
+		return
+	}
+	if port.Port != nil {
+		v.matches(path.Child("port"), port.Port.StrVal, validation.IsValidPortName)
+	}
+	if port.EndPort != nil {
+		v.Fail(path.Child("endPort"), "needs a port that is a number")
+	}
+}
+
+func (v *Validator) ipBlock(block *networkingv1.IPBlock, path *field.Path) {
+	whole, err := netip.ParsePrefix(block.CIDR)
+	if err != nil {
+		if v.require(path.Child("cidr"), block.CIDR != "") {
+			v.Fail(path.Child("cidr"), "%q is not a range such as 10.0.0.0/8", block.CIDR)
+		}
+		return
+	}
+	for i, text := range block.Except {
+		if part, err := netip.ParsePrefix(text); err != nil || !whole.Contains(part.Addr()) || part.Bits() <= whole.Bits() {
+			v.Fail(path.Child("except").Index(i), "%q is not a smaller range within %s", text, whole)
+		}
+	}
+}
