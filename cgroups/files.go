@@ -3,14 +3,14 @@ package cgroups
 import (
 	"bytes"
 	"errors"
-	"io/fs"
 	"math"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/minilet/minilet/runtime/poll"
 )
 
 func exists(dir, name string) bool {
@@ -27,28 +27,7 @@ func writeFile(dir, name, value string) error {
 	return errors.Join(err, file.Close())
 }
 
-// readFile takes four system calls where os.ReadFile, which offers each control file to the
-// poller, takes ten. Memory is sampled many times a second when it is short.
-func readFile(dir, name string) ([]byte, error) {
-	path := filepath.Join(dir, name)
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
-	}
-	defer unix.Close(fd)
-	var text []byte
-	for {
-		text = slices.Grow(text, 2048)
-		n, err := unix.Read(fd, text[len(text):cap(text)])
-		if err != nil {
-			return nil, &fs.PathError{Op: "read", Path: path, Err: err}
-		}
-		if n == 0 {
-			return text, nil
-		}
-		text = text[:len(text)+n]
-	}
-}
+func readFile(dir, name string) ([]byte, error) { return poll.ReadFile(filepath.Join(dir, name)) }
 
 // readNumber reads a file that holds one number, or "max".
 func readNumber(dir, name string) (int64, error) {

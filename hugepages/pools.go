@@ -19,6 +19,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/minilet/minilet/runtime/poll"
 )
 
 // sysfs is a folder laid out like /sys/kernel/mm/hugepages.
@@ -140,7 +142,7 @@ func (s sysfs) file(pageSize int64, name string) string {
 }
 
 func (s sysfs) count(pageSize int64, name string) (int64, error) {
-	text, err := os.ReadFile(s.file(pageSize, name))
+	text, err := poll.ReadFile(s.file(pageSize, name))
 	if err != nil {
 		return 0, err
 	}
@@ -174,19 +176,32 @@ func (s sysfs) watch(ctx context.Context, changed func([]Pool)) {
 	}
 	changed(slices.Clone(known))
 
-	ticker := time.NewTicker(watchInterval)
-	defer ticker.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		case <-poll.After(watchInterval):
 		}
-		if pools, err := s.pools(); err == nil && !slices.EqualFunc(pools, known, sameCapacity) {
+		if err == nil && !slices.ContainsFunc(known, s.resized) {
+			continue
+		}
+		var pools []Pool
+		if pools, err = s.pools(); err == nil && !slices.EqualFunc(pools, known, sameCapacity) {
 			known = pools
 			changed(slices.Clone(known))
 		}
 	}
+}
+
+// resized is cheaper than reading all pools anew. The page sizes are fixed when the kernel boots.
+func (s sysfs) resized(known Pool) bool {
+	total, err := s.count(known.PageSize, "nr_hugepages")
+	if err == nil && total > 0 { // it includes the surplus
+		var surplus int64
+		surplus, err = s.count(known.PageSize, "surplus_hugepages")
+		total -= surplus
+	}
+	return err != nil || total != known.Total
 }
 
 func sameCapacity(a, b Pool) bool {

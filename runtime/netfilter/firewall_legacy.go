@@ -4,11 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/minilet/minilet/runtime/poll"
 )
 
 var (
@@ -34,7 +35,7 @@ func legacyOf(ipv6 bool) legacyIPTables {
 func LegacyInUse() bool { return legacyOf(false).uses("filter") || legacyOf(true).uses("filter") }
 
 func (l legacyIPTables) uses(table string) bool {
-	names, _ := os.ReadFile(l.tablesInUse) // missing without the module
+	names, _ := poll.ReadFile(l.tablesInUse) // missing without the module
 	return slices.Contains(strings.Fields(string(names)), table)
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/minilet/minilet/runtime/netfilter"
+	"github.com/minilet/minilet/runtime/poll"
 )
 
 const (
@@ -63,8 +64,6 @@ func (n *Network) KeepRules(ctx context.Context) {
 }
 
 func (n *Network) restoreOn(ctx context.Context, changed <-chan struct{}, restore func() error) {
-	recheck := time.NewTicker(n.recheckEvery)
-	defer recheck.Stop()
 	var failure error
 	var reported string
 	for {
@@ -72,7 +71,7 @@ func (n *Network) restoreOn(ctx context.Context, changed <-chan struct{}, restor
 		case <-ctx.Done():
 			return
 		case <-changed:
-		case <-recheck.C:
+		case <-poll.After(n.recheckEvery):
 			if failure == nil && !netfilter.LegacyInUse() {
 				continue
 			}

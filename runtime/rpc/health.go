@@ -7,6 +7,8 @@ import (
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"google.golang.org/grpc"
+
+	"github.com/minilet/minilet/runtime/poll"
 )
 
 const (
@@ -27,7 +29,7 @@ func WatchHealth(ctx context.Context, client *containerd.Client, callTimeout tim
 			return
 		}
 		report(version, err)
-		waiting, cancel := context.WithTimeout(ctx, min(healthEvery, callTimeout))
+		waiting, cancel := context.WithTimeout(ctx, poll.Align(min(healthEvery, callTimeout)))
 		connection.WaitForStateChange(waiting, state)
 		cancel()
 	}

@@ -25,6 +25,7 @@ import (
 	"github.com/minilet/minilet/runtime"
 	"github.com/minilet/minilet/runtime/images"
 	"github.com/minilet/minilet/runtime/logs"
+	"github.com/minilet/minilet/runtime/poll"
 )
 
 const (
@@ -146,7 +147,7 @@ func (m *Manager) runHousekeeping(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(housekeepingPeriod):
+		case <-poll.After(housekeepingPeriod):
 		}
 		m.housekeeping.Work()
 		s, _ := m.disks.sample(ctx) // Both do without a reading that is missing.

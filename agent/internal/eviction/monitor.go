@@ -12,6 +12,7 @@ import (
 
 	"github.com/minilet/minilet/agent/internal/heartbeat"
 	"github.com/minilet/minilet/cgroups"
+	"github.com/minilet/minilet/runtime/poll"
 )
 
 const (
@@ -83,7 +84,7 @@ func (m *monitor) run(ctx context.Context) {
 		case <-timer.C:
 		}
 		m.heartbeat.Work()
-		timer.Reset(max(m.round(ctx), m.shortestWait))
+		timer.Reset(max(poll.Align(m.round(ctx)), m.shortestWait))
 		m.saveTrouble.report(ctx, m.Log, "Cannot record a pressure condition for the next agent", m.savePressure())
 		m.heartbeat.Rest()
 	}

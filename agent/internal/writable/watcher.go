@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/minilet/minilet/runtime/poll"
 )
 
 const (
@@ -33,13 +35,14 @@ type Watcher struct {
 	rechecks chan chan<- struct{} // each is closed when its check is done
 	added    chan string
 
+	signs    signReader
 	healthy  map[string]signs // at each folder's last write, if that succeeded
 	reported string
 }
 
 // NewWatcher checks the folders once, and reports a fault before it returns.
 func NewWatcher(config Config) *Watcher {
-	w := &Watcher{config: config, check: Check, rechecks: make(chan chan<- struct{}), added: make(chan string), healthy: map[string]signs{}}
+	w := &Watcher{config: config, check: Check, rechecks: make(chan chan<- struct{}), added: make(chan string), signs: signReader{}, healthy: map[string]signs{}}
 	w.look(true)
 	return w
 }
@@ -47,8 +50,6 @@ func NewWatcher(config Config) *Watcher {
 // Run watches until ctx ends. busy has a value waiting whenever the node has written or tried to, which uncovers a
 // failure that shows no sign.
 func (w *Watcher) Run(ctx context.Context, busy <-chan struct{}) {
-	ticker := time.NewTicker(period)
-	defer ticker.Stop()
 	for {
 		select {
 		case <-ctx.Done():
@@ -59,7 +60,7 @@ func (w *Watcher) Run(ctx context.Context, busy <-chan struct{}) {
 		case dir := <-w.added:
 			w.config.Dirs = append(slices.Clip(w.config.Dirs), dir)
 			w.look(true)
-		case <-ticker.C:
+		case <-poll.After(period):
 			select {
 			case <-busy:
 				w.look(true)
@@ -104,8 +105,9 @@ func (w *Watcher) Recheck() {
 
 func (w *Watcher) look(tryAll bool) {
 	var faults []string
+	ext4Errors := map[string]string{}
 	for _, dir := range w.config.Dirs {
-		now := readSigns(dir)
+		now := w.signs.read(dir, ext4Errors)
 		if before, known := w.healthy[dir]; known && before == now && !tryAll {
 			continue
 		}
