@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/minilet/minilet/test/internal/node"
@@ -87,12 +88,14 @@ func facts(n *node.Node) string {
 
 func TestUpgradeFromTheRelease(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		release := os.Getenv("FAULTS_RELEASE")
+		release, disk := os.Getenv("FAULTS_RELEASE"), smallDisk(n.MountSmallDisk(64, 4000))
+		n.StateDir = string(disk) + "/state"
 		n.StartProgram(release)
 		bystander := runEveryKind(n)
 		before := facts(n)
 		n.StopAgent()
 
+		upgradeWithoutWriting(t, n, disk, bystander, before)
 		for _, step := range []string{"store", "store/objects.db.new", "store/objects.db", "store/objects.copy.db"} {
 			killAgentOnceThereIs(t, n, filepath.Join(n.StateDir, step))
 		}
@@ -123,6 +126,36 @@ func TestUpgradeFromTheRelease(t *testing.T) {
 		t.Log("checked: with kills aimed at four steps of the import, every kind is as the release left it, and the rollout goes on")
 		clearAndExpectNoLeak(t, n)
 	}, node.Stopped)
+}
+
+// upgradeWithoutWriting runs the agent on the release's state while that is read-only, and while its disk is full. The
+// import cannot be saved, so the old files have to stay in force.
+func upgradeWithoutWriting(t *testing.T, n *node.Node, disk smallDisk, bystander bystander, before string) {
+	run := func(state string) {
+		n.StartAgent()
+		bystander.expectSupervised()
+		n.Eventually(func() error { // The node's Ready condition cannot be waited for on a disk that is not written.
+			if after := facts(n); after != before {
+				return fmt.Errorf("before the upgrade:\n%s\nafter it, on a %s disk:\n%s", before, state, after)
+			}
+			return nil
+		})
+		n.KillAgent()
+		if _, err := os.Stat(n.StateDir + "/last-good"); err != nil {
+			t.Fatalf("on a %s disk, the old files were retired: %v", state, err)
+		}
+	}
+	// The shims have files open, so the disk itself cannot be remounted.
+	must(t, unix.Mount(n.StateDir, n.StateDir, "", unix.MS_BIND, ""))
+	must(t, unix.Mount("", n.StateDir, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, ""))
+	run("read-only")
+	must(t, unix.Unmount(n.StateDir, unix.MNT_DETACH))
+
+	disk.fill(t, "blocks")
+	run("full")
+	disk.free(t)
+	_ = os.Remove(n.StateDir + "/store") // if it is empty, since the first kill is aimed at its making
+	t.Log("checked: on a read-only and on a full disk the upgrade changes no object, and stops no pod")
 }
 
 // runEveryKind returns once the node is at rest, with a stale manifest, an edited node and a rollout under way.

@@ -36,7 +36,11 @@ func outliveTheHost(t *testing.T, c containerd) {
 		h.configure(fmt.Sprint("shutdown-grace-period: ", shutdownBudget))
 		h.sh("systemctl enable --now minilet")
 		finished = h.startSurvivors()
-		h.sh(fmt.Sprintf("sync %s/timelines/*/events; minilet label acknowledged=yes; echo lost >%s", h.Dir, unsynced))
+		writes := []string{"minilet label acknowledged=yes", "echo '" + acknowledgedConfigMap + "' | minilet apply -f -"}
+		if c.setting == private.setting {
+			slices.Reverse(writes) // The last write would save the other too, so each is last in one test.
+		}
+		h.sh(fmt.Sprintf("sync %s/timelines/*/events; %s; echo lost >%s", h.Dir, strings.Join(writes, "; "), unsynced))
 		guest.CutPower(t, finished)
 	case 1:
 		if content, _ := os.ReadFile(unsynced); len(content) > 0 {
@@ -46,6 +50,10 @@ func outliveTheHost(t *testing.T, c containerd) {
 		if label := h.Minilet("get", "nodes", "-o", "jsonpath={.items[0].metadata.labels.acknowledged}"); label != "yes" {
 			t.Errorf("a write to the store that was acknowledged before the cut reads %q", label)
 		}
+		if value := h.Minilet("get", "configmap", "acknowledged", "-o", "jsonpath={.data.key}"); value != "value" {
+			t.Errorf("an object that the API had acknowledged before the cut holds %q", value)
+		}
+		h.Minilet("delete", "configmap", "acknowledged")
 		h.expectInterrupted("cut", "ContainerStatusUnknown")
 		h.startPodsForTheShutdown()
 		guest.Reboot(t, finished)
@@ -58,6 +66,8 @@ func outliveTheHost(t *testing.T, c containerd) {
 		h.clear()
 	}
 }
+
+const acknowledgedConfigMap = `{apiVersion: v1, kind: ConfigMap, metadata: {name: acknowledged}, data: {key: value}}`
 
 const neverPod = `{restartPolicy: Never, containers: [{name: main, args: [wait]}]}`
 
