@@ -17,17 +17,20 @@ import (
 // servedKinds is all that the API serves: every kind that is registered, the reviews, the metrics and the images. Routes,
 // discovery, selectors, watches and tables follow from a registration, and the CLI learns of it by discovery.
 func servedKinds(cfg Config) []servedKind {
-	var served, unstored []servedKind
+	var served, others []servedKind
 	actions := actionsByKind(cfg)
 	if cfg.Access != nil {
-		unstored, cfg.Checks = reviews(cfg.Access), append(slices.Clip(cfg.Checks), cfg.Access.CheckWrite)
+		others, cfg.Checks = reviews(cfg.Access), append(slices.Clip(cfg.Checks), cfg.Access.CheckWrite)
 		actions[kinds.For[*v1.ServiceAccount]()] = accountActions(cfg.Access)
 	}
 	requests := request.New(request.Config{Store: cfg.Store, Policy: cfg.Policy, Checks: append(slices.Clip(cfg.Checks), cfg.Node.CheckWrite), Overrides: cfg.Node.Overrides()})
 	for _, registered := range kinds.All() {
-		served = append(served, newKind(cfg.Store, requests, registered, actions[registered]))
+		k := newKind(cfg.Store, requests, registered, actions[registered])
+		if served = append(served, k); k.Older != nil {
+			others = append(others, k.inOlderVersion())
+		}
 	}
-	return append(append(served, unstored...), resourceMetrics{cfg.Store, cfg.Node}, newNodeImages(cfg))
+	return append(append(served, others...), resourceMetrics{cfg.Store, cfg.Node}, newNodeImages(cfg))
 }
 
 // actionsByKind has what clients can do with some kinds, beside reading and writing their objects.

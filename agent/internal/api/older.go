@@ -7,7 +7,7 @@ import (
 // inOlderVersion serves the same objects in the kind's older form.
 func (k *kind) inOlderVersion() *kind {
 	registered, older := *k.Kind, *k
-	registered.Version = k.Older.Version
+	registered.GroupVersionKind = k.Older.WithKind(registered.Kind)
 	older.Kind, older.isOlder = &registered, true
 	return &older
 }

@@ -34,7 +34,7 @@ var skippedKinds = map[string]string{
 
 // treatmentOf says what minilet does with a kind that a source names. The API version of an unknown kind is "".
 func treatmentOf(name string) (t treatment, apiVersion string) {
-	if kind := Named(name); kind != nil && kind.Declarable() {
+	if kind := Named(name); kind != nil && kind.Declarable() && !kind.Transient {
 		return honour, kind.GroupVersion().String()
 	}
 	if apiVersion, skipped := skippedKinds[name]; skipped {

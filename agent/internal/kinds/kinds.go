@@ -64,6 +64,8 @@ type Kind struct {
 	Retained bool
 	// SavedLazily is set if an update is worth no write to the disk of its own. It is saved with the next that is.
 	SavedLazily bool
+	// Transient is set if objects come only by request, and are kept for a while in memory.
+	Transient bool
 	// CreatedByUpdate is set if a PUT of an object that does not exist creates it.
 	CreatedByUpdate bool
 	// Graceful is set if the deletion of an object by request only marks it. Its controller ends it, and then reaps it.

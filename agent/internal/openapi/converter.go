@@ -48,7 +48,9 @@ func (typeConverter) TypedToObject(value *typed.TypedValue) (runtime.Object, err
 var mergeTypes = sync.OnceValues(func() (map[schema.GroupVersionKind]typed.ParseableType, error) {
 	wanted := []schema.GroupVersionKind{autoscalingv1.SchemeGroupVersion.WithKind("Scale")}
 	for _, kind := range kinds.All() {
-		wanted = append(wanted, kind.GroupVersionKind)
+		if wanted = append(wanted, kind.GroupVersionKind); kind.Older != nil {
+			wanted = append(wanted, kind.Older.WithKind(kind.Kind))
+		}
 	}
 	builtIn, err := schemaconv.ToSchemaFromOpenAPI(nil, false) // the types of untyped values, which each conversion appends
 	if err != nil {

@@ -120,7 +120,7 @@ func (tx *Tx) removeUnlessHeld(key Key) {
 // remove deletes an object, what is derived from it, and those of the API's objects that have no other owner left.
 func (tx *Tx) remove(key Key) {
 	gone := tx.entry(key)
-	if tx.changes[key] = nil; gone.isSaved() {
+	if tx.changes[key] = nil; gone.isOutright() {
 		tx.sparesData = tx.sparesData || gone.Source == Directory
 		tx.releaseDependents(gone.Object.GetUID(), "")
 	}

@@ -51,7 +51,9 @@ type Entry struct {
 	StateLost bool `json:"stateLost,omitempty"`
 }
 
-func (e *Entry) isSaved() bool { return e != nil && !e.Source.IsDerived() }
+func (e *Entry) isOutright() bool { return e != nil && !e.Source.IsDerived() }
+
+func (e *Entry) isSaved() bool { return e.isOutright() && !kinds.Of(e.Object).Transient }
 
 func (e *Entry) equal(other *Entry) bool {
 	if e == nil || other == nil {

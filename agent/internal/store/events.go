@@ -12,14 +12,14 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/minilet/minilet/agent/internal/kinds"
 )
 
 const (
-	maxEvents       = 1000
-	eventLifetime   = time.Hour
-	maxMessageBytes = 1024
-	component       = "minilet"
+	maxEvents     = 1000
+	eventLifetime = time.Hour
+	component     = "minilet"
 )
 
 // occurrence is what makes two events repeats of each other.
@@ -32,14 +32,14 @@ func occurrenceOf(e *v1.Event) occurrence {
 	return occurrence{e.InvolvedObject, e.Type, e.Reason, e.Message}
 }
 
-// recorder turns occurrences into Events, and forgets the ones seen longest ago. It is its table's only writer.
+// recorder turns occurrences into Events, and forgets the ones seen longest ago.
 type recorder struct {
 	events   *Table[*v1.Event]
 	log      *slog.Logger
 	nodeName string
 
 	mu     sync.Mutex
-	byAge  list.List // of the events' keys, the one last seen longest ago first
+	byAge  list.List // of the events, the one last seen longest ago first
 	known  map[occurrence]*list.Element
 	serial int64       // makes names unique, and sorts an object's events by their first occurrence
 	expiry *time.Timer // set for the oldest event
@@ -51,7 +51,7 @@ func newRecorder(events *Table[*v1.Event], log *slog.Logger, nodeName string) *r
 
 func (r *recorder) record(about v1.ObjectReference, eventType, reason, message string) {
 	about.ResourceVersion = "" // a repeat is a repeat, whatever else happened to the object
-	o := occurrence{about, eventType, reason, shorten(message)}
+	o := occurrence{about, eventType, reason, kinds.ShortenMessage(message)}
 	r.count(o)
 
 	level := slog.LevelInfo
@@ -67,14 +67,13 @@ func (r *recorder) count(o occurrence) {
 	now := metav1.Now()
 	var event v1.Event
 	if element, repeat := r.known[o]; repeat {
-		event = *r.eventAt(element)
-		r.byAge.Remove(element)
+		event = *r.byAge.Remove(element).(*v1.Event)
 	} else {
 		event = r.newEvent(o, now)
 	}
 	event.Count++
 	event.LastTimestamp = now
-	r.known[o] = r.byAge.PushBack(nameOf(&event))
+	r.known[o] = r.byAge.PushBack(&event)
 	r.events.Put(&event)
 	r.prune()
 }
@@ -101,16 +100,14 @@ func (r *recorder) newEvent(o occurrence, now metav1.Time) v1.Event {
 // prune drops the events beyond the limits of number and age, and arranges to run again when the next is due.
 func (r *recorder) prune() {
 	for r.byAge.Len() > 0 {
-		oldest := r.eventAt(r.byAge.Front())
+		oldest := r.byAge.Front().Value.(*v1.Event)
 		if left := eventLifetime - time.Since(oldest.LastTimestamp.Time); left > 0 && r.byAge.Len() <= maxEvents {
 			if r.expiry == nil {
 				r.expiry = time.AfterFunc(left, r.expire)
 			}
 			return
 		}
-		r.byAge.Remove(r.byAge.Front())
-		delete(r.known, occurrenceOf(oldest))
-		r.events.Delete(oldest.Namespace, oldest.Name)
+		r.drop(r.byAge.Front())
 	}
 }
 
@@ -121,18 +118,20 @@ func (r *recorder) expire() {
 	r.prune()
 }
 
-func (r *recorder) eventAt(element *list.Element) *v1.Event {
-	key, _ := element.Value.(types.NamespacedName)
-	event, _ := r.events.Get(key.Namespace, key.Name)
-	return event
+func (r *recorder) drop(element *list.Element) {
+	event := r.byAge.Remove(element).(*v1.Event)
+	delete(r.known, occurrenceOf(event))
+	r.events.Delete(event.Namespace, event.Name)
 }
 
-func shorten(message string) string {
-	const ellipsis = "..."
-	if len(message) <= maxMessageBytes {
-		return message
+// Forget deletes an event that Record has made.
+func (s *Store) Forget(event *v1.Event) {
+	r := s.recorder
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if element, ok := r.known[occurrenceOf(event)]; ok {
+		r.drop(element)
 	}
-	return strings.ToValidUTF8(message[:maxMessageBytes-len(ellipsis)], "") + ellipsis
 }
 
 // logFields names an event's subject, as in namespace=default pod=web container=nginx.

@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/minilet/minilet/agent/internal/kinds"
 )
 
 // index groups keys.
@@ -25,7 +27,7 @@ func (x index[G]) set(group G, key Key, present bool) {
 // indexes find entries without a scan, so that a change costs the same however many there are.
 type indexes struct {
 	bySource    index[Source]
-	byNamespace index[string]    // the saved entries
+	byNamespace index[string]    // less the derived entries
 	byOwner     index[types.UID] // the API's entries
 }
 
@@ -33,7 +35,7 @@ func newIndexes() indexes { return indexes{index[Source]{}, index[string]{}, ind
 
 func (x indexes) set(key Key, entry *Entry, present bool) {
 	x.bySource.set(entry.Source, key, present)
-	if entry.isSaved() && key.Namespace != "" {
+	if entry.isOutright() && key.Namespace != "" {
 		x.byNamespace.set(key.Namespace, key, present)
 	}
 	if entry.Source == API {
@@ -58,7 +60,7 @@ func (tx *Tx) Keys(from Source) []Key {
 
 // KeysIn lists what is declared in a namespace, less what is derived.
 func (tx *Tx) KeysIn(namespace string) []Key {
-	return tx.find(tx.store.indexes.byNamespace[namespace], tx.changed.byNamespace[namespace], (*Entry).isSaved)
+	return tx.find(tx.store.indexes.byNamespace[namespace], tx.changed.byNamespace[namespace], (*Entry).isOutright)
 }
 
 // dependentsOf lists the API's objects that name an owner.
@@ -68,11 +70,11 @@ func (tx *Tx) dependentsOf(owner types.UID) []Key {
 	})
 }
 
-// Requested returns how many objects have come through the API, and their size in all.
+// Requested returns how many objects have come through the API, and their size in all. Events do not count.
 func (s *Store) Requested() (count, bytes int) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return len(s.indexes.bySource[API]), s.requestedBytes
+	return len(s.indexes.bySource[API]) - s.transients.byAge.Len(), s.requestedBytes
 }
 
 // SizeOf is the length of an object as protobuf. It is 0 for nil, and for the kinds that only minilet has.
@@ -87,15 +89,18 @@ func SizeOf(object Object) int {
 func (s *Store) replaceEntry(key Key, next *Entry) {
 	if last := s.entries[key]; last != nil {
 		delete(s.entries, key)
-		if s.indexes.set(key, last, false); last.Source == API {
+		if s.indexes.set(key, last, false); last.Source == API && last.isSaved() {
 			s.requestedBytes -= SizeOf(last.Object)
 		}
 	}
 	if next != nil {
 		s.entries[key] = next
-		if s.indexes.set(key, next, true); next.Source == API {
+		if s.indexes.set(key, next, true); next.Source == API && next.isSaved() {
 			s.requestedBytes += SizeOf(next.Object)
 		}
+	}
+	if kinds.Named(key.Kind).Transient {
+		s.noteTransient(key, next)
 	}
 	s.collector.noteEntry(key, next)
 }

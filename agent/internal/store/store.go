@@ -9,6 +9,7 @@
 package store
 
 import (
+	"container/list"
 	"log/slog"
 	"sync"
 	"time"
@@ -72,7 +73,8 @@ type Store struct {
 
 	writing    sync.Mutex // held for the length of a transaction
 	clients    sync.Mutex // held by the one client that may wait for writing
-	allocating []*table   // those with an Allocator; belongs to writing
+	transients transients
+	allocating []*table // those with an Allocator; belongs to writing
 
 	// One lock for all tables, so that a reader sees all of a transaction or none. It is never held during I/O.
 	mu             sync.RWMutex
@@ -94,7 +96,7 @@ func New(log *slog.Logger, nodeName string) *Store {
 		// Counting on from the clock makes resource versions grow across restarts, with nothing kept on disk.
 		version: Version(time.Now().UnixMicro()), complete: make(chan struct{}),
 		tables: map[*kinds.Kind]*table{}, entries: map[Key]*Entry{}, indexes: newIndexes(), collector: newCollector(),
-		runningPods: map[types.NamespacedName]*v1.Pod{},
+		runningPods: map[types.NamespacedName]*v1.Pod{}, transients: transients{places: map[Key]*list.Element{}},
 	}
 	for _, kind := range kinds.All() {
 		s.tables[kind] = newTable(s, kind)

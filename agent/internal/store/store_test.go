@@ -175,10 +175,10 @@ func TestEventsAreCountedAndExpire(t *testing.T) {
 func TestEventsAreBoundedInNumberAndSize(t *testing.T) {
 	s := newStore()
 	for i := range maxEvents + 5 {
-		s.Record(v1.ObjectReference{Name: "web"}, v1.EventTypeNormal, fmt.Sprint(i), strings.Repeat("é", maxMessageBytes))
+		s.Record(v1.ObjectReference{Name: "web"}, v1.EventTypeNormal, fmt.Sprint(i), strings.Repeat("é", kinds.MaxEventMessage))
 	}
 	events := s.Events.List("")
-	if oldest := events[0]; len(events) != maxEvents || oldest.Reason != "5" || len(oldest.Message) > maxMessageBytes || !utf8.ValidString(oldest.Message) {
+	if oldest := events[0]; len(events) != maxEvents || oldest.Reason != "5" || len(oldest.Message) > kinds.MaxEventMessage || !utf8.ValidString(oldest.Message) {
 		t.Errorf("%d events, the oldest %v", len(events), oldest)
 	}
 }

@@ -188,6 +188,8 @@ func (tx *Tx) Put(from Source, object Object) error {
 	}
 	if replaced {
 		tx.remove(key)
+	} else if last == nil && kinds.Of(object).Transient {
+		tx.pruneTransients(maxEvents - 1)
 	}
 	if object.GetUID() == "" {
 		giveIdentity(next.Object, last)

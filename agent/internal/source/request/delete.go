@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
@@ -30,6 +31,12 @@ func (s *Source) Delete(ctx context.Context, key store.Key, options *metav1.Dele
 			if err := override(ctx, w, options); !errors.Is(err, ErrNotHandled) {
 				return Result{Object: s.latest(key, w.Served)}, err
 			}
+		}
+		if event, isRecorded := w.Served.(*v1.Event); isRecorded && !w.isOwn() {
+			if !w.DryRun {
+				s.config.Store.Forget(event)
+			}
+			return Result{Object: event, Gone: true}, nil
 		}
 		if !w.isOwn() {
 			return Result{}, s.refuseForeign(w)

@@ -24,7 +24,7 @@ func (s *Source) checkRoom(w *Write) error {
 		growth -= store.SizeOf(w.Entry.Object)
 	}
 	switch {
-	case growth <= 0:
+	case growth <= 0, w.kind().Transient: // events have limits of their own, and make room for each other
 	case size > maxObjectBytes:
 		return apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("an object may have %d bytes, and %s has %d", maxObjectBytes, w.Key, size))
 	case isNew && count >= maxObjects:
