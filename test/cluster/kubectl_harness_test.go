@@ -6,13 +6,16 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/minilet/minilet/test/internal/chart"
 	"github.com/minilet/minilet/test/internal/node"
 	"github.com/minilet/minilet/test/testhost"
 )
@@ -98,6 +101,14 @@ func (u *kubectlUser) writeChart(name string, files map[string]string) string {
 	return filepath.Dir(u.WriteFile(filepath.Join("charts", name, "Chart.yaml"), "{apiVersion: v2, version: 1.0.0, name: "+name+"}"))
 }
 
+// starterChart returns the folder of a new chart as `helm create` makes it, with the test image.
+func (u *kubectlUser) starterChart(name string) string {
+	u.t.Helper()
+	dir := filepath.Join(u.Dir, "charts", name)
+	u.must(chart.Starter(u.t.Context(), dir))
+	return dir
+}
+
 // minilet is the same for minilet's own CLI.
 func (u *kubectlUser) minilet(line string, patterns ...string) {
 	u.t.Helper()
@@ -114,6 +125,30 @@ func (u *kubectlUser) both(line string, patterns ...string) {
 func (u *kubectlUser) refused(line, pattern string) {
 	u.t.Helper()
 	u.fails(u.command(line), pattern)
+}
+
+func (u *kubectlUser) helmFails(line, pattern string) {
+	u.t.Helper()
+	u.fails(u.client("helm", strings.Fields(line)...), pattern)
+}
+
+// expectNames asserts that `kubectl get` lists just these objects.
+func (u *kubectlUser) expectNames(what string, want ...string) {
+	u.t.Helper()
+	if got := strings.Fields(u.kubectl("get -o name " + what)); !slices.Equal(got, want) {
+		u.t.Errorf("kubectl get %s lists %v, want %v", what, got, want)
+	}
+}
+
+// awaitKubectl repeats a command until it prints something that matches the pattern.
+func (u *kubectlUser) awaitKubectl(line, pattern string) {
+	u.t.Helper()
+	u.Eventually(func() error {
+		if output, err := u.command(line).CombinedOutput(); err != nil || !regexp.MustCompile("(?m)"+pattern).Match(output) {
+			return fmt.Errorf("kubectl %s (%v) printed nothing like %q:\n%s", line, err, pattern, output)
+		}
+		return nil
+	})
 }
 
 func (u *kubectlUser) match(command, output string, patterns []string) {
