@@ -8,7 +8,7 @@ func TestClientsLearnTheSchemasAndWhatNeedsACluster(t *testing.T) {
 	kubectlRun(t, func(u *kubectlUser) {
 		u.kubectl("explain deploy.spec.template.spec.containers.imagePullPolicy", `ENUM:\s+Always\s+IfNotPresent\s+Never`, "Image pull policy")
 		u.kubectl("explain manifest.status", `state\s+<string> -required-`)
-		u.kubectl("get crds,validatingwebhookconfigurations,apiservices", "No resources found")
+		u.kubectl("get crds,validatingwebhookconfigurations,apiservices,pv", "No resources found")
 		u.kubectl("get images", "Imported")
 
 		// A List is the one thing that kubectl validates on its own side.

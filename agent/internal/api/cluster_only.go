@@ -16,7 +16,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
-// clusterOnly is a kind that extends a control plane. It never has an object, and refuses to get one.
+// clusterOnly is a kind that takes a control plane. It never has an object, and refuses to get one.
 //
 // It is in discovery because clients look a kind up before they send it, and would stop at "no matches for kind". There
 // every Kubernetes has it too, so charts that test for it choose as they would on a cluster.
@@ -24,7 +24,7 @@ type clusterOnly struct {
 	group, kind, plural string
 	shortNames          []string
 	feature             string // what minilet lacks
-	withHelm            string // how to install a chart without it
+	instead             string // how to do without it
 }
 
 func clusterOnlyKinds() []servedKind {
@@ -35,6 +35,8 @@ func clusterOnlyKinds() []servedKind {
 		policies  = "admission policies"
 	)
 	return []servedKind{
+		// `kubectl apply --prune` lists these, and gives up on a server that does not know them.
+		clusterOnly{"", "PersistentVolume", "persistentvolumes", []string{"pv"}, "PersistentVolumes", "use a hostPath, or a claim that names no volume"},
 		clusterOnly{"apiextensions.k8s.io", "CustomResourceDefinition", "customresourcedefinitions", []string{"crd", "crds"}, "custom resources", turnOff + " or with --skip-crds"},
 		clusterOnly{"apiregistration.k8s.io", "APIService", "apiservices", nil, "aggregated APIs", turnOff},
 		clusterOnly{admission, "MutatingAdmissionPolicy", "mutatingadmissionpolicies", nil, policies, turnOff},
@@ -72,7 +74,7 @@ func (c clusterOnly) serve(w http.ResponseWriter, r *http.Request) error {
 	switch {
 	case r.Method != http.MethodGet && r.Method != http.MethodDelete:
 		return apierrors.NewForbidden(resource, name, fmt.Errorf(
-			"minilet has no %s, which need a control plane: join this node to a Kubernetes cluster (docs/cluster.md) and apply it there, or %s", c.feature, c.withHelm))
+			"minilet has no %s, which need a control plane: join this node to a Kubernetes cluster (docs/cluster.md) and apply it there, or %s", c.feature, c.instead))
 	case name != "":
 		return apierrors.NewNotFound(resource, name)
 	case r.Method == http.MethodGet && isSet(r.URL.Query(), "watch"):
