@@ -19,7 +19,7 @@ import (
 func (s *Source) Delete(ctx context.Context, key store.Key, options *metav1.DeleteOptions) (Result, error) {
 	return s.attempt(ctx, key, len(options.DryRun) > 0, func(w *Write) (Result, error) {
 		if w.Served == nil {
-			return Result{}, apierrors.NewNotFound(w.resource(), key.Name)
+			return s.deleteMissing(w, options)
 		}
 		if err := CheckPreconditions(options.Preconditions, w.Served); err != nil {
 			return Result{}, apierrors.NewConflict(w.resource(), key.Name, err)
@@ -45,15 +45,15 @@ func (s *Source) Delete(ctx context.Context, key store.Key, options *metav1.Dele
 			if grace := GraceSeconds(options); grace != nil {
 				tx.SetGracePeriod(key, *grace)
 			}
-			return w.delete(tx, PropagationOf(options))
+			return s.delete(w, tx, PropagationOf(options))
 		})
 		return Result{Object: cmp.Or(left, w.Served), Gone: left == nil}, err
 	})
 }
 
-func (w *Write) delete(tx *store.Tx, policy metav1.DeletionPropagation) error {
+func (s *Source) delete(w *Write, tx *store.Tx, policy metav1.DeletionPropagation) error {
 	if w.kind() == namespaceKind {
-		return w.deleteNamespace(tx, policy)
+		return s.deleteNamespace(w, tx, policy)
 	}
 	isPod := func(key store.Key) bool { return key.Kind == "Pod" }
 	if policy == metav1.DeletePropagationOrphan && slices.ContainsFunc(tx.Keys(store.DerivedFrom(w.Served.GetUID())), isPod) {

@@ -34,9 +34,13 @@ func (s *Source) checkNamespace(w *Write) error {
 }
 
 // deleteNamespace starts to delete a namespace and what is in it, unless a file declares any of that.
-func (w *Write) deleteNamespace(tx *store.Tx, policy metav1.DeletionPropagation) error {
+func (s *Source) deleteNamespace(w *Write, tx *store.Tx, policy metav1.DeletionPropagation) error {
+	content := map[store.Key]store.Object{}
 	for _, key := range tx.KeysIn(w.Key.Name) {
-		if entry, _ := tx.Get(key); entry.Source == store.Directory {
+		switch entry, _ := tx.Get(key); entry.Source {
+		case store.API:
+			content[key] = entry.Object
+		case store.Directory:
 			file := entry.Object.GetAnnotations()[store.FileAnnotation]
 			return apierrors.NewForbidden(w.resource(), w.Key.Name, fmt.Errorf("%s in the manifest directory declares %s: remove it there first", file, key))
 		}
@@ -48,5 +52,18 @@ func (w *Write) deleteNamespace(tx *store.Tx, policy metav1.DeletionPropagation)
 			return err
 		}
 	}
+	tx.AfterCommit(func() { s.swept.remember(content) })
 	return tx.DeleteWith(store.API, w.Key, policy)
+}
+
+// deleteMissing answers the deletion of an object that does not exist. One that its namespace has just taken along is
+// reported as deleted, unless there is a new namespace of that name.
+func (s *Source) deleteMissing(w *Write, options *metav1.DeleteOptions) (Result, error) {
+	namespace, exists := s.config.Store.Namespaces.Get("", w.Key.Namespace)
+	if !exists || namespace.DeletionTimestamp != nil {
+		if object := s.swept.take(w.Key, w.DryRun); object != nil && CheckPreconditions(options.Preconditions, object) == nil {
+			return Result{Object: object, Gone: true}, nil
+		}
+	}
+	return Result{}, apierrors.NewNotFound(w.resource(), w.Key.Name)
 }

@@ -80,11 +80,14 @@ type Result struct {
 	Warnings field.ErrorList
 }
 
-// Source takes requests. It has no state of its own, and is safe for concurrent use.
-type Source struct{ config Config }
+// Source takes requests. It is safe for concurrent use.
+type Source struct {
+	config Config
+	swept  swept
+}
 
 // New returns a Source.
-func New(config Config) *Source { return &Source{config} }
+func New(config Config) *Source { return &Source{config: config} }
 
 func (w *Write) kind() *kinds.Kind { return kinds.Named(w.Key.Kind) }
 
