@@ -38,10 +38,14 @@ func (d *deployment) withStatus(p *pass, b bounds, stages podStages) []store.Obj
 	if latest := d.latest(); latest.Hash != "" {
 		shown.Annotations = with(shown.Annotations, revisionAnnotation, strconv.Itoa(latest.Number))
 	}
+	// A dropped pod is a replica until its worker shows that it stops. Until then it gets traffic, and whoever waits for
+	// the rollout must wait on.
+	dropped := d.terminating(p)
+	stopping := slices.DeleteFunc(slices.Clone(dropped), func(pod *v1.Pod) bool { return pod.DeletionTimestamp == nil })
 	shown.Status = appsv1.DeploymentStatus{
 		ObservedGeneration: shown.Generation, Conditions: slices.Clone(d.Conditions),
-		Replicas: all.Replicas, ReadyReplicas: all.ReadyReplicas, AvailableReplicas: all.AvailableReplicas,
-		UnavailableReplicas: max(all.Replicas, b.replicas) - all.AvailableReplicas, TerminatingReplicas: new(int32(len(d.terminating(p)))),
+		Replicas: all.Replicas + int32(len(dropped)-len(stopping)), ReadyReplicas: all.ReadyReplicas, AvailableReplicas: all.AvailableReplicas,
+		UnavailableReplicas: max(all.Replicas, b.replicas) - all.AvailableReplicas, TerminatingReplicas: new(int32(len(stopping))),
 	}
 	var objects []store.Object
 	for _, r := range d.Revisions {
