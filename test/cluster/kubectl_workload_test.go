@@ -47,14 +47,20 @@ func TestKubectlFollowsADeploymentAndIsToldWhichFileToEdit(t *testing.T) {
 		u.both("exec svc/web -- hostname", "^web-")
 
 		changed := u.WriteFile("changed.yaml", kubectlApplication(3))
-		pod, _, _ := strings.Cut(u.Minilet("get", "pods", "-o", "name"), "\n")
 		for _, write := range []string{
-			"apply -f " + changed, "apply --server-side -f " + changed, "edit deploy/web", "scale deploy/web --replicas=5",
-			"rollout restart deploy/web", "delete deploy/web", "label " + pod + " tier=front",
+			"apply -f " + changed, "apply --server-side --force-conflicts -f " + changed, "apply --server-side -f " + changed, "replace -f " + changed,
+			"diff -f " + changed, "edit deploy/web", "scale deploy/web --replicas=5", "set image deploy/web main=other", "label svc/web tier=front",
+			`patch deploy/web -p {"spec":{"paused":true}}`, "rollout pause deploy/web", "rollout undo deploy/web", "delete deploy/web",
 		} {
 			u.refused(write, `edit app\.yaml`)
 		}
-		u.kubectl("create configmap new", "configmap/new created")
+		u.refused("create -f "+changed, `comes from app\.yaml`)
+
+		before := u.kubectl("get pods -o name")
+		u.kubectl("rollout restart deploy/web", "restarted")
+		u.kubectl("rollout status deploy/web", "successfully rolled out")
+		u.kubectl("wait --for=delete " + before)
+		u.kubectl("rollout history deploy/web", `(?s)^1 .*^2 .*^3 `)
 	})
 }
 
@@ -90,6 +96,9 @@ func TestKubectlDescribesEveryOtherKind(t *testing.T) {
 		u.both("describe job once", `1 Succeeded / 0 Failed`)
 		u.both("describe cj yearly", `^Schedule: +@yearly`)
 		u.both("logs job/once", "^line 1$")
+		u.kubectl("create job now --from=cronjob/yearly")
+		u.kubectl("wait job/now --for=condition=Complete --timeout=90s")
+		u.kubectl("logs job/now", "^line 1$")
 		const jobUID = "get job once -o jsonpath={.metadata.uid}"
 		first := u.Minilet(strings.Fields(jobUID)...)
 		u.kubectl("delete job once", `"once" deleted`)
