@@ -73,6 +73,7 @@ func (a *Agent) Start(pods ...*v1.Pod) {
 	}
 	handler := a.noteWatches(api.NewHandler(api.Config{Store: a.Store, Node: a.Node, Version: Version, Log: log}))
 	ctx, cancel := context.WithCancel(context.Background())
+	go a.Collect(ctx)
 	served := make(chan error)
 	go func() { served <- api.Serve(ctx, listener, handler) }()
 	a.Stop = sync.OnceFunc(func() {
