@@ -12,8 +12,8 @@ import (
 )
 
 var (
-	tokenReviews  = resource[authenticationv1.TokenReview]{"/apis/authentication.k8s.io/v1", "tokenreviews"}
-	accessReviews = resource[authorizationv1.SubjectAccessReview]{"/apis/authorization.k8s.io/v1", "subjectaccessreviews"}
+	tokenReviews  = resourceOf[authenticationv1.TokenReview](authenticationv1.SchemeGroupVersion, "tokenreviews")
+	accessReviews = resourceOf[authorizationv1.SubjectAccessReview](authorizationv1.SchemeGroupVersion, "subjectaccessreviews")
 
 	errUnauthenticated = errors.New("unauthorized: show a client certificate or a bearer token of the cluster's")
 )

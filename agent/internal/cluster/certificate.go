@@ -18,7 +18,7 @@ import (
 	"k8s.io/client-go/util/keyutil"
 )
 
-var signingRequests = resource[certificatesv1.CertificateSigningRequest]{"/apis/certificates.k8s.io/v1", "certificatesigningrequests"}
+var signingRequests = resourceOf[certificatesv1.CertificateSigningRequest](certificatesv1.SchemeGroupVersion, "certificatesigningrequests")
 
 const (
 	// lastRequestRetry is long, since each request that is denied stays in the cluster for an hour.
@@ -126,7 +126,7 @@ func newRequest(nodeName string) (keyPEM, requestPEM []byte, err error) {
 	return keyPEM, requestPEM, err
 }
 
-func awaitCertificate(ctx context.Context, requests collection[certificatesv1.CertificateSigningRequest], name string) (issued []byte, _ error) {
+func awaitCertificate(ctx context.Context, requests collection[*certificatesv1.CertificateSigningRequest], name string) (issued []byte, _ error) {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	requests.followOne(ctx, name, func(request *certificatesv1.CertificateSigningRequest) {

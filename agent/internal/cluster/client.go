@@ -9,85 +9,88 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/rest"
+	"k8s.io/client-go/gentype"
 )
 
 const requestTimeout = 10 * time.Second
 
-// resource is where the API server keeps the objects of a type.
-type resource[T any] struct{ group, plural string }
+// object is a pointer to one of the API's types.
+type object interface {
+	comparable
+	runtime.Object
+	metav1.Object
+}
 
-const coreGroup = "/api/v1"
+// resource is where the API server keeps the objects of a type.
+type resource[T object] struct {
+	schema.GroupVersionResource
+	empty func() T
+}
+
+func resourceOf[S any, T interface {
+	*S
+	object
+}](group schema.GroupVersion, plural string) resource[T] {
+	return resource[T]{group.WithResource(plural), func() T { return new(S) }}
+}
 
 // in is the resource's collection in a namespace: "" for all, or for a kind that has none.
 func (r resource[T]) in(c *client, namespace string) collection[T] {
 	return collection[T]{r, c, namespace}
 }
 
-type collection[T any] struct {
+// collection is a gentype client that follows the link to its current server. client-go's clientset would link every
+// group's types, which idle in memory.
+type collection[T object] struct {
 	resource[T]
 	client    *client
 	namespace string
 }
 
-func (c collection[T]) request(method string) *rest.Request {
-	return c.client.request(method).AbsPath(c.group).NamespaceIfScoped(c.namespace, c.namespace != "").Resource(c.plural)
+func (c collection[T]) typed() *gentype.Client[T] {
+	return gentype.NewClient(c.Resource, c.client.requests(c.GroupVersion()), parameters, c.namespace, c.empty)
 }
 
-func (c collection[T]) patch(kind types.PatchType, name string) *rest.Request {
-	return c.request(http.MethodPatch).SetHeader("Content-Type", string(kind)).Name(name)
+func (c collection[T]) get(ctx context.Context, name string) (T, error) {
+	return c.typed().Get(ctx, name, metav1.GetOptions{})
 }
 
-func (c collection[T]) get(ctx context.Context, name string) (*T, error) {
-	return answer[T](ctx, c.request(http.MethodGet).Name(name))
-}
-
-func (c collection[T]) create(ctx context.Context, object *T) (*T, error) {
-	return exchange[T](ctx, c.request(http.MethodPost), object)
-}
-
-// merge applies a JSON merge patch.
-func (c collection[T]) merge(ctx context.Context, name string, patch fields) (*T, error) {
-	return exchange[T](ctx, c.patch(types.MergePatchType, name), patch)
+func (c collection[T]) create(ctx context.Context, object T) (T, error) {
+	return c.typed().Create(ctx, object, metav1.CreateOptions{})
 }
 
 // fields is a part of a JSON object.
 type fields map[string]any
 
+// merge applies a JSON merge patch.
+func (c collection[T]) merge(ctx context.Context, name string, patch fields) error {
+	body, err := json.Marshal(patch)
+	if err == nil {
+		_, err = c.typed().Patch(ctx, name, types.MergePatchType, body, metav1.PatchOptions{})
+	}
+	return err
+}
+
 // patchStatus replaces the status of an object, unless that has changed since it was read.
-func patchStatus[T, Status any](ctx context.Context, c collection[T], read metav1.Object, status Status) error {
-	request := c.patch(types.JSONPatchType, read.GetName()).SubResource("status")
-	_, err := exchange[T](ctx, request, []fields{
+func patchStatus[T object, Status any](ctx context.Context, c collection[T], read T, status Status) error {
+	body, err := json.Marshal([]fields{
 		{"op": "replace", "path": "/metadata/resourceVersion", "value": read.GetResourceVersion()},
 		{"op": "add", "path": "/status", "value": status},
 	})
+	if err == nil {
+		_, err = c.typed().Patch(ctx, read.GetName(), types.JSONPatchType, body, metav1.PatchOptions{}, "status")
+	}
 	return err
 }
 
 // remove deletes an object at once, and never another of its name.
-func (c collection[T]) remove(ctx context.Context, object metav1.Object) error {
-	options := metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(object.GetUID()))}
-	_, err := exchange[struct{}](ctx, c.request(http.MethodDelete).Name(object.GetName()), options)
-	return err
-}
-
-func exchange[Answer, Body any](ctx context.Context, request *rest.Request, body Body) (*Answer, error) {
-	encoded, err := json.Marshal(body)
-	if err != nil {
-		return nil, err
-	}
-	return answer[Answer](ctx, request.Body(encoded))
-}
-
-func answer[T any](ctx context.Context, request *rest.Request) (*T, error) {
-	result := request.Timeout(requestTimeout).Do(ctx)
-	if err := result.Error(); err != nil {
-		return nil, err
-	}
-	body, _ := result.Raw()
-	object := new(T)
-	return object, json.Unmarshal(body, object)
+func (c collection[T]) remove(ctx context.Context, object T) error {
+	return c.typed().Delete(ctx, object.GetName(), metav1.DeleteOptions{
+		GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(object.GetUID())),
+	})
 }
 
 // sameOnTheWire compares as the API server would, to which a time has whole seconds and an empty list is none.

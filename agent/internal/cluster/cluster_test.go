@@ -23,7 +23,10 @@ import (
 
 // clientOf is for what a real API server cannot be brought to do in a test's time.
 func clientOf(t *testing.T, answer http.HandlerFunc) (*client, *httptest.Server) {
-	server := httptest.NewServer(answer)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		answer(w, r)
+	}))
 	t.Cleanup(server.Close)
 	link := newConnection()
 	must(t, link.use(&rest.Config{Host: server.URL}))

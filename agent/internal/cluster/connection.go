@@ -4,12 +4,20 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"net/url"
+	"sync"
 	"sync/atomic"
+	"time"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
 	certificatesv1 "k8s.io/api/certificates/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/connrotation"
 	"k8s.io/client-go/util/flowcontrol"
@@ -21,8 +29,25 @@ const requestsPerSecond, requestBurst = 50, 100
 // link is the way to the API server. Where it leads, and with which credentials, can be changed under its clients.
 type link struct {
 	dialer *connrotation.Dialer
-	rest   atomic.Pointer[rest.RESTClient]
+	server atomic.Pointer[server]
 }
+
+type server struct {
+	url       *url.URL
+	transport http.RoundTripper
+}
+
+// scheme has only the groups that a node uses: client-go's own holds them all.
+var (
+	scheme     = runtime.NewScheme()
+	parameters = runtime.NewParameterCodec(scheme)
+	codecs     = sync.OnceValue(func() runtime.NegotiatedSerializer {
+		groups := runtime.NewSchemeBuilder(
+			v1.AddToScheme, authenticationv1.AddToScheme, authorizationv1.AddToScheme, certificatesv1.AddToScheme, coordinationv1.AddToScheme)
+		utilruntime.Must(groups.AddToScheme(scheme))
+		return serializer.NewCodecFactory(scheme).WithoutConversion()
+	})
+)
 
 // newConnection fails every request until it is given a server to use.
 func newConnection() *link {
@@ -39,16 +64,16 @@ func (nowhere) RoundTrip(*http.Request) (*http.Response, error) {
 	return nil, errors.New("the node has no credentials yet")
 }
 
-func (l *link) use(server *rest.Config) error {
-	scheme := runtime.NewScheme() // for errors and the kinds that are watched: client-go's own holds every group
-	if err := errors.Join(v1.AddToScheme(scheme), certificatesv1.AddToScheme(scheme)); err != nil {
+func (l *link) use(config *rest.Config) error {
+	config = rest.CopyConfig(config)
+	config.Dial = l.dialer.DialContext
+	address, _, err := rest.DefaultServerUrlFor(config)
+	if err != nil {
 		return err
 	}
-	config := rest.CopyConfig(server)
-	config.Dial, config.NegotiatedSerializer = l.dialer.DialContext, serializer.NewCodecFactory(scheme).WithoutConversion()
-	client, err := rest.UnversionedRESTClientFor(config)
+	transport, err := rest.TransportFor(config)
 	if err == nil {
-		l.rest.Store(client)
+		l.server.Store(&server{address, transport})
 		l.closeAll()
 	}
 	return err
@@ -67,6 +92,19 @@ func (l *link) client() *client {
 	return &client{l, flowcontrol.NewTokenBucketRateLimiter(requestsPerSecond, requestBurst)}
 }
 
-func (c *client) request(method string) *rest.Request {
-	return c.link.rest.Load().Verb(method).Throttle(c.limit)
+// requests is for a group's requests that are answered at once.
+func (c *client) requests(group schema.GroupVersion) rest.Interface {
+	return c.within(requestTimeout, group)
+}
+
+// within is for a group's requests that may take so long. 0 is for ever.
+func (c *client) within(timeout time.Duration, group schema.GroupVersion) rest.Interface {
+	root, server := "/apis", c.link.server.Load()
+	if group.Group == v1.GroupName {
+		root = "/api"
+	}
+	content := rest.ClientContentConfig{GroupVersion: group, Negotiator: runtime.NewClientNegotiator(codecs(), group)}
+	client, _ := rest.NewRESTClient(server.url, rest.DefaultVersionedAPIPath(root, group), content, c.limit, // It cannot fail.
+		&http.Client{Transport: server.transport, Timeout: timeout})
+	return client
 }

@@ -24,8 +24,8 @@ import (
 )
 
 var (
-	claims  = resource[v1.PersistentVolumeClaim]{coreGroup, "persistentvolumeclaims"}
-	volumes = resource[v1.PersistentVolume]{coreGroup, "persistentvolumes"}
+	claims  = resourceOf[v1.PersistentVolumeClaim](v1.SchemeGroupVersion, "persistentvolumeclaims")
+	volumes = resourceOf[v1.PersistentVolume](v1.SchemeGroupVersion, "persistentvolumes")
 )
 
 const (
@@ -47,8 +47,8 @@ type podDependencies struct {
 type dependencyManager struct {
 	config     Config
 	client     *client
-	configMaps *watches[v1.ConfigMap]
-	secrets    *watches[v1.Secret]
+	configMaps *watches[*v1.ConfigMap]
+	secrets    *watches[*v1.Secret]
 	services   *serviceList
 
 	mu            sync.Mutex
@@ -59,8 +59,8 @@ type dependencyManager struct {
 func openDependencies(config Config, api *client) (*dependencyManager, error) {
 	s := &dependencyManager{
 		config: config, client: api, services: newServiceList(),
-		configMaps: newWatches(resource[v1.ConfigMap]{coreGroup, "configmaps"}, api, "ConfigMap", config.Pods.Changed),
-		secrets:    newWatches(resource[v1.Secret]{coreGroup, "secrets"}, api, "Secret", config.Pods.Changed),
+		configMaps: newWatches(resourceOf[v1.ConfigMap](v1.SchemeGroupVersion, "configmaps"), api, "ConfigMap", config.Pods.Changed),
+		secrets:    newWatches(resourceOf[v1.Secret](v1.SchemeGroupVersion, "secrets"), api, "Secret", config.Pods.Changed),
 		byPod:      map[types.UID]*podDependencies{}, renewalTimers: map[types.UID]*time.Timer{},
 	}
 	entries, err := os.ReadDir(folder(config.RunDir))

@@ -12,7 +12,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
-var events = resource[v1.Event]{coreGroup, "events"}
+var events = resourceOf[v1.Event](v1.SchemeGroupVersion, "events")
 
 // forwardEvents copies the events about the Node and the cluster's pods. The store is the queue: it counts repeats, and
 // bounds what piles up while the node is cut off.
@@ -58,7 +58,7 @@ func sendEvent(ctx context.Context, api *client, local *v1.Event) error {
 	all := events.in(api, event.Namespace)
 	_, err := all.create(ctx, &event)
 	if apierrors.IsAlreadyExists(err) {
-		_, err = all.merge(ctx, event.Name, fields{"count": event.Count, "lastTimestamp": event.LastTimestamp})
+		err = all.merge(ctx, event.Name, fields{"count": event.Count, "lastTimestamp": event.LastTimestamp})
 	}
 	return err
 }

@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-var leases = resource[coordinationv1.Lease]{"/apis/coordination.k8s.io/v1", "leases"}
+var leases = resourceOf[coordinationv1.Lease](coordinationv1.SchemeGroupVersion, "leases")
 
 func (m *Member) renewLease(ctx context.Context) {
 	tried := logOutages(m.Log, "renew the node's Lease")
@@ -34,7 +34,7 @@ func (m *Member) touchLease(ctx context.Context, owner *v1.Node) error {
 	spec := coordinationv1.LeaseSpec{
 		HolderIdentity: &m.NodeName, LeaseDurationSeconds: new(int32(m.LeaseDuration / time.Second)), RenewTime: new(metav1.NowMicro()),
 	}
-	_, err := all.merge(ctx, m.NodeName, fields{"spec": spec})
+	err := all.merge(ctx, m.NodeName, fields{"spec": spec})
 	if apierrors.IsNotFound(err) {
 		meta := metav1.ObjectMeta{Name: m.NodeName, OwnerReferences: ownedBy(owner)}
 		_, err = all.create(ctx, &coordinationv1.Lease{ObjectMeta: meta, Spec: spec})

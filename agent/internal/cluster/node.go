@@ -16,7 +16,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/node"
 )
 
-var nodes = resource[v1.Node]{coreGroup, "nodes"}
+var nodes = resourceOf[v1.Node](v1.SchemeGroupVersion, "nodes")
 
 // The Node lists which of its labels and extended resources are the node's own, so that one which leaves the
 // configuration is taken off, and those of others stay.
@@ -106,12 +106,12 @@ func (m *Member) updateNode(ctx context.Context, local, registered *v1.Node, lab
 	}
 	// Apart from the labels, of which the API server may refuse one.
 	if own := ownResources(local); registered.Annotations[ownResourcesAnnotation] != own {
-		if _, err := all.merge(ctx, m.NodeName, fields{"metadata": fields{"annotations": fields{ownResourcesAnnotation: own}}}); err != nil {
+		if err := all.merge(ctx, m.NodeName, fields{"metadata": fields{"annotations": fields{ownResourcesAnnotation: own}}}); err != nil {
 			return err
 		}
 	}
 	if !maps.Equal(local.Labels, labelled) {
-		_, err = all.merge(ctx, m.NodeName, labelPatch(local, registered, labelled))
+		err = all.merge(ctx, m.NodeName, labelPatch(local, registered, labelled))
 	}
 	return err
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
-var pods = resource[v1.Pod]{coreGroup, "pods"}
+var pods = resourceOf[v1.Pod](v1.SchemeGroupVersion, "pods")
 
 const statusWriters = 4
 
@@ -46,7 +46,7 @@ func (s *podSync) run(ctx context.Context) {
 			loops.Go(func() { s.write(ctx) })
 		}
 	})
-	pods.in(s.api, "").follow(ctx, "spec.nodeName="+s.NodeName, observer[v1.Pod]{
+	pods.in(s.api, "").follow(ctx, "spec.nodeName="+s.NodeName, observer[*v1.Pod]{
 		listed:  func(all []*v1.Pod) { s.listed(ctx, all); startWriting() },
 		changed: func(pod *v1.Pod, gone bool) { s.changed(ctx, pod, gone) },
 		tried:   logOutages(s.Log, "read the cluster's pods"),

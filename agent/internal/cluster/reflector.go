@@ -6,14 +6,12 @@ import (
 	"log/slog"
 	"math"
 	"net"
-	"net/http"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 )
@@ -26,25 +24,25 @@ const (
 )
 
 // observer hears of a collection's objects, in one goroutine.
-type observer[T any] struct {
+type observer[T object] struct {
 	// listed gets all that there is, at the start and after each interruption.
-	listed  func([]*T)
-	changed func(object *T, gone bool)
+	listed  func([]T)
+	changed func(object T, gone bool)
 	// tried gets failures, and nil after each list.
 	tried func(error)
 }
 
 // These make an observer the store of a cache.Reflector.
 
-func (o observer[T]) Add(object any) error    { o.changed(object.(*T), false); return nil }
+func (o observer[T]) Add(object any) error    { o.changed(object.(T), false); return nil }
 func (o observer[T]) Update(object any) error { return o.Add(object) }
-func (o observer[T]) Delete(object any) error { o.changed(object.(*T), true); return nil }
+func (o observer[T]) Delete(object any) error { o.changed(object.(T), true); return nil }
 func (o observer[T]) Resync() error           { return nil }
 
 func (o observer[T]) Replace(objects []any, _ string) error {
-	all := make([]*T, len(objects))
+	all := make([]T, len(objects))
 	for i, object := range objects {
-		all[i] = object.(*T)
+		all[i] = object.(T)
 	}
 	o.listed(all)
 	o.tried(nil)
@@ -55,8 +53,8 @@ func (o observer[T]) Replace(objects []any, _ string) error {
 func (c collection[T]) follow(ctx context.Context, selector string, o observer[T]) {
 	quiet := klog.Logger{} // the observer reports failures, and only the first of a series
 	source := c.listWatch(selector, o.tried)
-	cache.NewReflectorWithOptions(source, new(T), o, cache.ReflectorOptions{
-		Name: c.plural, Logger: &quiet, MinWatchTimeout: minWatchTimeout,
+	cache.NewReflectorWithOptions(source, c.empty(), o, cache.ReflectorOptions{
+		Name: c.Resource, Logger: &quiet, MinWatchTimeout: minWatchTimeout,
 		Backoff: &wait.Backoff{Duration: firstRetry, Factor: 2, Jitter: 0.5, Cap: lastRetry, Steps: math.MaxInt},
 	}).RunWithContext(klog.NewContext(ctx, quiet))
 }
@@ -65,9 +63,9 @@ func (c collection[T]) follow(ctx context.Context, selector string, o observer[T
 // watch that has run its time is resumed. After any other end the server may have been restored from a backup, so the
 // reflector is made to list again.
 func (c collection[T]) listWatch(selector string, failed func(error)) cache.ListerWatcher {
-	get := func(options metav1.ListOptions) *rest.Request {
-		options.FieldSelector = selector
-		return c.request(http.MethodGet).SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
+	within := func(timeout time.Duration) *cache.ListWatch {
+		return cache.NewFilteredListWatchFromClient(c.client.within(timeout, c.GroupVersion()), c.Resource, c.namespace,
+			func(options *metav1.ListOptions) { options.FieldSelector = selector })
 	}
 	report := func(ctx context.Context, err error) error {
 		if err != nil && ctx.Err() == nil {
@@ -79,15 +77,15 @@ func (c collection[T]) listWatch(selector string, failed func(error)) cache.List
 	return cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 			options.ResourceVersion, watchEnds = "", time.Time{}
-			list, err := get(options).Timeout(listTimeout).Do(ctx).Get()
+			list, err := within(listTimeout).ListWithContext(ctx, options)
 			return list, report(ctx, err)
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 			if time.Now().Before(watchEnds) {
 				return nil, errors.New("the watch was interrupted")
 			}
-			options.Watch, watchEnds = true, time.Now().Add(time.Duration(*options.TimeoutSeconds)*time.Second)
-			events, err := get(options).Watch(ctx)
+			watchEnds = time.Now().Add(time.Duration(*options.TimeoutSeconds) * time.Second)
+			events, err := within(0).WatchWithContext(ctx, options)
 			return events, report(ctx, err)
 		},
 	}, plainLists{})
@@ -99,12 +97,13 @@ type plainLists struct{}
 func (plainLists) IsWatchListSemanticsUnSupported() bool { return true }
 
 // followOne follows a single object, which is all that the Node authorizer allows of most kinds. seen gets nil while there is none.
-func (c collection[T]) followOne(ctx context.Context, name string, seen func(*T), tried func(error)) {
+func (c collection[T]) followOne(ctx context.Context, name string, seen func(T), tried func(error)) {
+	var none T
 	c.follow(ctx, "metadata.name="+name, observer[T]{
-		listed: func(objects []*T) { seen(append(objects, nil)[0]) },
-		changed: func(object *T, gone bool) {
+		listed: func(objects []T) { seen(append(objects, none)[0]) },
+		changed: func(object T, gone bool) {
 			if gone {
-				object = nil
+				object = none
 			}
 			seen(object)
 		},

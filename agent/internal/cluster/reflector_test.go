@@ -16,7 +16,6 @@ func TestInterruptedWatchIsFollowedByAListOfTheLatestState(t *testing.T) {
 	var lists atomic.Int32
 	api, _ := clientOf(t, func(w http.ResponseWriter, r *http.Request) {
 		const pod = `{"apiVersion":"v1","kind":"Pod","metadata":{"name":"web","resourceVersion":"8"}}`
-		w.Header().Set("Content-Type", "application/json")
 		switch query := r.URL.Query(); {
 		case query.Get("fieldSelector") != "spec.nodeName=box", query.Has("watch") != (query.Get("resourceVersion") == "7"):
 			t.Errorf("asked for %s", r.URL)
@@ -39,7 +38,7 @@ func TestInterruptedWatchIsFollowedByAListOfTheLatestState(t *testing.T) {
 			stop()
 		}
 	}
-	pods.in(api, "").follow(ctx, "spec.nodeName=box", observer[v1.Pod]{
+	pods.in(api, "").follow(ctx, "spec.nodeName=box", observer[*v1.Pod]{
 		listed:  func(all []*v1.Pod) { hear("listed ", all[0].Name) },
 		changed: func(pod *v1.Pod, gone bool) { hear(pod.Name, " gone: ", gone) },
 		tried:   func(err error) { hear("refused: ", refused(err)) },

@@ -16,7 +16,7 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-var services = resource[v1.Service]{coreGroup, "services"}
+var services = resourceOf[v1.Service](v1.SchemeGroupVersion, "services")
 
 // apiService, in the default namespace, leads to the API server. Every pod gets its variables.
 const apiService = "kubernetes"
@@ -33,7 +33,7 @@ func newServiceList() *serviceList { return &serviceList{read: make(chan struct{
 
 func (l *serviceList) follow(ctx context.Context, api *client, tried func(error)) {
 	markRead := sync.OnceFunc(func() { close(l.read) })
-	services.in(api, "").follow(ctx, "", observer[v1.Service]{
+	services.in(api, "").follow(ctx, "", observer[*v1.Service]{
 		listed: func(all []*v1.Service) {
 			l.mu.Lock()
 			defer l.mu.Unlock()

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 	"time"
 
@@ -15,8 +14,6 @@ import (
 
 	"github.com/minilet/minilet/agent/internal/store"
 )
-
-var serviceAccounts = resource[v1.ServiceAccount]{coreGroup, "serviceaccounts"}
 
 const (
 	longestTokenUse = 24 * time.Hour
@@ -88,6 +85,7 @@ func (s *dependencyManager) requestToken(ctx context.Context, pod *v1.Pod, proje
 		spec.Audiences = []string{projection.Audience}
 	}
 	account := cmp.Or(pod.Spec.ServiceAccountName, "default")
-	request := serviceAccounts.in(s.client, pod.Namespace).request(http.MethodPost).Name(account).SubResource("token")
-	return exchange[authenticationv1.TokenRequest](ctx, request, authenticationv1.TokenRequest{Spec: spec})
+	request := &authenticationv1.TokenRequest{Spec: spec}
+	return request, s.client.requests(v1.SchemeGroupVersion).Post().
+		Namespace(pod.Namespace).Resource("serviceaccounts").Name(account).SubResource("token").Body(request).Do(ctx).Into(request)
 }

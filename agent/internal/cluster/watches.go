@@ -11,7 +11,7 @@ import (
 )
 
 // watches follows each object of one kind for as long as a pod names it.
-type watches[T any] struct {
+type watches[T object] struct {
 	resource resource[T]
 	client   *client
 	kind     string
@@ -22,17 +22,17 @@ type watches[T any] struct {
 	byPod  map[types.UID][]*watched[T]
 }
 
-type watched[T any] struct {
+type watched[T object] struct {
 	name  types.NamespacedName
 	users int
 	stop  context.CancelFunc
 	read  chan struct{} // closed once object is what the cluster has
 
-	object *T
+	object T
 	fault  error
 }
 
-func newWatches[T any](r resource[T], api *client, kind string, changed func(kind, namespace, name string)) *watches[T] {
+func newWatches[T object](r resource[T], api *client, kind string, changed func(kind, namespace, name string)) *watches[T] {
 	return &watches[T]{
 		resource: r, client: api, kind: kind, changed: changed,
 		byName: map[types.NamespacedName]*watched[T]{}, byPod: map[types.UID][]*watched[T]{},
@@ -60,7 +60,7 @@ func (w *watches[T]) start(name types.NamespacedName) *watched[T] {
 	ctx, stop := context.WithCancel(context.Background())
 	one := &watched[T]{name: name, stop: stop, read: make(chan struct{})}
 	markRead := sync.OnceFunc(func() { close(one.read) })
-	go w.resource.in(w.client, name.Namespace).followOne(ctx, name.Name, func(object *T) {
+	go w.resource.in(w.client, name.Namespace).followOne(ctx, name.Name, func(object T) {
 		w.mu.Lock()
 		news := !one.isRead() || !sameOnTheWire(object, one.object)
 		one.object = object
@@ -101,16 +101,16 @@ func (w *watches[T]) await(ctx context.Context, pod types.UID) error {
 }
 
 // current gives a pod's objects by name, and takes from last those that have not been read yet.
-func (w *watches[T]) current(pod types.UID, last map[string]*T) map[string]*T {
+func (w *watches[T]) current(pod types.UID, last map[string]T) map[string]T {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	objects := map[string]*T{}
+	objects := map[string]T{}
 	for _, one := range w.byPod[pod] {
 		object := last[one.name.Name]
 		if one.isRead() {
 			object = one.object
 		}
-		if object != nil {
+		if none := *new(T); object != none {
 			objects[one.name.Name] = object
 		}
 	}
