@@ -34,7 +34,7 @@ func (p *parts) addAPI() error {
 	return p.addTLSAPI(p.access.Guard(limited))
 }
 
-// addTLSAPI serves all the socket's routes over TLS too.
+// addTLSAPI serves all the socket's routes over TLS too: to clients such as kubectl, and to pods.
 func (p *parts) addTLSAPI(guarded http.Handler) error {
 	listener, err := p.listenForClients()
 	if err != nil {
@@ -44,6 +44,7 @@ func (p *parts) addTLSAPI(guarded http.Handler) error {
 		return api.ReachableAt(listener, netip.MustParseAddr(p.node.IPs()[0]))
 	}))
 	p.onceRecovered(func(ctx context.Context) error { return api.Serve(ctx, p.authority.Secure(listener), guarded) })
+	p.onceRecovered(func(ctx context.Context) error { return p.authority.ServePods(ctx, p.podListener, guarded) })
 	return nil
 }
 

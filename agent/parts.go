@@ -22,6 +22,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/metrics"
 	"github.com/minilet/minilet/agent/internal/node"
 	"github.com/minilet/minilet/agent/internal/pod"
+	"github.com/minilet/minilet/agent/internal/podcreds"
 	"github.com/minilet/minilet/agent/internal/service"
 	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/agent/internal/usage"
@@ -59,6 +60,8 @@ type parts struct {
 
 	authority    *api.Authority // nil if it cannot be read or made
 	authorityErr error
+	podListener  *api.MovingListener
+	credentials  *podcreds.Credentials
 
 	private    *private.Containerd // nil with the system's containerd
 	containerd *containerd.Client
@@ -133,7 +136,9 @@ func (p *parts) openStore(context.Context) (err error) {
 
 func (p *parts) openPods(context.Context) (err error) {
 	c := p.config
-	p.volumes, err = volume.Open(volume.Config{StateDir: c.StateDir, RunDir: c.RunDir, Store: p.store, Allocatable: p.node.Allocatable, Log: p.log})
+	p.volumes, err = volume.Open(volume.Config{
+		StateDir: c.StateDir, RunDir: c.RunDir, Store: p.store, Allocatable: p.node.Allocatable, Credentials: p.credentials, Log: p.log,
+	})
 	if err != nil {
 		return err
 	}

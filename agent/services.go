@@ -10,13 +10,16 @@ import (
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
+func (c Config) domain() string { return cmp.Or(c.Cluster.Domain, "cluster.local") }
+
 func (p *parts) openServices(context.Context) error {
 	p.services = service.New(service.Config{
-		CIDR: p.addresses.Ranges.Services.CIDR, Domain: cmp.Or(p.config.Cluster.Domain, "cluster.local"),
-		NodeIP:       p.node.IP,
-		Serves:       func(pod *v1.Pod) bool { return !store.FromCluster(pod) },
-		RewriteHosts: func(pod *v1.Pod) error { return p.sandboxes.RewriteHosts(pod) }, // they are opened later
-		Store:        p.store, Log: p.log,
+		CIDR: p.addresses.Ranges.Services.CIDR, Domain: p.config.domain(),
+		ListenForPods: p.listenForPods,
+		NodeIP:        p.node.IP,
+		Serves:        func(pod *v1.Pod) bool { return !store.FromCluster(pod) },
+		RewriteHosts:  func(pod *v1.Pod) error { return p.sandboxes.RewriteHosts(pod) }, // they are opened later
+		Store:         p.store, Log: p.log,
 	})
 	p.always(p.services.Run)
 	p.always(p.services.RestoreRules)

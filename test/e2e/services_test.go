@@ -131,11 +131,13 @@ func TestServiceAnswersPodsTheHostAndOutsideWhileTheAgentIsDown(t *testing.T) {
 			t.Errorf("the Service was %+v, and is %+v", web.Spec, again.Spec)
 		}
 		n.Remove("service-web.yaml")
-		node.Await(n, "/api/v1/services", "the Service to go", func(services []*v1.Service) bool { return len(services) == 0 })
-		left := shell(t, "nft list tables; ip route") + client.Exec("main", "cat /etc/hosts")
-		if !strings.Contains(left, "theirs") || strings.Contains(left, "minilet-services") || strings.Contains(left, "10.86.") {
-			t.Errorf("after the last Service there is:\n%s", left)
-		}
+		n.Eventually(func() error {
+			left := shell(t, "nft list ruleset 2>&1") + client.Exec("main", "cat /etc/hosts")
+			if !strings.Contains(left, "theirs") || strings.Contains(left, "web.default") || strings.Contains(left, web.Spec.ClusterIP) {
+				return fmt.Errorf("after the Service has gone there is:\n%s", left)
+			}
+			return nil
+		})
 	})
 }
 

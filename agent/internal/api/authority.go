@@ -39,6 +39,7 @@ var (
 // Authority is a node's own certificate authority. It vouches for the API to its callers, and for them to the API.
 type Authority struct {
 	nodeName    string
+	otherNames  []string // of the API
 	certificate *x509.Certificate
 	key         crypto.Signer
 }
@@ -50,8 +51,8 @@ type storedAuthority struct {
 	Key         []byte `json:"key"`
 }
 
-// OpenAuthority loads the authority that is kept in stateDir, or makes one.
-func OpenAuthority(stateDir, nodeName string) (*Authority, error) {
+// OpenAuthority loads the authority that is kept in stateDir, or makes one. Its serving certificates also have the other names.
+func OpenAuthority(stateDir, nodeName string, otherNames ...string) (*Authority, error) {
 	path := filepath.Join(stateDir, authorityFile)
 	encoded, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -62,12 +63,15 @@ func OpenAuthority(stateDir, nodeName string) (*Authority, error) {
 	if err != nil {
 		return nil, fmt.Errorf("keeping the API's certificate authority: %w", err)
 	}
-	authority := &Authority{nodeName: nodeName}
+	authority := &Authority{nodeName: nodeName, otherNames: otherNames}
 	if err := authority.parse(encoded); err != nil {
 		return nil, fmt.Errorf("reading %s: %w; remove it to get a new authority, which ends every kubeconfig", path, err)
 	}
 	return authority, nil
 }
+
+// Certificate is the authority's own, in PEM.
+func (a *Authority) Certificate() []byte { return encodePEM("CERTIFICATE", a.certificate.Raw) }
 
 // PurgeAuthority removes the authority that is kept in stateDir, if any.
 func PurgeAuthority(stateDir string) error {
@@ -131,7 +135,7 @@ func (a *Authority) Secure(listener net.Listener) net.Listener {
 func (a *Authority) servingCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	template := &x509.Certificate{
 		Subject: pkix.Name{CommonName: serverName}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
-		DNSNames: []string{serverName, "localhost", a.nodeName},
+		DNSNames: append([]string{serverName, "localhost", a.nodeName}, a.otherNames...),
 	}
 	if called, ok := hello.Conn.LocalAddr().(*net.TCPAddr); ok {
 		template.IPAddresses = []net.IP{called.IP}

@@ -54,7 +54,7 @@ func belongsInFile(object store.Object) bool {
 			return false
 		}
 	}
-	if key := kinds.KeyOf(object); (key.Kind == "Service" || key.Kind == "Endpoints") && key.Namespace == v1.NamespaceDefault && key.Name == "kubernetes" {
+	if key := kinds.KeyOf(object); (key.Kind == "Service" || key.Kind == "Endpoints") && key.Namespace == v1.NamespaceDefault && key.Name == kinds.APIServiceName {
 		return false
 	}
 	return object.GetDeletionTimestamp() == nil && metav1.GetControllerOfNoCopy(object) == nil

@@ -80,7 +80,7 @@ func (a *Authority) kubeconfig(server netip.AddrPort, user identity) *clientcmdv
 		APIVersion: "v1", Kind: "Config", CurrentContext: name,
 		Clusters: []clientcmdv1.NamedCluster{{Name: cluster, Cluster: clientcmdv1.Cluster{
 			Server: (&url.URL{Scheme: "https", Host: server.String()}).String(), TLSServerName: serverName,
-			CertificateAuthorityData: encodePEM("CERTIFICATE", a.certificate.Raw),
+			CertificateAuthorityData: a.Certificate(),
 		}}},
 		AuthInfos: []clientcmdv1.NamedAuthInfo{{Name: name, AuthInfo: user.credentials}},
 		Contexts:  []clientcmdv1.NamedContext{{Name: name, Context: clientcmdv1.Context{Cluster: cluster, AuthInfo: name, Namespace: user.namespace}}},

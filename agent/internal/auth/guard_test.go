@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 
+	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -195,7 +196,7 @@ func TestAStreamEndsWhenItsTokenDies(t *testing.T) {
 				b := newBox(t)
 				b.put(account("ci"), bindingOf("a", "ClusterRole", "edit"))
 				b.run()
-				b.stream(b.podToken(b.startPod("web", "ci"), automountLife), inA+path, func(ctx context.Context) {
+				b.stream(b.podToken(b.startPod("web", "ci"), kinds.AutomountTokenSeconds), inA+path, func(ctx context.Context) {
 					b.startPod("other", "")
 					if b.streams.endUnless(b.isAlive); ctx.Err() != nil {
 						t.Error("the stream has ended with its token alive")

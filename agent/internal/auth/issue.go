@@ -15,19 +15,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
+	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
-// Kubernetes' lives of a token, in seconds.
-const (
-	defaultLife = 3600
-	minLife     = 600
-	maxLife     = 1 << 32
-	// automountLife marks the token that a pod gets without asking. Many programs read it only once.
-	automountLife = 3607
-	// automountClaim is what such a token says of its life, to those who look into it.
-	automountClaim = 365 * 24 * time.Hour
-)
+// automountClaim is what the token that a pod gets without asking says of its life, to those who look into it.
+const automountClaim = 365 * 24 * time.Hour
 
 // PodToken issues a token for a pod's volume, and says how soon to put another in its place. The one that a pod gets
 // without asking does not expire, but like the others it dies with the pod.
@@ -43,16 +36,14 @@ func (a *Access) PodToken(pod *v1.Pod, projection *v1.ServiceAccountTokenProject
 	if projection.Audience != "" {
 		audiences = []string{projection.Audience}
 	}
-	seconds := min(max(ptr.Deref(projection.ExpirationSeconds, defaultLife), minLife), maxLife)
+	seconds := min(max(ptr.Deref(projection.ExpirationSeconds, kinds.DefaultTokenSeconds), kinds.MinTokenSeconds), kinds.MaxTokenSeconds)
 	life := time.Duration(seconds) * time.Second
 	c := a.newClaims(account, audiences, life)
 	c.Bound.Pod, c.Bound.Node = referTo(pod), &reference{Name: a.nodeName}
-	if seconds == automountLife && c.Audience[0] == Audience {
-		c.ExpiresAt = jwt.NewNumericDate(c.IssuedAt.Add(automountClaim))
-		token, err = a.signer.sign(c, forever)
-	} else {
-		token, err = a.signer.sign(c, life)
+	if seconds == kinds.AutomountTokenSeconds && c.Audience[0] == Audience {
+		c.ExpiresAt, life = jwt.NewNumericDate(c.IssuedAt.Add(automountClaim)), forever
 	}
+	token, err = a.signer.sign(c, life)
 	return token, min(life/5*4, 24*time.Hour), err
 }
 
@@ -78,8 +69,8 @@ func (a *Access) RequestToken(namespace, name string, request *authenticationv1.
 		return apierrors.NewNotFound(v1.Resource("serviceaccounts"), name)
 	}
 	spec := &request.Spec
-	seconds := ptr.Deref(spec.ExpirationSeconds, defaultLife)
-	if seconds < minLife || seconds > maxLife {
+	seconds := ptr.Deref(spec.ExpirationSeconds, kinds.DefaultTokenSeconds)
+	if seconds < kinds.MinTokenSeconds || seconds > kinds.MaxTokenSeconds {
 		return apierrors.NewInvalid(schema.GroupKind{Group: authenticationv1.GroupName, Kind: "TokenRequest"}, name, field.ErrorList{
 			field.Invalid(field.NewPath("spec", "expirationSeconds"), seconds, "must be between 10 minutes and 2^32 seconds"),
 		})

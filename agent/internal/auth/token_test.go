@@ -16,6 +16,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -28,7 +29,7 @@ func TestAPodsTokenLastsAsLongAsThePodWhateverTheClockSays(t *testing.T) {
 	b := newBox(t)
 	b.wall = year(1970)
 	pod := b.startPod("web", "")
-	token, brief := b.podToken(pod, automountLife), b.podToken(pod, 600)
+	token, brief := b.podToken(pod, kinds.AutomountTokenSeconds), b.podToken(pod, 600)
 	for _, b.wall = range []time.Time{year(1970), year(2106), year(2027), year(1970)} {
 		b.restart()
 		b.expectGood(token, "in "+b.wall.String(), true)
@@ -64,7 +65,7 @@ func TestATokenDiesWithWhatItIsBoundTo(t *testing.T) {
 			b.put(account("ci"), secret)
 			pod := b.startPod("web", "ci")
 			tokens := map[string]string{
-				"mounted": b.podToken(pod, automountLife), "plain": b.request("ci", tokenSpec{}),
+				"mounted": b.podToken(pod, kinds.AutomountTokenSeconds), "plain": b.request("ci", tokenSpec{}),
 				"pod":    b.request("ci", tokenSpec{BoundObjectRef: &boundTo{APIVersion: "v1", Kind: "Pod", Name: "web"}}),
 				"secret": b.request("ci", tokenSpec{BoundObjectRef: &boundTo{APIVersion: "v1", Kind: "Secret", Name: "key"}}),
 			}
@@ -123,7 +124,7 @@ func TestTheTimeThatABoxIsOffCountsIfItsClockShowsIt(t *testing.T) {
 
 func TestATokenOfTheDefaultAccountOutlivesARestartButNotTheAccount(t *testing.T) {
 	b := newBox(t)
-	mounted, requested := b.podToken(b.startPod("web", ""), automountLife), b.request("default", tokenSpec{})
+	mounted, requested := b.podToken(b.startPod("web", ""), kinds.AutomountTokenSeconds), b.request("default", tokenSpec{})
 	b.restart()
 	b.expectGood(requested, "after a restart", true)
 	b.remove(account("default"))
@@ -222,7 +223,7 @@ func TestTheKeyIsPrivateAndPodsWriteItOnlyOnce(t *testing.T) {
 		t.Error("a stranger's call has made the key")
 	}
 	pod := b.startPod("web", "")
-	b.podToken(pod, automountLife)
+	b.podToken(pod, kinds.AutomountTokenSeconds)
 	first, err := os.Stat(path)
 	b.must(err)
 	for range 3 {
@@ -243,20 +244,20 @@ func TestPodsGetTokensWhateverHasBecomeOfTheKey(t *testing.T) {
 	for _, damage := range []string{"", `{"version":1}`, `{"version":1,"key":"AAAA"}`} {
 		b.must(os.WriteFile(path, []byte(damage), 0o600))
 		b.restart()
-		token := b.podToken(pod, automountLife)
+		token := b.podToken(pod, kinds.AutomountTokenSeconds)
 		b.restart()
 		b.expectGood(token, "after the damage "+damage, true)
 	}
 
 	b.must(os.RemoveAll(b.stateDir)) // so that nothing can be saved
 	b.restart()
-	token := b.podToken(pod, automountLife)
+	token := b.podToken(pod, kinds.AutomountTokenSeconds)
 	b.expectGood(token, "with the key in memory", true)
 	if request := new(authenticationv1.TokenRequest); b.RequestToken("default", "default", request, false) == nil || request.Status.Token != "" {
 		t.Error("a token was given out that a restart would end")
 	}
 	b.must(os.Mkdir(b.stateDir, 0o700))
-	b.podToken(pod, automountLife)
+	b.podToken(pod, kinds.AutomountTokenSeconds)
 	b.restart()
 	b.expectGood(token, "once the disk works again", true)
 }

@@ -91,6 +91,11 @@ func (p provided) lacks(object store.Object) (warnings []warning) {
 			warnings = append(warnings, warning{use.Path, cause})
 		}
 	}
+	if name := pods.Spec.ServiceAccountName; name != "" && name != kinds.DefaultServiceAccount {
+		if cause := p.lacksObject(object.GetNamespace(), podenv.Use{Reference: podenv.Reference{Kind: "ServiceAccount", Name: name}}); cause != "" {
+			warnings = append(warnings, warning{pods.Path.Child("serviceAccountName"), cause})
+		}
+	}
 	return append(warnings, lacksProbedPorts(pods)...)
 }
 
@@ -104,6 +109,8 @@ func (p provided) lacksObject(namespace string, use podenv.Use) (cause string) {
 	key := kinds.Key{Kind: use.Kind, Namespace: namespace, Name: use.Name}
 	object, declared := p.objects[key]
 	switch elsewhere := p.namespaces[use.Reference]; {
+	case !declared && use.Reference == podenv.Reference{Kind: "ConfigMap", Name: kinds.RootCAConfigMap}:
+		return ""
 	case !declared && len(elsewhere) > 0:
 		return fmt.Sprintf("nothing declares %s, but namespace %s has one of that name; %s", key, elsewhere[0], namespaceAdvice(namespace, elsewhere[0]))
 	case !declared:

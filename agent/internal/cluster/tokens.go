@@ -12,7 +12,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/agent/internal/podenv"
 )
 
 const (
@@ -27,7 +27,7 @@ func (s *dependencyManager) renewTokens(ctx context.Context, pod *v1.Pod, last, 
 	maps.Copy(next.Tokens, last.Tokens)
 	maps.Copy(next.Renewals, last.Renewals)
 	var faults []error
-	for key, projection := range tokensOf(pod) {
+	for key, projection := range podenv.Tokens(pod) {
 		if time.Now().Before(next.Renewals[key]) {
 			continue
 		}
@@ -59,21 +59,6 @@ func (s *dependencyManager) refreshAt(pod *v1.Pod, due time.Time) {
 	}
 	name := nameOf(pod)
 	s.renewalTimers[pod.UID] = time.AfterFunc(time.Until(due), func() { s.config.Pods.RefreshPod(name) })
-}
-
-func tokensOf(pod *v1.Pod) map[string]*v1.ServiceAccountTokenProjection {
-	tokens := map[string]*v1.ServiceAccountTokenProjection{}
-	for _, volume := range pod.Spec.Volumes {
-		if volume.Projected == nil {
-			continue
-		}
-		for _, source := range volume.Projected.Sources {
-			if token := source.ServiceAccountToken; token != nil {
-				tokens[store.TokenKey(token)] = token
-			}
-		}
-	}
-	return tokens
 }
 
 func (s *dependencyManager) requestToken(ctx context.Context, pod *v1.Pod, projection *v1.ServiceAccountTokenProjection) (*authenticationv1.TokenRequest, error) {

@@ -36,13 +36,6 @@ func (v *Validator) pod(pod *v1.Pod) {
 // BoundPod reports the fields of a cluster's pod that minilet cannot honour. The API server has validated the rest.
 func (v *Validator) BoundPod(pod *v1.Pod) {
 	spec := pod.Spec.DeepCopy()
-	for _, volume := range spec.Volumes {
-		if volume.Projected != nil {
-			for i := range volume.Projected.Sources {
-				volume.Projected.Sources[i].ServiceAccountToken = nil // a cluster issues these
-			}
-		}
-	}
 	setIfZero(&spec.SecurityContext, &v1.PodSecurityContext{})
 	v.checkSupport(reflect.ValueOf(spec), specPath)
 	v.podSecurityContext(spec, specPath)

@@ -121,6 +121,9 @@ func defaultVolume(source *v1.VolumeSource) {
 	case source.Projected != nil:
 		setIfZero(&source.Projected.DefaultMode, new(v1.ProjectedVolumeSourceDefaultMode))
 		for _, projection := range source.Projected.Sources {
+			if token := projection.ServiceAccountToken; token != nil {
+				setIfZero(&token.ExpirationSeconds, new(int64(DefaultTokenSeconds)))
+			}
 			if projection.DownwardAPI != nil {
 				downward = append(downward, projection.DownwardAPI.Items...)
 			}

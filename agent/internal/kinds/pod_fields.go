@@ -2,7 +2,6 @@ package kinds
 
 const (
 	alpha        = "this is an alpha feature of Kubernetes"
-	noAccounts   = "service accounts belong to a cluster"
 	noDRA        = "dynamic resource allocation needs a cluster"
 	oneNode      = "there is one node to choose from"
 	linuxOnly    = "minilet runs on Linux"
@@ -15,10 +14,8 @@ var podSupport = supportTable{
 		honoured(`containers initContainers volumes restartPolicy terminationGracePeriodSeconds activeDeadlineSeconds
 			hostNetwork hostPID hostIPC shareProcessNamespace securityContext imagePullSecrets runtimeClassName
 			hostname subdomain setHostnameAsFQDN hostnameOverride hostAliases dnsPolicy dnsConfig resources overhead os
-			nodeName nodeSelector affinity tolerations priority priorityClassName preemptionPolicy`),
-		warned("serviceAccount serviceAccountName", noAccounts).unless("default"),
-		warned("automountServiceAccountToken", noAccounts).when("true"),
-		warned("enableServiceLinks", "no variables are set for Services").when("true"),
+			nodeName nodeSelector affinity tolerations priority priorityClassName preemptionPolicy
+			serviceAccount serviceAccountName automountServiceAccountToken enableServiceLinks`),
 		warned("readinessGates", "readiness gates are not evaluated"),
 		warned("schedulerName", oneNode).unless("default-scheduler"),
 		warned("topologySpreadConstraints", oneNode),
@@ -113,13 +110,14 @@ var podSupport = supportTable{
 	"KeyToPath":                         {honoured("key path mode"), unsupported("user", alpha)},
 	"DownwardAPIVolumeFile":             {honoured("path mode fieldRef resourceFieldRef"), unsupported("user", alpha)},
 	"VolumeProjection": {
-		honoured("configMap secret downwardAPI"),
-		unsupported("serviceAccountToken", noAccounts),
+		honoured("configMap secret downwardAPI serviceAccountToken"),
 		unsupported("clusterTrustBundle podCertificate", "these certificates come from a cluster"),
 	},
 	"ConfigMapProjection":   {honoured("name items optional")},
 	"SecretProjection":      {honoured("name items optional")},
 	"DownwardAPIProjection": {honoured("items")},
+
+	"ServiceAccountTokenProjection": {honoured("path audience expirationSeconds"), unsupported("user", alpha)},
 
 	"Toleration":               {honoured("key value effect tolerationSeconds"), unsupported("operator", alpha).when("Lt", "Gt")},
 	"Affinity":                 {honoured("nodeAffinity podAffinity podAntiAffinity")},

@@ -128,9 +128,9 @@ func TestEachRuleRefusesItsFaultAlone(t *testing.T) {
 
 func TestOnlyValuesThatAreNotHonouredDrawAWarning(t *testing.T) {
 	for spec, want := range map[string]int{
-		"serviceAccountName: builder":        1,
-		"automountServiceAccountToken: true": 1,
-		"serviceAccountName: default, automountServiceAccountToken: false, hostUsers: true, readinessGates: []": 0,
+		"schedulerName: mine": 1,
+		"serviceAccountName: builder, automountServiceAccountToken: true, enableServiceLinks: true": 0,
+		"schedulerName: default-scheduler, hostUsers: true, readinessGates: []":                     0,
 		"overhead: {memory: 256m}": 1,
 	} {
 		if file := readFile(t, kindstest.PodWith(spec, ""), admit.Policy{}); len(file.Warnings) != want || len(file.Errors) > 0 {

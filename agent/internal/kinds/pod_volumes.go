@@ -133,6 +133,12 @@ func (v *Validator) projected(volume *v1.ProjectedVolumeSource, path *field.Path
 			v.keyItems(source.ConfigMap.Items, path.Child("configMap"), files)
 		case source.DownwardAPI != nil:
 			v.downwardItems(source.DownwardAPI.Items, path.Child("downwardAPI"), files)
+		case source.ServiceAccountToken != nil:
+			token, path := source.ServiceAccountToken, path.Child("serviceAccountToken")
+			if seconds := *token.ExpirationSeconds; seconds < MinTokenSeconds || seconds > MaxTokenSeconds {
+				v.Fail(path.Child("expirationSeconds"), "must be between 10 minutes and 2^32 seconds")
+			}
+			v.itemFile(token.Path, nil, path, files)
 		}
 	}
 }

@@ -8,6 +8,15 @@ import (
 // DefaultServiceAccount is the account that every namespace has, and that of a pod which names none.
 const DefaultServiceAccount = "default"
 
+// Kubernetes' lives of a token.
+const (
+	DefaultTokenSeconds = 3600
+	MinTokenSeconds     = 600
+	MaxTokenSeconds     = 1 << 32
+	// AutomountTokenSeconds marks the token that a pod gets without asking. Many programs read it only once.
+	AutomountTokenSeconds = 3607
+)
+
 const enforceMountableSecrets = "kubernetes.io/enforce-mountable-secrets"
 
 func init() {

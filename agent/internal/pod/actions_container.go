@@ -70,6 +70,8 @@ func (m *Manager) describeLaunch(run runtime.Run, image *images.Image) (ocispec.
 	var services []v1.EnvVar
 	if store.FromCluster(run.Pod) {
 		services = m.Cluster.ServiceVariables(run.Pod)
+	} else {
+		services = podenv.LocalServiceLinks(run.Pod, m.Store.Services.View)
 	}
 	process, err := podenv.Resolve(run.Pod, run.Container, m.Store.SourcesOf(run.Pod), m.Node.Allocatable(), services...)
 	if err != nil {

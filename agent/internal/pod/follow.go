@@ -18,6 +18,7 @@ func (m *Manager) follow(ctx context.Context, group *sync.WaitGroup) {
 	group.Go(followInputs(ctx, m, m.Store.ConfigMaps.View))
 	group.Go(followInputs(ctx, m, m.Store.Secrets.View))
 	group.Go(followInputs(ctx, m, m.Store.Claims.View))
+	group.Go(followInputs(ctx, m, store.TableOf[*v1.ServiceAccount](m.Store).View))
 
 	changed, complete := make(chan struct{}, 1), m.Complete
 	group.Go(func() { m.Store.Pods.Declared.Notify(ctx, changed) })
@@ -105,7 +106,7 @@ func followInputs[T store.Object](ctx context.Context, m *Manager, inputs store.
 	}
 }
 
-// Changed tells the pods that name a ConfigMap, Secret or claim that it has come, changed or gone.
+// Changed tells the pods that name a ConfigMap, Secret, claim or account that it has come, changed or gone.
 func (m *Manager) Changed(kind, namespace, name string) {
 	m.retryProposals()
 	for _, w := range m.allWorkers() {

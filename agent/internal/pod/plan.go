@@ -108,10 +108,10 @@ func (p *planner) setUp() {
 	}
 }
 
-// keepSupplied renews the tokens of a cluster's pod through its grace period, which can outlast them.
+// keepSupplied renews the tokens of a pod through its grace period, which can outlast them.
 func (p *planner) keepSupplied() {
 	running := slices.ContainsFunc(p.Containers, func(h history) bool { return h.Current.running() })
-	if running && p.fromCluster() && !p.Unbound && p.mounted != p.inputs {
+	if running && !p.Unbound && p.mounted != p.inputs && (p.fromCluster() || len(podenv.Tokens(p.Pod)) > 0) {
 		p.want(step{verb: mount})
 	}
 }

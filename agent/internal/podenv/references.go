@@ -1,6 +1,7 @@
 package podenv
 
 import (
+	"cmp"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -8,6 +9,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/minilet/minilet/agent/internal/kinds"
+	"github.com/minilet/minilet/agent/internal/store"
 )
 
 // NeedsPodIP reports whether a container's environment cannot be resolved until the pod has its address.
@@ -25,9 +27,28 @@ func readsField(c *v1.Container, paths ...string) bool {
 	})
 }
 
-// Refers reports whether a pod names this ConfigMap, Secret or PersistentVolumeClaim of its own namespace.
+// Refers reports whether a pod names this ConfigMap, Secret, PersistentVolumeClaim or ServiceAccount of its own namespace.
 func Refers(pod *v1.Pod, kind, name string) bool {
+	if kind == "ServiceAccount" {
+		return !store.FromCluster(pod) && name == cmp.Or(pod.Spec.ServiceAccountName, kinds.DefaultServiceAccount)
+	}
 	return slices.Contains(References(pod), Reference{kind, name})
+}
+
+// Tokens lists the tokens in a pod's projected volumes, by store.TokenKey.
+func Tokens(pod *v1.Pod) map[string]*v1.ServiceAccountTokenProjection {
+	tokens := map[string]*v1.ServiceAccountTokenProjection{}
+	for _, volume := range pod.Spec.Volumes {
+		if volume.Projected == nil {
+			continue
+		}
+		for _, source := range volume.Projected.Sources {
+			if token := source.ServiceAccountToken; token != nil {
+				tokens[store.TokenKey(token)] = token
+			}
+		}
+	}
+	return tokens
 }
 
 // Reference names a ConfigMap, Secret or PersistentVolumeClaim of a pod's namespace.

@@ -68,6 +68,9 @@ func allocate(services []*v1.Service, held allocations, cidr netip.Prefix, now t
 	for _, s := range services {
 		a.assignNamed(s)
 	}
+	if i := slices.IndexFunc(services, isAPI); i >= 0 {
+		a.assignAddress(services[i], 0) // the first that is free, as in a cluster
+	}
 	for _, s := range services {
 		a.assignAny(s)
 	}
@@ -109,28 +112,39 @@ func (a *allocator) assignNamed(s *v1.Service) {
 // assignAny starts each search at a place that depends on the name, so that like nodes tend to get like addresses.
 func (a *allocator) assignAny(s *v1.Service) {
 	has := a.allocated.of(s)
-	if s.Spec.ClusterIP == "" && !has.ClusterIP.IsValid() {
-		first := binary.BigEndian.Uint32(a.cidr.Masked().Addr().AsSlice()) + 1
-		found := search(nameOf(s).String(), 1<<(32-a.cidr.Bits())-2, func(i uint32) bool {
-			return a.takeAddress(s, netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, first+i))))
-		})
-		if !found {
-			a.refuse(s, nil, "No address is left in the service-cidr %s.", a.cidr)
-		}
+	if !isAPI(s) {
+		a.assignAddress(s, hashOf(nameOf(s).String()))
 	}
 	for _, port := range s.Spec.Ports {
 		if port.NodePort == 0 && kinds.GetsNodePorts(&s.Spec) && has.NodePorts[port.Name] == 0 &&
-			!search(nameOf(s).String()+":"+port.Name, nodePortCount, func(i uint32) bool { return a.takePort(s, port, firstNodePort+int32(i)) }) {
+			!search(hashOf(nameOf(s).String()+":"+port.Name), nodePortCount, func(i uint32) bool { return a.takePort(s, port, firstNodePort+int32(i)) }) {
 			a.refuse(s, nil, "No node port is left.")
 		}
 	}
 }
 
-func search(name string, size uint32, take func(uint32) bool) bool {
+func (a *allocator) assignAddress(s *v1.Service, start uint32) {
+	if s.Spec.ClusterIP != "" || a.allocated.of(s).ClusterIP.IsValid() {
+		return
+	}
+	first := binary.BigEndian.Uint32(a.cidr.Masked().Addr().AsSlice()) + 1
+	found := search(start, 1<<(32-a.cidr.Bits())-2, func(i uint32) bool {
+		return a.takeAddress(s, netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, first+i))))
+	})
+	if !found {
+		a.refuse(s, nil, "No address is left in the service-cidr %s.", a.cidr)
+	}
+}
+
+func hashOf(name string) uint32 {
 	hash := fnv.New32a()
 	hash.Write([]byte(name))
+	return hash.Sum32()
+}
+
+func search(start, size uint32, take func(uint32) bool) bool {
 	for i := range size {
-		if take((hash.Sum32()%size + i) % size) {
+		if take((start%size + i) % size) {
 			return true
 		}
 	}

@@ -24,10 +24,13 @@ func declareEndpoints(s *store.Store, views []view) {
 	derived := make([][]store.Object, len(views))
 	for i, v := range views {
 		own := v.endpointSlices()
+		if v.apiPort != 0 {
+			own = append(own, v.apiSlice())
+		}
 		for _, slice := range slices.Concat(own, v.mirrored) {
 			derived[i] = append(derived[i], slice)
 		}
-		if len(v.Spec.Selector) > 0 {
+		if len(v.Spec.Selector) > 0 || v.apiPort != 0 {
 			derived[i] = append(derived[i], v.asEndpoints(own))
 		}
 	}

@@ -21,6 +21,7 @@ type view struct {
 	stopping  []endpoint // those that have left the Service, but whose preStop hook may call them on the host's network
 	// written are the slices that do not come from a selector. mirrored are those of them that stand for an Endpoints object.
 	written, mirrored []*discoveryv1.EndpointSlice
+	apiPort           uint16 // of the agent's listener, if the Service leads there
 }
 
 type endpoint struct {

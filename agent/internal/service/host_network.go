@@ -35,7 +35,6 @@ func reachLoopbackAt(bridge netip.Addr, views []view) {
 // routeNamedAddresses does for the cluster IPs that manifests name outside the range what routeRange does for the rest. Their
 // routes are in the table that the kernel tries last, so they take nothing from the host's networks.
 func routeNamedAddresses(routes []route, cidr netip.Prefix) error {
-	const loopbackIndex = 1
 	missing := map[netip.Addr]bool{}
 	for _, r := range routes {
 		if r.internal && !cidr.Contains(r.address) {
@@ -46,7 +45,7 @@ func routeNamedAddresses(routes []route, cidr netip.Prefix) error {
 	ours, err := netlink.RouteListFiltered(netlink.FAMILY_V4, &last, netlink.RT_FILTER_TABLE|netlink.RT_FILTER_PROTOCOL)
 	faults := []error{err}
 	for _, old := range ours {
-		if address, _ := netip.AddrFromSlice(old.Dst.IP.To4()); missing[address] {
+		if address := destinationOf(old); missing[address] {
 			delete(missing, address)
 		} else {
 			faults = append(faults, netlink.RouteDel(&old))

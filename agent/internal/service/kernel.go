@@ -14,12 +14,14 @@ import (
 	"github.com/minilet/minilet/agent/internal/hostnet"
 )
 
-const routeProtocol = hostnet.ServiceRouteProtocol
+const (
+	routeProtocol = hostnet.ServiceRouteProtocol
+	loopbackIndex = 1
+)
 
 // routeRange keeps a route to the Services' range while there are any, and none to a range that they had before. The host
 // looks for a route before the rules see its packet, and an offline host has no default one.
 func routeRange(cidr netip.Prefix, wanted bool) error {
-	const loopbackIndex = 1
 	route := &netlink.Route{
 		LinkIndex: loopbackIndex, Protocol: routeProtocol,
 		Dst: &net.IPNet{IP: cidr.Masked().Addr().AsSlice(), Mask: net.CIDRMask(cidr.Bits(), 32)},

@@ -45,6 +45,8 @@ type Config struct {
 	Serves func(*v1.Pod) bool
 	// RewriteHosts writes a pod's /etc/hosts again, with what Manager.Hosts now gives.
 	RewriteHosts func(*v1.Pod) error
+	// ListenForPods has the API listen on an address, in place of any before. Without it, the API has no Service.
+	ListenForPods func(netip.Addr) (port uint16, err error)
 
 	Store *store.Store
 	Log   *slog.Logger
@@ -87,6 +89,7 @@ func New(config Config) *Manager {
 	m.admission.store = config.Store
 	m.admission.cidr.Store(&config.CIDR)
 	config.Store.Services.SetAllocator(&m.admission)
+	m.supplyAPIService()
 	return m
 }
 
@@ -152,6 +155,7 @@ func (m *Manager) Run(ctx context.Context) {
 		case <-again:
 			again = nil
 		}
+		m.supplyAPIService()
 		m.syncing.Lock()
 		err := m.sync()
 		rest := time.Duration(m.visited) * restPerObject
@@ -209,7 +213,9 @@ func (m *Manager) sync() error {
 		declared = readServices(m.config.Store)
 	}
 	// The store may have lost its Services. Their rules and names go on working, so they stay until there is a need to write.
-	if m.serving = m.serving || complete || len(declared.services) > len(declared.standIns); !m.serving {
+	whole := complete || declared.supplied > 0 && len(declared.standIns) == 0 && !m.config.Store.Lost()
+	if m.serving = m.serving || whole || len(declared.services) > len(declared.standIns)+declared.supplied; !m.serving {
+		m.listenForPods(declared)
 		return nil
 	}
 	return m.serve(declared)
@@ -219,15 +225,17 @@ func (m *Manager) serve(declared stored) error {
 	declared, faults, moved, saveErr := m.admission.settle(declared)
 	services := declared.services
 	// Before any traffic depends on an address. On a full disk it is served all the same: the store logs that, and tries again.
-	if moved || len(services) > 0 && store.Version(m.synced.Load()) != m.config.Store.Services.Declared.LastChange() {
+	if moved || len(services) > declared.supplied && store.Version(m.synced.Load()) != m.config.Store.Services.Declared.LastChange() {
 		_ = m.config.Store.Save()
 	}
-	pods, leaving := m.listPods(len(services) > 0)
+	pods, leaving := m.listPods(len(services) > declared.supplied)
 	m.visited = len(services) + len(pods)
 	pods = slices.DeleteFunc(pods, func(pod *v1.Pod) bool { return !m.config.Serves(pod) })
 
 	views, nodeIP := resolve(services, declared.held, pods, leaving), m.config.NodeIP()
 	faults = append(faults, addWritten(m.config.Store, views)...)
+	apiPort, apiFaults := m.listenForPods(declared)
+	leadToAPI(views, apiPort)
 	m.views = views
 	reachLoopbackAt(m.bridge, views)
 	routes, clashes := planRoutes(views, nodeIP)
@@ -238,11 +246,11 @@ func (m *Manager) serve(declared stored) error {
 			faults = append(faults, fault{service: nameOf(view.Service), message: routeErr.Error()})
 		}
 	}
-	m.publish(views, nodeIP, slices.Concat(faults, clashes))
+	m.publish(views, nodeIP, slices.Concat(faults, apiFaults, clashes))
 	return errors.Join(saveErr, routeErr, hostsErr)
 }
 
-// listPods returns the pods, and which of them are about to be stopped. With no Services it spares itself the work.
+// listPods returns the pods, and which of them are about to be stopped. With no declared Services it spares itself the work.
 func (m *Manager) listPods(anyServices bool) (pods []*v1.Pod, leaving map[types.UID]bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -288,7 +296,11 @@ func (m *Manager) install(routes []route) error {
 	if clash != nil {
 		routes = nil
 	}
-	return errors.Join(clash, writeTable(routes, m.config.CIDR), routeRange(m.config.CIDR, len(routes) > 0), routeNamedAddresses(routes, m.config.CIDR))
+	err := writeTable(routes, m.config.CIDR)
+	if err == nil || len(routes) == 0 { // without its rules, the API's address would be open to the LAN
+		err = errors.Join(err, routeAPI(routes))
+	}
+	return errors.Join(clash, err, routeRange(m.config.CIDR, len(routes) > 0), routeNamedAddresses(routes, m.config.CIDR))
 }
 
 // writeNames also covers each pod that is new in the store: its file may date from just before the last change.

@@ -14,12 +14,15 @@ import (
 
 // The table is written whole, in one transaction:
 //
+//	api-prerouting and api-output:
+//	    API-FRONTEND dnat to API-LISTENER
 //	dispatch, from prerouting and output:
 //	    FRONTEND saddr @clients-of-A update @clients-of-A dnat to A  with sessionAffinity
 //	    FRONTEND numgen random mod 3 == 0 dnat to A
 //	    FRONTEND numgen random mod 2 == 0 dnat to B
 //	    FRONTEND dnat to C
 //	refuse, from input, forward and output:
+//	    API-LISTENER accept
 //	    FRONTEND ct state new reject                                 where no pod is ready
 //	    daddr SERVICE-CIDR reject
 //	guard, from input and forward:
@@ -117,6 +120,10 @@ func (b *batch) keepInside(connections nf.Clause) {
 }
 
 func (b *batch) addRoute(r route) error {
+	if r.apiPort != 0 {
+		b.addAPIRoute(r)
+		return nil
+	}
 	matches := r.matches()
 	if len(r.backends) == 0 {
 		nf.Add(b.conn, b.refuse, matches, reject(r.protocol))

@@ -19,6 +19,7 @@ type stored struct {
 	// standIns are the Retained among them. An upgrade makes one for a Service whose manifest it cannot find, to keep the
 	// address and ports until a file takes it over or the store is complete.
 	standIns []store.Key
+	supplied int // how many are minilet's own
 }
 
 func readServices(s *store.Store) stored { return readEntries(serviceKeys(s), s.Entry) }
@@ -43,6 +44,9 @@ func readEntries(keys []store.Key, lookUp func(store.Key) (store.Entry, bool)) s
 		read.services = append(read.services, service)
 		if entry.Source == store.Retained {
 			read.standIns = append(read.standIns, key)
+		}
+		if entry.Source.IsBuiltin() {
+			read.supplied++
 		}
 		read.held[nameOf(service).String()] = decodeAllocation(entry.State)
 	}

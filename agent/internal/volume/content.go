@@ -25,7 +25,7 @@ func hasContent(volume *v1.Volume) bool {
 }
 
 func (m *Manager) setUpContent(pod *v1.Pod, volume *v1.Volume, dir string) error {
-	files, err := m.collect(pod, asProjection(volume))
+	files, err := m.collect(pod, asProjection(volume), false)
 	if err != nil {
 		if _, statErr := os.Stat(filepath.Join(dir, dataLink)); statErr != nil {
 			return err
@@ -94,10 +94,11 @@ type collector struct {
 	pod    *v1.Pod
 	volume *v1.ProjectedVolumeSource
 	files  content
+	dryRun bool // no token is issued
 }
 
-func (m *Manager) collect(pod *v1.Pod, volume *v1.ProjectedVolumeSource) (content, error) {
-	c := collector{cfg: &m.cfg, pod: pod, volume: volume, files: content{}}
+func (m *Manager) collect(pod *v1.Pod, volume *v1.ProjectedVolumeSource, dryRun bool) (content, error) {
+	c := collector{cfg: &m.cfg, pod: pod, volume: volume, files: content{}, dryRun: dryRun}
 	for i, source := range volume.Sources {
 		var err error
 		switch {
@@ -110,7 +111,7 @@ func (m *Manager) collect(pod *v1.Pod, volume *v1.ProjectedVolumeSource) (conten
 		case source.ServiceAccountToken != nil:
 			err = c.addToken(source.ServiceAccountToken)
 		case source != v1.VolumeProjection{}:
-			err = fmt.Errorf("sources[%d] is unsupported: use configMap, secret or downwardAPI", i)
+			err = fmt.Errorf("sources[%d] is unsupported: use configMap, secret, downwardAPI or serviceAccountToken", i)
 		}
 		if err != nil {
 			return nil, err

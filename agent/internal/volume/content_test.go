@@ -56,7 +56,7 @@ func TestAPodWaitsForWhatItsVolumesName(t *testing.T) {
 		"configMap: {name: app, items: [{key: none, path: p}]}":      `configmap "app" has no key "none"`,
 		"configMap: {name: app, items: [{key: key, path: a/../..}]}": "stay inside the volume",
 		"configMap: {name: app, items: [{key: key, path: ..data}]}":  "stay inside the volume",
-		"projected: {sources: [{serviceAccountToken: {path: t}}]}":   "unsupported",
+		"projected: {sources: [{podCertificate: {keyPath: t}}]}":     "unsupported",
 		"nfs: {server: s, path: /}":                                  "unsupported",
 	} {
 		wantError(t, n.SetUp(podMounting(t, "web", source)), want)

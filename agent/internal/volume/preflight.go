@@ -22,7 +22,7 @@ func (m *Manager) Preflight(pod *v1.Pod) error {
 		case volume.PersistentVolumeClaim != nil:
 			_, err = m.usableClaim(pod.Namespace, volume.PersistentVolumeClaim.ClaimName)
 		case hasContent(volume):
-			_, err = m.collect(pod, asProjection(volume))
+			_, err = m.collect(pod, asProjection(volume), true)
 		}
 		if err != nil {
 			return fmt.Errorf("volume %q: %w", volume.Name, err)

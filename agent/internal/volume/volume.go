@@ -10,6 +10,7 @@
 //	STATE/volumes/UID/owned/VOLUME           says that fsGroup has been applied to a claim
 //	RUN/volumes/UID/memory/VOLUME            an emptyDir on tmpfs or hugetlbfs
 //	RUN/volumes/UID/content/VOLUME           files from ConfigMaps, Secrets and the downward API, on one tmpfs
+//	RUN/volumes/UID/content/..serviceaccount the credentials that a pod gets without asking
 //	RUN/volumes/UID/content/..subpaths/…     the subPaths of those, as hard links
 //	RUN/volumes/UID/content/..copies/…       one of those again, for each mount of it that holds other mounts
 //	RUN/volumes/UID/subpaths/CONTAINER/INDEX a subPath, pinned by a bind mount
@@ -40,6 +41,7 @@ type Config struct {
 	StateDir, RunDir string
 	Store            *store.Store
 	Allocatable      func() v1.ResourceList
+	Credentials      Credentials
 	Log              *slog.Logger
 }
 
@@ -72,6 +74,9 @@ func (m *Manager) SetUp(pod *v1.Pod) error {
 		if err := m.setUp(pod, volume); err != nil {
 			errs = append(errs, fmt.Errorf("volume %q: %w", volume.Name, err))
 		}
+	}
+	if err := m.setUpAutomount(pod); err != nil {
+		errs = append(errs, fmt.Errorf("the service account's token: %w", err))
 	}
 	return errors.Join(errs...)
 }
@@ -119,6 +124,9 @@ func (m *Manager) TearDown(uid types.UID) error {
 	}
 	defer m.lock(uid)()
 
+	if m.cfg.Credentials != nil {
+		m.cfg.Credentials.Forget(uid)
+	}
 	// Pinned subPaths go first: they lead into the other volumes.
 	for _, dir := range []string{m.subPathDir(uid), m.runDir(uid), m.stateDir(uid)} {
 		if err := removeTree(dir); err != nil {
