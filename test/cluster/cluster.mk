@@ -19,4 +19,4 @@ $(CLIENTS_BIN)/helm:
 
 test-cluster: test-tools bin/minilet $(KUBERNETES_BIN)/kube-apiserver $(CLIENTS_BIN)/helm
 	PATH="$(KUBERNETES_BIN):$(CLIENTS_BIN):$$PATH" go test -tags privileged,cluster -exec $(TESTHOST_COMMAND) -count=1 -parallel=8 -timeout=20m \
-		-run '$(value RUN)' $(TESTFLAGS) ./test/cluster $(if $(filter long,$(LENGTH)),-long)
+		-run '$(value RUN)' $(TESTFLAGS) ./test/cluster $(if $(filter long,$(LENGTH)),-long) $(if $(CHARTS),-charts=$(abspath $(CHARTS)))

@@ -1,0 +1,24 @@
+//go:build cluster
+
+package cluster
+
+import "testing"
+
+func TestKindsThatChartsBringSayWhatComesOfThem(t *testing.T) {
+	kubectlRun(t, func(u *kubectlUser) {
+		apply := func(object string, patterns ...string) {
+			t.Helper()
+			u.kubectl("apply -f "+u.WriteFile("object.yaml", object), patterns...)
+		}
+		u.both("get storageclass", `^local \(default\) +minilet.dev/local +Delete +Immediate `)
+		apply("{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}")
+		u.kubectl("wait pvc/data --for=jsonpath={.status.phase}=Bound")
+		u.kubectl("get pvc data -o jsonpath={.spec.storageClassName}", "^local$")
+
+		u.kubectl("create ingress web --rule=web.example/*=web:80", "^Warning: .* serves no Ingress")
+		u.AwaitEvent("web", "NotServed", "serves no Ingress")
+		apply("{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: closed}, spec: {podSelector: {}}}", "^Warning: .* enforces no NetworkPolicy")
+		u.AwaitEvent("closed", "NotEnforced", "all traffic")
+		u.kubectl("get netpol closed -o jsonpath={.spec.policyTypes}", `^\["Ingress"\]$`)
+	})
+}
