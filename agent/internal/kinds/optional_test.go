@@ -30,6 +30,10 @@ func admitFields(t *testing.T, kind, fields string) (errs, warnings field.ErrorL
 
 func TestEachRuleOfTheKindsThatChartsBringRefusesItsFaultAlone(t *testing.T) {
 	const hpa, target = "HorizontalPodAutoscaler", "spec.metrics[0].resource.target"
+	const template = "spec.volumes[0].ephemeral.volumeClaimTemplate"
+	ephemeral := func(claim string) string {
+		return "spec: {containers: [{name: c, image: i}], volumes: [{name: v, ephemeral: {volumeClaimTemplate: " + claim + "}}]}"
+	}
 	for _, test := range []struct{ kind, fields, want string }{
 		{"PodDisruptionBudget", "spec: {maxUnavailable: 50%, selector: {}}", ""},
 		{"PodDisruptionBudget", "spec: {minAvailable: 1, maxUnavailable: 1}", "spec"},
@@ -41,6 +45,10 @@ func TestEachRuleOfTheKindsThatChartsBringRefusesItsFaultAlone(t *testing.T) {
 		{hpa, "spec: {" + scalesWeb + "maxReplicas: 2, metrics: [{type: Resource}]}", "spec.metrics[0].resource"},
 		{hpa, "spec: {" + scalesWeb + "maxReplicas: 2, metrics: [{type: Resource, resource: {name: cpu, target: {type: Utilization}}}]}", target},
 		{hpa, "spec: {" + scalesWeb + "maxReplicas: 2, behavior: {scaleUp: {policies: []}}}", "spec.behavior.scaleUp.policies"},
+		{"Pod", ephemeral("{spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}"), ""},
+		{"Pod", ephemeral("null"), template},
+		{"Pod", ephemeral("{spec: {resources: {requests: {storage: 1Gi}}}}"), template + ".spec.accessModes"},
+		{"Pod", ephemeral("{spec: {volumeName: disk}}"), template + ".spec.volumeName"},
 		{"StorageClass", "provisioner: example.com/NFS", ""},
 		{"StorageClass", "provisioner: a, reclaimPolicy: Recycle", "reclaimPolicy"},
 		{"Ingress", `spec: {rules: [{host: "*.a.test", http: {paths: [{path: /, pathType: Prefix, ` + toWeb + "}]}}]}", ""},

@@ -62,6 +62,17 @@ func (v *Validator) claimSpec(spec *v1.PersistentVolumeClaimSpec, path *field.Pa
 	}
 }
 
+func (v *Validator) ephemeralClaim(template *v1.PersistentVolumeClaimTemplate, path *field.Path) {
+	if !v.require(path, template != nil) {
+		return
+	}
+	if name := StaticBindingField(&template.Spec); name != "" {
+		v.Fail(path.Child("spec", name), "unsupported: an ephemeral volume is a new folder, and never an existing PersistentVolume")
+	} else {
+		v.claimSpec(&template.Spec, path.Child("spec"))
+	}
+}
+
 // StaticBindingField names the field by which a claim asks for a PersistentVolume that already exists, or is empty if
 // the claim takes a new volume. Kubernetes provisions nothing for such a claim, and so it gets no new folder here.
 func StaticBindingField(claim *v1.PersistentVolumeClaimSpec) string {

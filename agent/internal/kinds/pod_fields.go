@@ -90,10 +90,9 @@ var podSupport = supportTable{
 	"SELinuxOptions":  {honoured("user role type level")},
 
 	"Volume": {
-		honoured("name emptyDir hostPath configMap secret downwardAPI projected persistentVolumeClaim"),
+		honoured("name emptyDir hostPath configMap secret downwardAPI projected persistentVolumeClaim ephemeral"),
 		unsupported(`awsElasticBlockStore azureDisk azureFile cephfs cinder csi fc flexVolume flocker gcePersistentDisk glusterfs
 			iscsi nfs photonPersistentDisk portworxVolume quobyte rbd scaleIO storageos vsphereVolume`, otherStorage),
-		unsupported("ephemeral", "generic ephemeral volumes need a provisioner; use emptyDir"),
 		unsupported("gitRepo image", "this volume cannot be filled; have an init container fill an emptyDir"),
 	},
 	"VolumeMount": {
@@ -103,6 +102,8 @@ var podSupport = supportTable{
 	"EmptyDirVolumeSource":              {honoured("medium sizeLimit"), unsupported("mode", alpha)},
 	"HostPathVolumeSource":              {honoured("path type")},
 	"PersistentVolumeClaimVolumeSource": {honoured("claimName readOnly")},
+	"EphemeralVolumeSource":             {honoured("volumeClaimTemplate")},
+	"PersistentVolumeClaimTemplate":     {honoured("spec"), warned("metadata", "an ephemeral volume is a folder of its pod, and has no claim")},
 	"ConfigMapVolumeSource":             {honoured("name items defaultMode optional"), unsupported("defaultUser", alpha)},
 	"SecretVolumeSource":                {honoured("secretName items defaultMode optional"), unsupported("defaultUser", alpha)},
 	"DownwardAPIVolumeSource":           {honoured("items defaultMode"), unsupported("defaultUser", alpha)},

@@ -47,6 +47,8 @@ func (v *Validator) volumeSource(source v1.VolumeSource, path *field.Path, pageS
 			v1.HostPathFileOrCreate, v1.HostPathFile, v1.HostPathSocket, v1.HostPathCharDev, v1.HostPathBlockDev)
 	case source.PersistentVolumeClaim != nil:
 		v.require(path.Child("persistentVolumeClaim", "claimName"), source.PersistentVolumeClaim.ClaimName != "")
+	case source.Ephemeral != nil:
+		v.ephemeralClaim(source.Ephemeral.VolumeClaimTemplate, path.Child("ephemeral", "volumeClaimTemplate"))
 	case source.Secret != nil:
 		path := path.Child("secret")
 		v.require(path.Child("secretName"), source.Secret.SecretName != "")

@@ -5,7 +5,7 @@
 //
 //	STATE/claims/NAMESPACE/NAME/data         a claim's data; a Pending claim has none
 //	STATE/claims/.deleted/claim-UID          a claim that is being deleted
-//	STATE/volumes/UID/disk/VOLUME            an emptyDir on disk
+//	STATE/volumes/UID/disk/VOLUME            an emptyDir on disk, or an ephemeral volume
 //	STATE/volumes/UID/claims/NAMESPACE/NAME  says that the pod uses this claim
 //	STATE/volumes/UID/owned/VOLUME           says that fsGroup has been applied to a claim
 //	RUN/volumes/UID/memory/VOLUME            an emptyDir on tmpfs or hugetlbfs
@@ -94,6 +94,8 @@ func (m *Manager) setUp(pod *v1.Pod, volume *v1.Volume) error {
 		return m.setUpPersistent(pod, volume, dir)
 	case volume.PersistentVolumeClaim != nil:
 		return m.setUpClaim(pod, volume, dir)
+	case volume.Ephemeral != nil && !store.FromCluster(pod): // in a cluster, a provisioner would choose the storage
+		return m.setUpEmptyDir(pod, &v1.EmptyDirVolumeSource{}, dir)
 	case hasContent(volume):
 		return m.setUpContent(pod, volume, dir)
 	}
@@ -109,10 +111,10 @@ func (m *Manager) hostDir(pod *v1.Pod, volume *v1.Volume) string {
 		return m.persistentDir(pod, volume.PersistentVolumeClaim.ClaimName)
 	case volume.PersistentVolumeClaim != nil:
 		return m.claimData(pod.Namespace, volume.PersistentVolumeClaim.ClaimName)
+	case volume.Ephemeral != nil, volume.EmptyDir != nil && volume.EmptyDir.Medium == v1.StorageMediumDefault:
+		return filepath.Join(m.stateDir(pod.UID), "disk", volume.Name)
 	case volume.EmptyDir == nil:
 		return filepath.Join(m.runDir(pod.UID), "content", volume.Name)
-	case volume.EmptyDir.Medium == v1.StorageMediumDefault:
-		return filepath.Join(m.stateDir(pod.UID), "disk", volume.Name)
 	}
 	return filepath.Join(m.runDir(pod.UID), "memory", volume.Name)
 }

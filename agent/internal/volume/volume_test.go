@@ -25,19 +25,21 @@ func TestAPodWithoutVolumesLeavesNoTrace(t *testing.T) {
 	wantGone(t, n.runRoot())
 }
 
-func TestAnEmptyDirOnDiskLastsAsLongAsItsPod(t *testing.T) {
-	n, pod := newNode(t), podMounting(t, "web", "emptyDir: {}")
-	dir := n.start(pod)[0].Source
-	write(t, dir+"/file", "kept")
-	must(t, os.RemoveAll(n.runRoot())) // as a reboot does
-	n.restart()
-	wantFile(t, n.start(pod)[0].Source+"/file", "kept")
-	if pods, err := n.Pods(); err != nil || len(pods) != 1 || pods[0] != pod.UID {
-		t.Errorf("Pods: %v, %v", pods, err)
+func TestAnEmptyDirOnDiskOrAnEphemeralVolumeLastsAsLongAsItsPod(t *testing.T) {
+	for _, source := range []string{"emptyDir: {}", "ephemeral: {volumeClaimTemplate: {spec: {}}}"} {
+		n, pod := newNode(t), podMounting(t, "web", source)
+		dir := n.start(pod)[0].Source
+		write(t, dir+"/file", "kept")
+		must(t, os.RemoveAll(n.runRoot())) // as a reboot does
+		n.restart()
+		wantFile(t, n.start(pod)[0].Source+"/file", "kept")
+		if pods, err := n.Pods(); err != nil || len(pods) != 1 || pods[0] != pod.UID {
+			t.Errorf("Pods: %v, %v", pods, err)
+		}
+		must(t, n.TearDown(pod.UID))
+		must(t, n.TearDown(pod.UID))
+		wantGone(t, dir)
 	}
-	must(t, n.TearDown(pod.UID))
-	must(t, n.TearDown(pod.UID))
-	wantGone(t, dir)
 }
 
 func TestTearDownCopesWithDeepFoldersAndFollowsNoSymlink(t *testing.T) {

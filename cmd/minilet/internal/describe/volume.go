@@ -43,6 +43,8 @@ func describeVolume(p page, v v1.VolumeSource) {
 		p.field("Type", "PersistentVolumeClaim")
 		p.field("ClaimName", v.PersistentVolumeClaim.ClaimName)
 		p.field("ReadOnly", strconv.FormatBool(v.PersistentVolumeClaim.ReadOnly))
+	case v.Ephemeral != nil:
+		p.field("Type", "EphemeralVolume")
 	case v.DownwardAPI != nil:
 		p.field("Type", "DownwardAPI")
 		p.list("Items", downwardItems(v.DownwardAPI.Items))

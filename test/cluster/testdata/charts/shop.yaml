@@ -87,10 +87,12 @@ spec:
         - {name: config, mountPath: /etc/shop/shop.ini, subPath: shop.ini}
         - {name: uploads, mountPath: /srv/uploads}
         - {name: run, mountPath: /var/run}
+        - {name: cache, mountPath: /var/cache/shop}
       volumes:
       - {name: config, configMap: {name: shop}}
       - {name: uploads, persistentVolumeClaim: {claimName: uploads}}
       - {name: run, emptyDir: null}
+      - {name: cache, ephemeral: {volumeClaimTemplate: {spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}}}
 ---
 apiVersion: apps/v1
 kind: StatefulSet
