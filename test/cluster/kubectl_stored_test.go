@@ -20,5 +20,10 @@ func TestKindsThatChartsBringSayWhatComesOfThem(t *testing.T) {
 		apply("{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: closed}, spec: {podSelector: {}}}", "^Warning: .* enforces no NetworkPolicy")
 		u.AwaitEvent("closed", "NotEnforced", "all traffic")
 		u.kubectl("get netpol closed -o jsonpath={.spec.policyTypes}", `^\["Ingress"\]$`)
+
+		apply("{apiVersion: v1, kind: Secret, type: kubernetes.io/service-account-token, metadata: {name: token, "+
+			"annotations: {kubernetes.io/service-account.name: default}}}", "^Warning: .* is not issued")
+		u.AwaitEvent("token", "NotIssued", "kubectl create token")
+		u.kubectl("get secret token -o jsonpath={.data}", `\A\z`)
 	})
 }

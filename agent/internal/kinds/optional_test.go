@@ -49,6 +49,7 @@ func TestEachRuleOfTheKindsThatChartsBringRefusesItsFaultAlone(t *testing.T) {
 		{"Pod", ephemeral("null"), template},
 		{"Pod", ephemeral("{spec: {resources: {requests: {storage: 1Gi}}}}"), template + ".spec.accessModes"},
 		{"Pod", ephemeral("{spec: {volumeName: disk}}"), template + ".spec.volumeName"},
+		{"Secret", "type: kubernetes.io/service-account-token", "metadata.annotations[kubernetes.io/service-account.name]"},
 		{"StorageClass", "provisioner: example.com/NFS", ""},
 		{"StorageClass", "provisioner: a, reclaimPolicy: Recycle", "reclaimPolicy"},
 		{"Ingress", `spec: {rules: [{host: "*.a.test", http: {paths: [{path: /, pathType: Prefix, ` + toWeb + "}]}}]}", ""},

@@ -8,6 +8,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
+// NoLastingToken is said of every Secret that asks for an account's token.
+const NoLastingToken = "a token that never ends is not issued; use `kubectl create token` or `minilet kubeconfig --service-account`"
+
 func init() {
 	register(Kind{
 		GroupVersionKind: v1.SchemeGroupVersion.WithKind("Secret"),
@@ -62,7 +65,8 @@ func (v *Validator) secret(secret *v1.Secret) {
 		v.require(path.Key(v1.TLSCertKey), has(v1.TLSCertKey))
 		v.require(path.Key(v1.TLSPrivateKeyKey), has(v1.TLSPrivateKeyKey))
 	case v1.SecretTypeServiceAccountToken:
-		v.Fail(field.NewPath("type"), "unsupported: a token that never ends is not issued; use `kubectl create token` or `minilet kubeconfig --service-account`")
+		v.require(field.NewPath("metadata", "annotations").Key(v1.ServiceAccountNameKey), secret.Annotations[v1.ServiceAccountNameKey] != "")
+		v.Warn(field.NewPath("type"), "has no effect: %s", NoLastingToken)
 	default:
 	}
 }

@@ -15,15 +15,23 @@ import (
 
 // Run gives each such object an event, until ctx ends.
 func Run(ctx context.Context, s *store.Store) {
+	asksForToken := func(secret *v1.Secret) bool { return secret.Type == v1.SecretTypeServiceAccountToken }
 	var following sync.WaitGroup
-	following.Go(func() { warnOfEach[*networkingv1.Ingress](ctx, s, "NotServed", kinds.NoIngressController) })
-	following.Go(func() { warnOfEach[*networkingv1.IngressClass](ctx, s, "NotServed", kinds.NoIngressController) })
-	following.Go(func() { warnOfEach[*networkingv1.NetworkPolicy](ctx, s, "NotEnforced", kinds.NoNetworkPolicy) })
+	following.Go(func() { warnOf(ctx, s, each[*networkingv1.Ingress], "NotServed", kinds.NoIngressController) })
+	following.Go(func() { warnOf(ctx, s, each[*networkingv1.IngressClass], "NotServed", kinds.NoIngressController) })
+	following.Go(func() { warnOf(ctx, s, each[*networkingv1.NetworkPolicy], "NotEnforced", kinds.NoNetworkPolicy) })
+	following.Go(func() { warnOf(ctx, s, asksForToken, "NotIssued", kinds.NoLastingToken) })
 	following.Wait()
 }
 
-func warnOfEach[T store.Object](ctx context.Context, s *store.Store, reason, message string) {
-	warn := func(object T) { s.Record(store.Reference(object), v1.EventTypeWarning, reason, message) }
+func each[T store.Object](T) bool { return true }
+
+func warnOf[T store.Object](ctx context.Context, s *store.Store, chosen func(T) bool, reason, message string) {
+	warn := func(object T) {
+		if chosen(object) {
+			s.Record(store.Reference(object), v1.EventTypeWarning, reason, message)
+		}
+	}
 	store.TableOf[T](s).Declared.Follow(ctx, func(all []T) {
 		for _, object := range all {
 			warn(object)
