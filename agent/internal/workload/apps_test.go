@@ -121,6 +121,21 @@ func (w *world) expectProgress(reason string) {
 	}
 }
 
+func TestRolloutIsNotOverUntilTheLastOldPodShowsThatItStops(t *testing.T) {
+	w := newWorld(t)
+	w.apply("Deployment", "v1", "TEMPLATE")
+	w.settle()
+	w.apply("Deployment", "v2", "TEMPLATE")
+	w.settle(func() {
+		shown, _ := w.store.Deployments.Get("default", "app")
+		staying := slices.DeleteFunc(w.store.Pods.List(""), func(pod *v1.Pod) bool { return pod.DeletionTimestamp != nil })
+		if int(shown.Status.Replicas) < len(staying) {
+			t.Fatalf("the status has %d replicas, and %d pods are not stopping", shown.Status.Replicas, len(staying))
+		}
+	})
+	w.expect("v2")
+}
+
 func TestRolloutWaitsForMinReadySecondsAndTimesOutAcrossARestart(t *testing.T) {
 	const spec = "TEMPLATE, minReadySeconds: 10, progressDeadlineSeconds: 60"
 	w := newWorld(t)

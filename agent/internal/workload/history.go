@@ -37,7 +37,10 @@ func revisionObjects(w rolling) (objects []store.Object) {
 // keepHistory forgets the revisions beyond a limit, and notes the change-cause of the one that the owner has now.
 func (c *podSet) keepHistory(owner store.Object, current v1.PodTemplateSpec, limit int32, pinned ...string) {
 	c.forgetRevisions(limit, pinned...)
-	if cause := owner.GetAnnotations()[changeCauseAnnotation]; cause != "" && len(c.Revisions) > 0 && c.find(current) == len(c.Revisions)-1 {
+	// `rollout undo` restores only a Deployment's annotations, so the revisions of the other kinds keep their first cause.
+	_, isDeployment := owner.(*appsv1.Deployment)
+	cause, mayChange := owner.GetAnnotations()[changeCauseAnnotation], isDeployment || c.Causes[c.latest().Hash] == ""
+	if cause != "" && mayChange && len(c.Revisions) > 0 && c.find(current) == len(c.Revisions)-1 {
 		c.Causes = with(c.Causes, c.latest().Hash, cause)
 	}
 	maps.DeleteFunc(c.Causes, func(hash, _ string) bool { return c.revision(hash).Hash == "" })
