@@ -116,7 +116,7 @@ func TestHelmInstallsAsTheReadmeSaysAndUndoesWhatNeverGetsReady(t *testing.T) {
 		u.helmFails("upgrade "+release, `conflict with "kubectl-patch".*\.spec\.replicas`)
 		u.helm("upgrade --install --force-conflicts --wait --set ingress.enabled=true "+release, "STATUS: deployed")
 		u.kubectl("get deploy,ingress", `/web-chart +1/1`, `chart-example\.local`)
-		u.helm("upgrade --server-side=false --wait "+release, "STATUS: deployed") // as Helm 3 did
+		u.helm("upgrade --server-side=false --reset-values --wait "+release, "STATUS: deployed") // as Helm 3 did
 		u.expectNames("ingresses")
 
 		u.helm("uninstall web --wait", `\[PersistentVolumeClaim\] kept`)

@@ -130,10 +130,12 @@ func TestKubectlCreatesWithoutManifests(t *testing.T) {
 		u.kubectl("run visitor --restart=OnFailure"+image+" -- wget -qO- web", `\Apod/visitor created\n\z`)
 		u.Pod("visitor").Await(node.Succeeded)
 		u.kubectl("logs visitor", "^Host: web$")
+		u.refused("debug visitor"+image, "ephemeral containers are disabled")
 		u.kubectl("label pod visitor seen=yes")
 		u.kubectl("delete pod -l seen", `pod "visitor" deleted`)
 		u.refused("get pod visitor", "NotFound")
 
+		u.kubectl("create cronjob report --schedule=@yearly"+image, `\Acronjob.batch/report created\n\z`)
 		u.kubectl("create serviceaccount ci")
 		u.kubectl("create rolebinding ci --clusterrole=view --serviceaccount=default:ci")
 		u.kubectl("auth can-i delete nodes", `^yes$`)
@@ -143,7 +145,7 @@ func TestKubectlCreatesWithoutManifests(t *testing.T) {
 		u.refused("get secrets"+ci, `cannot list resource "secrets"`)
 		u.kubectl("auth can-i --list"+ci, `^deployments\.apps .*\[get list watch\]`)
 
-		u.kubectl("delete deploy/web svc/web secret/login configmap/look")
+		u.kubectl("delete cronjob/report deploy/web svc/web secret/login configmap/look")
 		u.onlyARequestDeletesAClaimsData()
 		if strings.Contains(u.AgentLog(), "swordfish") {
 			t.Error("the agent has logged a Secret's value")

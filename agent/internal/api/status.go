@@ -10,7 +10,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-var errNoRoute = failure(http.StatusNotFound, metav1.StatusReasonNotFound, "the server could not find the requested resource")
+// errNoRoute has empty details, as in Kubernetes. `kubectl debug` reads them, and crashes if there are none.
+var errNoRoute error = &apierrors.StatusError{ErrStatus: metav1.Status{
+	Status: metav1.StatusFailure, Code: http.StatusNotFound, Reason: metav1.StatusReasonNotFound,
+	Message: "the server could not find the requested resource", Details: &metav1.StatusDetails{},
+}}
 
 // handler answers a request, or, having written nothing, returns the error that is the answer.
 type handler func(http.ResponseWriter, *http.Request) error

@@ -53,6 +53,9 @@ func (v *Validator) cronJob(cronJob *batchv1.CronJob) {
 	v.nonNegative(specPath.Child("failedJobsHistoryLimit"), spec.FailedJobsHistoryLimit)
 
 	path := specPath.Child("jobTemplate")
+	if spec.JobTemplate.Name == cronJob.Name { // as `kubectl create cronjob` has it, and as the Jobs' names do begin
+		spec.JobTemplate.Name = ""
+	}
 	v.templateMetadata(&spec.JobTemplate.ObjectMeta, path.Child("metadata"))
 	v.jobSpec(&spec.JobTemplate.Spec, path.Child("spec"))
 	if isTrue(spec.JobTemplate.Spec.ManualSelector) {
