@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -48,12 +49,20 @@ func (u *kubectlUser) applyOnTheServer() {
 	// Server-side apply takes over the fields of the client-side kind, with no conflict.
 	file := u.WriteFile("app.yaml", strings.Replace(kubectlApplication(2), "replicas: 2", "replicas: 1", 1))
 	u.kubectl("apply --server-side -f "+file, `\Adeployment.apps/web serverside-applied\nservice/web serverside-applied\n\z`)
+	u.awaitSteadyStatus(1)
 	u.kubectl("diff --server-side -f "+file, `\A\z`)
 	u.kubectl("scale deploy/web --current-replicas=1 --replicas=2", "scaled")
 	u.refused("scale deploy/web --current-replicas=1 --replicas=3", "Expected replicas to be 1, was 2")
 	u.refused("apply --server-side -f "+file, `conflict with "kubectl" with subresource "scale".*\.spec\.replicas`)
 	u.kubectl("apply --server-side --force-conflicts -f " + file)
-	u.kubectl("get deploy/web -o jsonpath={.spec.replicas}", `\A1\z`)
+	u.awaitSteadyStatus(1)
+}
+
+// awaitSteadyStatus comes before diff and replace, which read the Deployment first and are upset if it then changes.
+func (u *kubectlUser) awaitSteadyStatus(replicas int) {
+	u.t.Helper()
+	u.awaitKubectl("get deploy/web -o jsonpath={.spec.replicas},{.status.replicas},{.status.availableReplicas},{.status.terminatingReplicas}",
+		fmt.Sprintf(`\A%[1]d,%[1]d,%[1]d,0\z`, replicas))
 }
 
 func (u *kubectlUser) editInPlace() {
@@ -106,6 +115,7 @@ func (u *kubectlUser) kustomizeAndPrune() {
 func (u *kubectlUser) takeTurnsWithMinilet() {
 	file := u.WriteFile("app.yaml", kubectlApplication(1))
 	u.minilet("apply -f "+file, "deployment.apps/web created", "service/web created")
+	u.awaitSteadyStatus(2)
 	u.kubectl("diff --server-side -f "+file, `\A\z`)
 	u.kubectl("apply --server-side -f " + u.WriteFile("app.yaml", kubectlApplication(2)))
 	u.minilet("apply -f "+file, "deployment.apps/web unchanged")
