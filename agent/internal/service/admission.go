@@ -23,13 +23,14 @@ var clusterIPsPath = field.NewPath("spec", "clusterIPs")
 type admission struct {
 	store *store.Store
 	cidr  atomic.Pointer[netip.Prefix]
+	held  *holdings // nil while a Service lacks something; belongs to the store's transactions
 }
 
 // Allocate refuses a request for what cannot be had. A file's Service waits for it instead, since a file has nobody to
 // answer, and its other objects must not wait with it.
 func (a *admission) Allocate(tx *store.Tx, changed []store.Key) error {
-	cidr, now := *a.cidr.Load(), readEntries(append(serviceKeys(a.store), changed...), tx.Get)
-	allocated, faults := allocate(now.services, now.held, cidr, time.Now())
+	cidr := *a.cidr.Load()
+	now, allocated, faults := a.allocateChanged(tx, changed, cidr)
 	for _, key := range changed {
 		if requested := a.requested(tx, key); requested != nil {
 			if err := refusal(requested, now.held.of(requested), faults, cidr); err != nil {
@@ -38,6 +39,26 @@ func (a *admission) Allocate(tx *store.Tx, changed []store.Key) error {
 		}
 	}
 	return setStates(tx, now, allocated)
+}
+
+// allocateChanged reads only the changed Services, if that leaves none wanting. Otherwise their ages decide among all.
+func (a *admission) allocateChanged(tx *store.Tx, changed []store.Key, cidr netip.Prefix) (stored, allocations, []fault) {
+	if held := a.held; held != nil && held.cidr == cidr && len(changed) > 0 {
+		now := readEntries(slices.Clone(changed), tx.Get)
+		if allocated, faults := allocateBeside(bystanders{*held, changed}, now.services, now.held, cidr, time.Now()); len(faults) == 0 {
+			tx.AfterCommit(func() { held.replace(changed, now.services, allocated) })
+			return now, allocated, nil
+		}
+	}
+	now := readEntries(append(serviceKeys(a.store), changed...), tx.Get)
+	allocated, faults := allocate(now.services, now.held, cidr, time.Now())
+	tx.AfterCommit(func() {
+		if a.held = nil; len(faults) == 0 {
+			a.held = newHoldings(cidr)
+			a.held.replace(nil, now.services, allocated)
+		}
+	})
+	return now, allocated, faults
 }
 
 // requested returns a Service to which a request gives a new spec, or nil.

@@ -49,13 +49,18 @@ type allocator struct {
 	allocated allocations
 	addresses map[netip.Addr]*v1.Service
 	ports     map[nodePort]*v1.Service
+	others    bystanders
 	faults    []fault
 }
 
 // allocate lets each Service keep what it holds, then serves those that name an address or port, and then the rest.
 // It sorts the services, oldest first.
 func allocate(services []*v1.Service, held allocations, cidr netip.Prefix, now time.Time) (allocations, []fault) {
-	a := allocator{cidr: cidr, allocated: allocations{}, addresses: map[netip.Addr]*v1.Service{}, ports: map[nodePort]*v1.Service{}}
+	return allocateBeside(bystanders{}, services, held, cidr, now)
+}
+
+func allocateBeside(others bystanders, services []*v1.Service, held allocations, cidr netip.Prefix, now time.Time) (allocations, []fault) {
+	a := allocator{others: others, cidr: cidr, allocated: allocations{}, addresses: map[netip.Addr]*v1.Service{}, ports: map[nodePort]*v1.Service{}}
 	for _, s := range services {
 		a.allocated[nameOf(s).String()] = allocation{Since: cmp.Or(held.of(s).Since, now), NodePorts: map[string]int32{}, ByNumber: map[string]int32{}}
 	}
@@ -99,12 +104,12 @@ func (a *allocator) assignNamed(s *v1.Service) {
 	has := a.allocated.of(s)
 	if address, err := netip.ParseAddr(s.Spec.ClusterIP); err == nil && !has.ClusterIP.IsValid() && !a.takeAddress(s, address) {
 		cause := field.Invalid(clusterIPsPath, s.Spec.ClusterIPs, fmt.Sprintf("failed to allocate IP %s: provided IP is already allocated", address))
-		a.refuse(s, cause, "The clusterIP %s is taken by Service %s.", address, nameOf(a.addresses[address]))
+		a.refuse(s, cause, "The clusterIP %s is taken by Service %s.", address, nameOf(a.addressHolder(address)))
 	}
 	for i, port := range s.Spec.Ports {
 		if port.NodePort != 0 && has.NodePorts[port.Name] == 0 && !a.takePort(s, port, port.NodePort) {
 			cause := field.Invalid(field.NewPath("spec", "ports").Index(i).Child("nodePort"), port.NodePort, "provided port is already allocated")
-			a.refuse(s, cause, "The nodePort %d is taken by Service %s.", port.NodePort, nameOf(a.ports[nodePort{port.NodePort, port.Protocol}]))
+			a.refuse(s, cause, "The nodePort %d is taken by Service %s.", port.NodePort, nameOf(a.portHolder(nodePort{port.NodePort, port.Protocol})))
 		}
 	}
 }
@@ -152,7 +157,7 @@ func search(start, size uint32, take func(uint32) bool) bool {
 }
 
 func (a *allocator) takeAddress(s *v1.Service, address netip.Addr) bool {
-	if a.addresses[address] != nil {
+	if a.addressHolder(address) != nil {
 		return false
 	}
 	has := a.allocated.of(s)
@@ -163,12 +168,20 @@ func (a *allocator) takeAddress(s *v1.Service, address netip.Addr) bool {
 
 func (a *allocator) takePort(s *v1.Service, port v1.ServicePort, number int32) bool {
 	wanted := nodePort{number, port.Protocol}
-	if a.ports[wanted] != nil {
+	if a.portHolder(wanted) != nil {
 		return false
 	}
 	has := a.allocated.of(s)
 	a.ports[wanted], has.NodePorts[port.Name], has.ByNumber[numberOf(port)] = s, number, number
 	return true
+}
+
+func (a *allocator) addressHolder(address netip.Addr) *v1.Service {
+	return cmp.Or(a.addresses[address], a.others.unlessChanged(a.others.addresses[address]))
+}
+
+func (a *allocator) portHolder(port nodePort) *v1.Service {
+	return cmp.Or(a.ports[port], a.others.unlessChanged(a.others.ports[port]))
 }
 
 func (a *allocator) refuse(s *v1.Service, cause *field.Error, format string, args ...any) {
