@@ -8,12 +8,13 @@ RESULTS ?= build/bench.json
 
 .PHONY: bench bench-peers bench-page
 
-bench: test-tools bin/minilet
-	PATH="$$PATH:$(KUBERNETES_BIN):$(PODMAN_BIN)" go test -tags privileged -exec $(TESTHOST_COMMAND) -timeout=2h \
-		-run '^$$' -bench '$(or $(value RUN),.)' -benchtime=1x $(TESTFLAGS) ./test/bench -scale=$(SCALE) -results=$(abspath $(RESULTS))
+bench: test-tools bin/minilet build/release-$(RELEASE)/bin/minilet
+	PATH="$$PATH:$(KUBERNETES_BIN):$(CLIENTS_BIN):$(PODMAN_BIN)" go test -tags privileged -exec $(TESTHOST_COMMAND) -timeout=2h \
+		-run '^$$' -bench '$(or $(value RUN),.)' -benchtime=1x $(TESTFLAGS) ./test/bench -scale=$(SCALE) -results=$(abspath $(RESULTS)) \
+		-release=$(CURDIR)/build/release-$(RELEASE)/bin/minilet
 
 # The kubelet comes with the API server.
-bench-peers: $(KUBERNETES_BIN)/kube-apiserver $(PODMAN_BIN)/podman
+bench-peers: $(KUBERNETES_BIN)/kube-apiserver $(CLIENTS_BIN)/helm $(PODMAN_BIN)/podman
 
 $(PODMAN_BIN)/podman:
 	micromamba create --quiet -y -p $(dir $(PODMAN_BIN)) -c conda-forge podman=5

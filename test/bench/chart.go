@@ -17,10 +17,14 @@ const (
 	margin       = 16
 )
 
+const oneNodeKubernetes = "one-node Kubernetes"
+
+var peers = []string{"kubelet", "podman", oneNodeKubernetes}
+
 // Chart is an SVG image with a panel of bars for each measure that was taken of a peer too.
 func (r *Results) Chart() string {
 	compared := slices.DeleteFunc(r.byMeasure(), func(group []Reading) bool {
-		return !slices.ContainsFunc(group, func(x Reading) bool { return x.Subject == "kubelet" || x.Subject == "podman" })
+		return !slices.ContainsFunc(group, func(x Reading) bool { return slices.Contains(peers, x.Subject) })
 	})
 	var panels strings.Builder
 	top := margin

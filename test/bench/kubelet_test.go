@@ -76,14 +76,19 @@ type kubelet struct {
 
 func newKubelet(t testing.TB) *subject {
 	n := peerFolders(t)
-	shieldSysctls(t, n)
-	containerd := startCRI(t, n)
-	config := n.WriteFile("kubelet.yaml", fmt.Sprintf(kubeletConfig, n.Dir, peerRunDir(n)))
-	agent := startDaemon(t, n, "kubelet", "--config="+config, "--root-dir="+n.Dir+"/kubelet", "--cert-dir="+n.Dir+"/pki", "--node-ip="+testhost.NodeIP)
+	agent, containerd := startKubelet(t, n)
 	k := kubelet{t, n}
 	agent.Await(t, func(ctx context.Context) error { return k.ready(ctx, 0) })
 	s := &subject{runner: k, name: "kubelet", t: t, node: n, agent: process(agent.PID()), containerd: process(containerd.PID())}
 	return s.warm()
+}
+
+func startKubelet(t testing.TB, n *node.Node, flags ...string) (agent, containerd *testhost.Process) {
+	shieldSysctls(t, n)
+	containerd = startCRI(t, n)
+	config := n.WriteFile("kubelet.yaml", fmt.Sprintf(kubeletConfig, n.Dir, peerRunDir(n)))
+	argv := []string{"kubelet", "--config=" + config, "--root-dir=" + n.Dir + "/kubelet", "--cert-dir=" + n.Dir + "/pki", "--node-ip=" + testhost.NodeIP}
+	return startDaemon(t, n, append(argv, flags...)...), containerd
 }
 
 // shieldSysctls binds plain copies over the machine's files, for as long as the throwaway host lasts.

@@ -20,29 +20,30 @@ import (
 
 // scale is how much a run measures.
 type scale struct {
-	singles, slowSingles int           // samples of what happens to one pod: the kubelet takes seconds over each
-	crowds               int           // samples of a full node's start and removal
-	manyRounds           int           // the same of manyPods
-	evictions            int           // samples of each rate of growth
-	windows              int           // samples of CPU and memory
-	window               time.Duration // one of those
-	crowd                int           // pods on a full node
-	fewPods, manyPods    int
-	fewFiles, manyFiles  int
+	singles, slowSingles    int           // samples of what happens to one pod: the kubelet takes seconds over each
+	crowds                  int           // samples of a full node's start and removal
+	manyRounds              int           // the same of manyPods
+	evictions               int           // samples of each rate of growth
+	windows                 int           // samples of CPU and memory
+	window                  time.Duration // one of those
+	crowd                   int           // pods on a full node
+	fewPods, manyPods       int
+	fewFiles, manyFiles     int
+	fewObjects, manyObjects int
 }
 
 var scales = map[string]scale{
 	"tiny": {
 		singles: 1, slowSingles: 1, crowds: 1, manyRounds: 1, windows: 1, window: time.Millisecond,
-		crowd: 2, fewPods: 1, manyPods: 2, fewFiles: 2, manyFiles: 4, evictions: 1,
+		crowd: 2, fewPods: 1, manyPods: 2, fewFiles: 2, manyFiles: 4, fewObjects: 25, manyObjects: 30, evictions: 1,
 	},
 	"standard": {
 		singles: 11, slowSingles: 3, crowds: 3, manyRounds: 1, windows: 3, window: 5 * time.Second,
-		crowd: 110, fewPods: 50, manyPods: 500, fewFiles: 10, manyFiles: 1000, evictions: 20,
+		crowd: 110, fewPods: 50, manyPods: 500, fewFiles: 10, manyFiles: 1000, fewObjects: 500, manyObjects: 5000, evictions: 20,
 	},
 	"thorough": {
 		singles: 31, slowSingles: 11, crowds: 5, manyRounds: 3, windows: 6, window: 10 * time.Second,
-		crowd: 110, fewPods: 50, manyPods: 500, fewFiles: 10, manyFiles: 1000, evictions: 20,
+		crowd: 110, fewPods: 50, manyPods: 500, fewFiles: 10, manyFiles: 1000, fewObjects: 500, manyObjects: 5000, evictions: 20,
 	},
 }
 
@@ -76,6 +77,7 @@ func TestEveryMeasureYieldsAReading(t *testing.T) {
 	s.probedNode(agent)
 	s.growingNode(agent, bare)
 	s.growingDirectory(agent)
+	s.growingAPI(agent)
 	for _, reading := range s.results.Readings {
 		for _, target := range reading.Targets {
 			if target.Of != "" && target.Of != "kubelet" && target.Of != "podman" && s.results.index(reading.Measure, target.Of) < 0 {
@@ -144,7 +146,11 @@ func withPeer(b *testing.B, program string, benchmark func(*testing.B)) {
 }
 
 func noteVersion(t testing.TB, program string) {
-	measured.note(program + " " + regexp.MustCompile(`\d+\.\d+\.\d+`).FindString(run(t, program, "--version")))
+	ask := "--version"
+	if program == "helm" {
+		ask = "version"
+	}
+	measured.note(program + " " + regexp.MustCompile(`\d+\.\d+\.\d+`).FindString(run(t, program, ask)))
 }
 
 func describeMachine(t testing.TB) string {
