@@ -66,7 +66,8 @@ type controlPlane struct {
 	authority, outsider authority
 }
 
-func startControlPlane(t *testing.T) *controlPlane {
+// startAPIServer starts the part of a control plane that stores objects.
+func startAPIServer(t *testing.T) *controlPlane {
 	c := &controlPlane{dir: t.TempDir()}
 	c.makeCredentials(t)
 	pem, ca, caKey := c.path("admin.pem"), c.path("ca.crt"), c.path("ca.key")
@@ -78,7 +79,12 @@ func startControlPlane(t *testing.T) *controlPlane {
 		"--service-account-key-file="+caKey, "--service-account-signing-key-file="+caKey, "--service-account-issuer="+apiServer,
 		"--service-cluster-ip-range=10.96.0.0/24", "--enable-priority-and-fairness=false")
 	server.Await(t, func(ctx context.Context) error { _, err := fetch(ctx, c.admin, apiServer+"/readyz", ""); return err })
+	return c
+}
 
+func startControlPlane(t *testing.T) *controlPlane {
+	c := startAPIServer(t)
+	ca, caKey := c.path("ca.crt"), c.path("ca.key")
 	common := []string{"--kubeconfig=" + c.write(t, "admin.conf", c.kubeconfig("")), "--leader-elect=false", "--secure-port=0"}
 	c.start(t, "kube-scheduler", common...)
 	c.start(t, "kube-controller-manager", append(common, "--root-ca-file="+ca, "--service-account-private-key-file="+caKey,

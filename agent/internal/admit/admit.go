@@ -4,6 +4,8 @@ package admit
 
 import (
 	"reflect"
+	"slices"
+	"strings"
 
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -57,6 +59,8 @@ func Admit(old, object kinds.Object, policy Policy) (errs, warnings field.ErrorL
 	return v.Errors, v.Warnings
 }
 
+var standardFinalizers = []string{"kubernetes", metav1.FinalizerOrphanDependents, metav1.FinalizerDeleteDependents}
+
 // admitMetadata keeps what a user may set, and validates it. The rest comes with objects exported from a cluster.
 func admitMetadata(v *kinds.Validator, kind *kinds.Kind, object kinds.Object) {
 	meta, path := kinds.MetaOf(object), field.NewPath("metadata")
@@ -70,4 +74,9 @@ func admitMetadata(v *kinds.Validator, kind *kinds.Kind, object kinds.Object) {
 	checked := *meta
 	checked.ManagedFields = nil // the field manager replaces those that it cannot read
 	v.Add(apivalidation.ValidateObjectMeta(&checked, kind.Namespaced, kind.ValidName, path))
+	for i, name := range meta.Finalizers {
+		if !strings.Contains(name, "/") && !slices.Contains(standardFinalizers, name) {
+			v.Fail(path.Child("finalizers").Index(i), "needs a domain, as in example.com/%s", name)
+		}
+	}
 }

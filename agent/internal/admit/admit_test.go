@@ -90,7 +90,7 @@ func TestAnUpdateMayChangeWhatKubernetesLetsIt(t *testing.T) {
 		{"Secret", "", "type: example.com/other", "type"},
 		{"Secret", "immutable: true", "immutable: null, stringData: {a: c}", "immutable data"},
 		{"PersistentVolumeClaim", "", "spec: {storageClassName: a, resources: {requests: {storage: 3Gi}}}", ""},
-		{"PersistentVolumeClaim", "", "spec: {resources: {requests: {storage: 1Gi}}}", "spec.resources.requests[storage]"},
+		{"PersistentVolumeClaim", "", "spec: {resources: {requests: {storage: 1Gi}}}", "spec.resources.requests.storage"},
 		{"PersistentVolumeClaim", "", "spec: {accessModes: [ReadWriteMany]}", "spec"},
 		{"PersistentVolumeClaim", "spec: {storageClassName: a}", "spec: {storageClassName: b}", "spec"},
 		{"PriorityClass", "", "globalDefault: true", ""},

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -70,6 +71,9 @@ func (e *edit) jsonPatch(document []byte) ([]byte, error) {
 	if len(patch) > maxPatchOperations {
 		return nil, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("a JSON patch may have %d operations, and this has %d", maxPatchOperations, len(patch)))
 	}
+	for _, operation := range patch {
+		replaceMissingToo(operation)
+	}
 	options := jsonpatch.NewApplyOptions()
 	options.AccumulatedCopySizeLimit = maxBodyBytes // each "copy" can double the document
 	patched, err := patch.ApplyWithOptions(document, options)
@@ -77,6 +81,14 @@ func (e *edit) jsonPatch(document []byte) ([]byte, error) {
 		return nil, failure(http.StatusUnprocessableEntity, metav1.StatusReasonInvalid, "the patch does not apply: "+e.redact(err).Error())
 	}
 	return patched, nil
+}
+
+// replaceMissingToo lets "replace" set a field that the object leaves out, such as a false one, as the API server does.
+func replaceMissingToo(operation jsonpatch.Operation) {
+	path, _ := operation.Path() // applying it reports one that has none
+	if last := path[strings.LastIndex(path, "/")+1:]; operation.Kind() == "replace" && strings.Trim(last, "-0123456789") != "" {
+		operation["op"] = new(json.RawMessage(`"add"`))
+	}
 }
 
 func (e *edit) mergePatch(document []byte) ([]byte, error) {

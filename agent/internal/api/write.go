@@ -43,6 +43,11 @@ func (k *kind) write(r *http.Request, e *edit) (request.Result, error) {
 	if r.Method != http.MethodPost {
 		options := e.requestOptions()
 		options.MayCreate = k.Declarable() && (options.MayCreate || r.Method == http.MethodPut && k.CreatedByUpdate)
+		if r.Method == http.MethodPut { // a bad body is at fault even if the object is missing
+			if _, err := e.result(nil); err != nil {
+				return request.Result{}, err
+			}
+		}
 		return k.requests.Update(r.Context(), k.keyOf(r), k.resultOf(e), options)
 	}
 	object, err := k.resultOf(e)(nil)

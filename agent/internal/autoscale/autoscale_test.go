@@ -38,7 +38,7 @@ var dawn = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 func newAutoscaler(t *testing.T, spec string) autoscaler {
 	t.Helper()
 	a := new(autoscalingv2.HorizontalPodAutoscaler)
-	text := "{metadata: {namespace: shop, name: web}, spec: {scaleTargetRef: {kind: Deployment, name: web}, maxReplicas: 10, " + spec + "}}"
+	text := "{metadata: {namespace: shop, name: web}, spec: {scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}, maxReplicas: 10, " + spec + "}}"
 	if err := yaml.UnmarshalStrict([]byte(text), a); err != nil {
 		t.Fatal(err)
 	}

@@ -51,15 +51,15 @@ func dataKeys[T string | []byte](v *Validator, path *field.Path, data map[string
 
 func (v *Validator) dataSize(path *field.Path, size int) {
 	if size > v1.MaxSecretSize {
-		v.Fail(path, "holds %d bytes, and the limit is %d", size, v1.MaxSecretSize)
+		v.failAs(field.ErrorTypeTooLong, path, "holds %d bytes, and the limit is %d", size, v1.MaxSecretSize)
 	}
 }
 
 func (v *Validator) configMapUpdate(old, updated *v1.ConfigMap) {
 	if isTrue(old.Immutable) {
-		immutable(v, field.NewPath("immutable"), old.Immutable, updated.Immutable)
-		immutable(v, field.NewPath("data"), old.Data, updated.Data)
-		immutable(v, field.NewPath("binaryData"), old.BinaryData, updated.BinaryData)
+		frozen(v, field.NewPath("immutable"), old.Immutable, updated.Immutable)
+		frozen(v, field.NewPath("data"), old.Data, updated.Data)
+		frozen(v, field.NewPath("binaryData"), old.BinaryData, updated.BinaryData)
 	}
 }
 

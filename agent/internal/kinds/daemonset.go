@@ -6,6 +6,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
 func init() {
@@ -39,8 +40,12 @@ func (v *Validator) daemonSet(set *appsv1.DaemonSet) {
 	path = path.Child("rollingUpdate")
 	setIfZero(&strategy.RollingUpdate, &appsv1.RollingUpdateDaemonSet{})
 	noSurge := v.intOrPercent(path.Child("maxSurge"), &strategy.RollingUpdate.MaxSurge, intstr.FromInt32(0), 100)
-	if v.intOrPercent(path.Child("maxUnavailable"), &strategy.RollingUpdate.MaxUnavailable, intstr.FromInt32(1), 100) == noSurge {
-		v.Fail(path, "exactly one of maxSurge and maxUnavailable must be 0")
+	const exactlyOne = "exactly one of maxSurge and maxUnavailable must be 0"
+	switch noneUnavailable := v.intOrPercent(path.Child("maxUnavailable"), &strategy.RollingUpdate.MaxUnavailable, intstr.FromInt32(1), 100); {
+	case noSurge && noneUnavailable:
+		v.failAs(field.ErrorTypeRequired, path.Child("maxUnavailable"), exactlyOne)
+	case !noSurge && !noneUnavailable:
+		v.Fail(path.Child("maxSurge"), exactlyOne)
 	}
 }
 

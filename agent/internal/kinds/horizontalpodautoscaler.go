@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	v1 "k8s.io/api/core/v1"
@@ -70,6 +71,9 @@ func (v *Validator) autoscaler(autoscaler *autoscalingv2.HorizontalPodAutoscaler
 	target := specPath.Child("scaleTargetRef")
 	if kind := Named(spec.ScaleTargetRef.Kind); v.require(target.Child("kind"), spec.ScaleTargetRef.Kind != "") && (kind == nil || !kind.Scalable) {
 		v.Warn(target.Child("kind"), "has no effect: a %s cannot be scaled here", spec.ScaleTargetRef.Kind)
+	}
+	if ref := spec.ScaleTargetRef; ref.Kind != "ReplicationController" && !strings.Contains(ref.APIVersion, "/") {
+		v.Fail(target.Child("apiVersion"), "must name the target's API group, as in apps/v1")
 	}
 	v.require(target.Child("name"), spec.ScaleTargetRef.Name != "")
 	within(v, specPath.Child("minReplicas"), spec.MinReplicas, 1, maxReplicas)

@@ -80,7 +80,7 @@ func (v *Validator) jobSpec(spec *batchv1.JobSpec, path *field.Path) {
 	oneOf(v, path.Child("podReplacementPolicy"), *spec.PodReplacementPolicy, batchv1.TerminatingOrFailed, batchv1.Failed)
 	oneOf(v, path.Child("completionMode"), *spec.CompletionMode, batchv1.NonIndexedCompletion, batchv1.IndexedCompletion)
 	if *spec.CompletionMode == batchv1.IndexedCompletion && spec.Completions == nil {
-		v.Fail(path.Child("completions"), "required when completionMode is Indexed")
+		v.failAs(field.ErrorTypeRequired, path.Child("completions"), "required when completionMode is Indexed")
 	}
 	if isTrue(spec.ManualSelector) {
 		v.templateSelector(spec.Selector, &spec.Template, path)
@@ -90,7 +90,7 @@ func (v *Validator) jobSpec(spec *batchv1.JobSpec, path *field.Path) {
 	path = path.Child("template")
 	v.templateMetadata(&spec.Template.ObjectMeta, path.Child("metadata"))
 	if v.podTemplate(&spec.Template, path); spec.Template.Spec.RestartPolicy == v1.RestartPolicyAlways {
-		v.Fail(path.Child("spec", "restartPolicy"), "required: a Job's is OnFailure or Never")
+		v.failAs(field.ErrorTypeRequired, path.Child("spec", "restartPolicy"), "required: a Job's is OnFailure or Never")
 	}
 }
 

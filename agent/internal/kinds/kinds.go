@@ -68,6 +68,8 @@ type Kind struct {
 	Transient bool
 	// CreatedByUpdate is set if a PUT of an object that does not exist creates it.
 	CreatedByUpdate bool
+	// NeedsVersion is set if an update must name the resourceVersion that it replaces.
+	NeedsVersion bool
 	// Graceful is set if the deletion of an object by request only marks it. Its controller ends it, and then reaps it.
 	Graceful bool
 	// NamedByPath is set if names may hold slashes.
@@ -128,7 +130,7 @@ const (
 	longHistory = 512
 	// For kinds that change far less often than pods.
 	shortHistory = 128
-	// A ConfigMap or Secret may hold a megabyte, and they seldom change.
+	// For kinds whose status changes often, and of which only the latest matters.
 	bulkyHistory = 32
 )
 

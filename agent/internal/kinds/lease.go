@@ -11,7 +11,7 @@ func init() {
 	register(Kind{
 		GroupVersionKind: coordinationv1.SchemeGroupVersion.WithKind("Lease"),
 		Plural:           "leases",
-		Namespaced:       true, History: shortHistory, Optional: true,
+		Namespaced:       true, History: shortHistory, Optional: true, NeedsVersion: true,
 		CreatedByUpdate: true, SavedLazily: true, // a leader renews every few seconds
 	}, rules[lease]{
 		support: supportTable{"LeaseSpec": {

@@ -12,7 +12,7 @@ func init() {
 	register(Kind{
 		GroupVersionKind: v1.SchemeGroupVersion.WithKind("LimitRange"),
 		Plural:           "limitranges", ShortNames: []string{"limits"},
-		Namespaced: true, History: shortHistory,
+		Namespaced: true, History: shortHistory, CreatedByUpdate: true,
 	}, rules[*v1.LimitRange]{
 		support: supportTable{
 			"LimitRangeSpec": {honoured("limits")},

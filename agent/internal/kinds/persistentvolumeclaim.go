@@ -94,10 +94,10 @@ func (v *Validator) claimUpdate(old, updated *v1.PersistentVolumeClaim) {
 	setIfZero(&allowed.StorageClassName, updated.Spec.StorageClassName)
 	allowed.Resources.Requests, allowed.VolumeAttributesClassName = updated.Spec.Resources.Requests, updated.Spec.VolumeAttributesClassName
 	if !equality.Semantic.DeepEqual(allowed, updated.Spec) {
-		v.Fail(specPath, "only a claim's resources.requests and volumeAttributesClassName may change")
+		v.forbid(specPath, "only a claim's resources.requests and volumeAttributesClassName may change")
 	}
 	if updated.Spec.Resources.Requests.Storage().Cmp(*old.Spec.Resources.Requests.Storage()) < 0 {
-		v.Fail(specPath.Child("resources", "requests").Key("storage"), "may not be lowered")
+		v.forbid(specPath.Child("resources", "requests", "storage"), "may not be lowered")
 	}
 }
 

@@ -42,12 +42,20 @@ func (v *Validator) BoundPod(pod *v1.Pod) {
 }
 
 func (v *Validator) podUpdate(old, updated *v1.Pod) {
+	for name, isSame := range map[string]bool{
+		"containers": len(old.Spec.Containers) == len(updated.Spec.Containers), "initContainers": len(old.Spec.InitContainers) == len(updated.Spec.InitContainers),
+	} {
+		if !isSame {
+			v.forbid(specPath.Child(name), "may not be added or removed")
+			return
+		}
+	}
 	if was, is := old.Spec.ActiveDeadlineSeconds, updated.Spec.ActiveDeadlineSeconds; was != nil && (is == nil || *is > *was) {
 		v.Fail(specPath.Child("activeDeadlineSeconds"), "may only be lowered")
 	}
 	for _, kept := range old.Spec.Tolerations {
 		if !slices.ContainsFunc(updated.Spec.Tolerations, func(t v1.Toleration) bool { return t.MatchToleration(&kept) }) {
-			v.Fail(specPath.Child("tolerations"), "may only be added to, or have their tolerationSeconds changed")
+			v.forbid(specPath.Child("tolerations"), "may only be added to, or have their tolerationSeconds changed")
 			break
 		}
 	}
@@ -60,7 +68,7 @@ func (v *Validator) podUpdate(old, updated *v1.Pod) {
 		return spec
 	}
 	if !equality.Semantic.DeepEqual(fixedPart(old), fixedPart(updated)) {
-		v.Fail(specPath, "only a pod's images, activeDeadlineSeconds and tolerations may change")
+		v.forbid(specPath, "only a pod's images, activeDeadlineSeconds and tolerations may change")
 	}
 }
 

@@ -68,7 +68,7 @@ func (v *Validator) dns(spec *v1.PodSpec, path *field.Path) {
 		v1.DNSClusterFirst, v1.DNSClusterFirstWithHostNet, v1.DNSDefault, v1.DNSNone)
 	config, path := spec.DNSConfig, path.Child("dnsConfig")
 	if spec.DNSPolicy == v1.DNSNone && (config == nil || len(config.Nameservers) == 0) {
-		v.Fail(path.Child("nameservers"), "required when dnsPolicy is None")
+		v.failAs(field.ErrorTypeRequired, path.Child("nameservers"), "required when dnsPolicy is None")
 	}
 	if config == nil {
 		return

@@ -214,7 +214,7 @@ func (v *Validator) mounts(c *v1.Container, path *field.Path, volumes map[string
 	for i, mount := range c.VolumeMounts {
 		path := path.Index(i)
 		if v.require(path.Child("name"), mount.Name != "") && !volumes[mount.Name] && !v.full() {
-			v.Fail(path.Child("name"), "the pod has no volume %q%s", mount.Name, suggest.Nearest(mount.Name, sortedKeys(volumes)))
+			v.failAs(field.ErrorTypeNotFound, path.Child("name"), "the pod has no volume %q%s", mount.Name, suggest.Nearest(mount.Name, sortedKeys(volumes)))
 		}
 		v.require(path.Child("mountPath"), mount.MountPath != "")
 		v.unique(path.Child("mountPath"), mount.MountPath, targets)

@@ -9,7 +9,7 @@ func init() {
 	register(Kind{
 		GroupVersionKind: policyv1.SchemeGroupVersion.WithKind("PodDisruptionBudget"),
 		Plural:           "poddisruptionbudgets", ShortNames: []string{"pdb"},
-		Namespaced: true, History: shortHistory, Optional: true,
+		Namespaced: true, History: shortHistory, Optional: true, NeedsVersion: true, ValidName: rbacName,
 	}, rules[*policyv1.PodDisruptionBudget]{
 		support: supportTable{
 			"PodDisruptionBudgetSpec": {honoured("selector minAvailable maxUnavailable unhealthyPodEvictionPolicy")},

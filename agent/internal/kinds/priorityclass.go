@@ -38,7 +38,7 @@ func (v *Validator) priorityClass(class *schedulingv1.PriorityClass) {
 }
 
 func (v *Validator) priorityClassUpdate(old, updated *schedulingv1.PriorityClass) {
-	immutable(v, field.NewPath("value"), old.Value, updated.Value)
+	frozen(v, field.NewPath("value"), old.Value, updated.Value)
 	immutable(v, field.NewPath("preemptionPolicy"), old.PreemptionPolicy, updated.PreemptionPolicy)
 }
 

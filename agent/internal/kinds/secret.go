@@ -74,8 +74,8 @@ func (v *Validator) secret(secret *v1.Secret) {
 func (v *Validator) secretUpdate(old, updated *v1.Secret) {
 	immutable(v, field.NewPath("type"), old.Type, updated.Type)
 	if isTrue(old.Immutable) {
-		immutable(v, field.NewPath("immutable"), old.Immutable, updated.Immutable)
-		immutable(v, field.NewPath("data"), old.Data, updated.Data)
+		frozen(v, field.NewPath("immutable"), old.Immutable, updated.Immutable)
+		frozen(v, field.NewPath("data"), old.Data, updated.Data)
 	}
 }
 

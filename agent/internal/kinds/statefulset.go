@@ -111,10 +111,10 @@ func (v *Validator) claimTemplates(spec *appsv1.StatefulSetSpec) (added []v1.Vol
 }
 
 func (v *Validator) statefulSetUpdate(old, updated *appsv1.StatefulSet) {
-	immutable(v, specPath.Child("selector"), old.Spec.Selector, updated.Spec.Selector)
-	immutable(v, specPath.Child("serviceName"), old.Spec.ServiceName, updated.Spec.ServiceName)
-	immutable(v, specPath.Child("podManagementPolicy"), old.Spec.PodManagementPolicy, updated.Spec.PodManagementPolicy)
-	immutable(v, specPath.Child("volumeClaimTemplates"), old.Spec.VolumeClaimTemplates, updated.Spec.VolumeClaimTemplates)
+	frozen(v, specPath.Child("selector"), old.Spec.Selector, updated.Spec.Selector)
+	frozen(v, specPath.Child("serviceName"), old.Spec.ServiceName, updated.Spec.ServiceName)
+	frozen(v, specPath.Child("podManagementPolicy"), old.Spec.PodManagementPolicy, updated.Spec.PodManagementPolicy)
+	frozen(v, specPath.Child("volumeClaimTemplates"), old.Spec.VolumeClaimTemplates, updated.Spec.VolumeClaimTemplates)
 }
 
 func statefulSetListing() listing[*appsv1.StatefulSet] {

@@ -68,9 +68,9 @@ func (v *Validator) storageClass(class *storagev1.StorageClass) {
 }
 
 func (v *Validator) storageClassUpdate(old, updated *storagev1.StorageClass) {
-	immutable(v, field.NewPath("parameters"), old.Parameters, updated.Parameters)
-	immutable(v, field.NewPath("provisioner"), old.Provisioner, updated.Provisioner)
-	immutable(v, field.NewPath("reclaimPolicy"), old.ReclaimPolicy, updated.ReclaimPolicy)
+	frozen(v, field.NewPath("parameters"), old.Parameters, updated.Parameters)
+	frozen(v, field.NewPath("provisioner"), old.Provisioner, updated.Provisioner)
+	frozen(v, field.NewPath("reclaimPolicy"), old.ReclaimPolicy, updated.ReclaimPolicy)
 	immutable(v, field.NewPath("volumeBindingMode"), old.VolumeBindingMode, updated.VolumeBindingMode)
 }
 

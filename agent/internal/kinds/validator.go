@@ -96,6 +96,13 @@ func immutable[T any](v *Validator, path *field.Path, old, updated T) {
 	}
 }
 
+// frozen is immutable, for the fields of which Kubernetes says that the change is forbidden.
+func frozen[T any](v *Validator, path *field.Path, old, updated T) {
+	if !equality.Semantic.DeepEqual(old, updated) {
+		v.forbid(path, apivalidation.FieldImmutableErrorMsg)
+	}
+}
+
 // require reports a field that is missing, and returns whether it is there.
 func (v *Validator) require(path *field.Path, present bool) bool {
 	if !present {

@@ -59,10 +59,10 @@ func (v *Validator) longRunningPods(selector *metav1.LabelSelector, template *v1
 	v.templateSelector(selector, template, specPath)
 	v.podTemplate(template, path)
 	if template.Spec.RestartPolicy != v1.RestartPolicyAlways {
-		v.Fail(path.Child("spec", "restartPolicy"), "must be Always; pods that end belong in a Job")
+		v.failAs(field.ErrorTypeNotSupported, path.Child("spec", "restartPolicy"), "must be Always; pods that end belong in a Job")
 	}
 	if template.Spec.ActiveDeadlineSeconds != nil {
-		v.Fail(path.Child("spec", "activeDeadlineSeconds"), "must not be set; pods that end belong in a Job")
+		v.forbid(path.Child("spec", "activeDeadlineSeconds"), "must not be set; pods that end belong in a Job")
 	}
 }
 
@@ -88,8 +88,8 @@ func (v *Validator) intOrPercent(path *field.Path, value **intstr.IntOrString, f
 // isRollingUpdate says whether a strategy is RollingUpdate, and refuses that one's parameters for any other.
 func (v *Validator) isRollingUpdate(path *field.Path, strategy string, hasParameters bool) bool {
 	isRollingUpdate := strategy == string(appsv1.RollingUpdateDeploymentStrategyType)
-	if !isRollingUpdate && hasParameters {
-		v.Fail(path, "needs the type RollingUpdate")
+	if hasParameters && (strategy == string(appsv1.RecreateDeploymentStrategyType) || strategy == string(appsv1.OnDeleteStatefulSetStrategyType)) {
+		v.forbid(path, "needs the type RollingUpdate")
 	}
 	return isRollingUpdate
 }

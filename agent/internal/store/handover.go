@@ -59,6 +59,9 @@ func markedAsDeleted(object Object) Object {
 		return withGracePeriod(pod, ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, v1.DefaultTerminationGracePeriodSeconds))
 	}
 	object = shallowCopy(object)
+	if generation := object.GetGeneration(); generation > 0 { // a controller that overlooks other changes still hears of this one
+		object.SetGeneration(generation + 1)
+	}
 	object.SetDeletionTimestamp(new(metav1.Now().Rfc3339Copy()))
 	object.SetDeletionGracePeriodSeconds(new(int64(0)))
 	return object

@@ -142,6 +142,7 @@ func (tx *Tx) Preview(key Key) Object {
 		object.SetResourceVersion(served.GetResourceVersion())
 	}
 	t.showHeld(object, entry)
+	object.GetObjectKind().SetGroupVersionKind(t.kind.GroupVersionKind)
 	return object
 }
 

@@ -78,7 +78,9 @@ func (c *Controller) serveDeletion(_ context.Context, w *request.Write, options 
 	policy := request.PropagationOf(options)
 	orphans := policy == metav1.DeletePropagationOrphan || policy == "" && slices.Contains(w.Served.GetFinalizers(), metav1.FinalizerOrphanDependents)
 	switch source := w.Entry.Source; {
-	case source == store.API && orphans && !w.DryRun:
+	case source == store.API && orphans && w.DryRun:
+		return nil
+	case source == store.API && orphans:
 		return c.orphan(w.Served)
 	case !source.IsDerived() && (source != store.Directory || !isJob):
 		return request.ErrNotHandled

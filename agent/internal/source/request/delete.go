@@ -59,7 +59,7 @@ func (s *Source) delete(w *Write, tx *store.Tx, policy metav1.DeletionPropagatio
 	if policy == metav1.DeletePropagationOrphan && slices.ContainsFunc(tx.Keys(store.DerivedFrom(w.Served.GetUID())), isPod) {
 		return apierrors.NewBadRequest(fmt.Sprintf("the pods of %s cannot be orphaned: nothing would declare them", w.Key))
 	}
-	if w.Entry.Source != store.API { // only the API's objects can wait for their dependents
+	if w.Entry.Source != store.API || w.kind().Transient { // only the API's lasting objects can wait for their dependents
 		policy = metav1.DeletePropagationBackground
 	}
 	return tx.DeleteWith(w.Entry.Source, w.Key, policy)

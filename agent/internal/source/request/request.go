@@ -61,6 +61,8 @@ type Write struct {
 	// Object is what the client wants, or nil in a deletion.
 	Object store.Object
 	DryRun bool
+
+	origin origin // of Object, once it is admitted
 }
 
 // Options are those of a creation or an update.

@@ -8,6 +8,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -66,7 +67,7 @@ func (s *Source) Update(ctx context.Context, key store.Key, change func(store.Ob
 	return s.attempt(ctx, key, options.DryRun, func(w *Write) (result Result, err error) {
 		var current store.Object
 		if w.Served != nil {
-			current = w.Served.DeepCopyObject().(store.Object)
+			current = storedOrigin(w.Entry).asSent(w.Served).DeepCopyObject().(store.Object)
 		} else if !options.MayCreate {
 			return result, apierrors.NewNotFound(w.resource(), key.Name)
 		}
@@ -96,6 +97,9 @@ func (s *Source) update(ctx context.Context, w *Write, options Options) (Result,
 	if version := w.Object.GetResourceVersion(); version != "" && version != w.Served.GetResourceVersion() {
 		return Result{}, apierrors.NewConflict(w.resource(), w.Key.Name,
 			errors.New("the object has been modified; please apply your changes to the latest version and try again"))
+	}
+	if w.kind().NeedsVersion && w.Object.GetResourceVersion() == "" {
+		return Result{}, w.invalid(field.Invalid(metadataPath.Child("resourceVersion"), "", "must be specified for an update"))
 	}
 	if errs := checkIdentity(w.Served, w.Object); len(errs) > 0 {
 		return Result{}, w.invalid(errs...)
@@ -151,12 +155,14 @@ func (s *Source) admit(ctx context.Context, w *Write, options Options) (warnings
 		}
 	}
 	old := cmp.Or(w.Entry.Object, w.Served)
-	warnings = keepOwnAnnotations(w)
+	warnings, w.origin = keepOwnAnnotations(w), originOf(w.Object)
 	errs, more := admit.Admit(old, w.Object, s.config.Policy)
 	if warnings = append(warnings, more...); len(errs) > 0 {
 		return warnings, w.invalid(errs...)
 	}
-	trackManagers(old, w.Object, options.Manager)
+	sent := w.origin.asSent(w.Object)
+	trackManagers(storedOrigin(w.Entry).asSent(old), sent, options.Manager)
+	w.Object.SetManagedFields(sent.GetManagedFields())
 	for _, check := range s.config.Checks {
 		if err := check(ctx, old, w.Object); err != nil {
 			return warnings, err
@@ -172,7 +178,8 @@ func (s *Source) put(ctx context.Context, w *Write) (store.Object, error) {
 		w.Object.SetUID(w.Served.GetUID())
 		w.Object.SetCreationTimestamp(w.Served.GetCreationTimestamp())
 	}
-	outcome, err := s.commit(w, func(tx *store.Tx) error {
+	var last store.Object
+	outcome, err := s.commit(w, func(tx *store.Tx) (err error) {
 		if w.Served == nil {
 			if err := s.checkNamespace(w); err != nil {
 				return err
@@ -181,20 +188,39 @@ func (s *Source) put(ctx context.Context, w *Write) (store.Object, error) {
 		if err := s.checkRoom(w); err != nil {
 			return err
 		}
-		return tx.Put(store.API, w.Object)
+		if last, err = w.lastVersion(tx); err != nil {
+			return err
+		}
+		if err := tx.Put(store.API, w.Object); err != nil {
+			return err
+		}
+		tx.SetOrigin(w.Key, w.origin.encode())
+		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
 	if outcome == nil { // its last finalizer has gone, and it with that
-		meta, was := kinds.MetaOf(w.Object), kinds.MetaOf(w.Served)
-		meta.UID, meta.ResourceVersion, meta.Generation = was.UID, was.ResourceVersion, was.Generation
-		meta.CreationTimestamp, meta.DeletionTimestamp = was.CreationTimestamp, was.DeletionTimestamp
-		return w.Object, nil
+		return cmp.Or(last, w.Object), nil
 	}
 	if await := s.config.Overrides[w.kind()].Await; await != nil && !w.DryRun {
 		await(ctx, w.Key)
 		return s.latest(w.Key, outcome), nil
 	}
 	return outcome, nil
+}
+
+// lastVersion shows an object that is being deleted as a write without finalizers leaves it. It is nil for other writes.
+func (w *Write) lastVersion(tx *store.Tx) (store.Object, error) {
+	if w.Served == nil || w.Served.GetDeletionTimestamp() == nil || len(w.Object.GetFinalizers()) > 0 {
+		return nil, nil
+	}
+	held := w.Object.DeepCopyObject().(store.Object)
+	held.SetFinalizers([]string{metav1.FinalizerDeleteDependents}) // any will do, since the transaction replaces it
+	if err := tx.Put(store.API, held); err != nil {
+		return nil, err
+	}
+	last := tx.Preview(w.Key)
+	last.SetFinalizers(nil)
+	return last, nil
 }
