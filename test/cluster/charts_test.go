@@ -27,7 +27,7 @@ func TestRenderedChartInstallsAndUninstalls(t *testing.T) {
 	if len(files) == 0 {
 		t.Fatalf("%s has no charts (%v)", *chartsFolder, err)
 	}
-	if err := os.Setenv(chartsVariable, *chartsFolder); err != nil { //nolint:usetesting // t.Setenv forbids parallel subtests
+	if err := os.Setenv(chartsVariable, *chartsFolder); err != nil { // t.Setenv forbids parallel subtests
 		t.Fatal(err)
 	}
 	for _, file := range files {
