@@ -5,14 +5,13 @@ package bench
 import (
 	"flag"
 	"os"
-	"strings"
 	"testing"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/minilet/minilet/test/internal/chart"
 	"github.com/minilet/minilet/test/internal/node"
-	"github.com/minilet/minilet/test/testhost"
 )
 
 var releaseProgram = flag.String("release", "", "the `program` of the last release, with whose memory the agent's is compared")
@@ -88,18 +87,10 @@ type helm struct {
 
 func helmOnMinilet(t testing.TB, n *node.Node) helm { return newHelm(t, n, n.Minilet("kubeconfig")) }
 
-// newHelm has `helm create` make the chart, and puts the test image in the place of nginx.
 func newHelm(t testing.TB, n *node.Node, kubeconfig string) helm {
 	h := helm{t, n.Dir + "/helm", n.WriteFile("helm/kubeconfig", kubeconfig), n.Dir + "/helm/starter"}
 	must(t, os.Chmod(h.kubeconfig, 0o600))
-	h.run("create", h.chart)
-	const imageLine = `image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"`
-	before, after, found := strings.Cut(n.ReadFile(h.chart+"/templates/deployment.yaml"), imageLine)
-	if !found {
-		t.Fatalf("the starter chart's Deployment lacks the line %s", imageLine)
-	}
-	indent := before[strings.LastIndex(before, "\n"):]
-	n.WriteFile("helm/starter/templates/deployment.yaml", before+"image: "+testhost.Image+indent+"command: [/testapp, main, http=80, wait]"+after)
+	must(t, chart.Starter(t.Context(), h.chart))
 	return h
 }
 

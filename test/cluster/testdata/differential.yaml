@@ -250,3 +250,9 @@ count: 1
 source: {component: app}
 firstTimestamp: "2025-01-02T03:04:05Z"
 lastTimestamp: "2025-01-02T03:04:05Z"
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+spec:
+  podSelector: {matchLabels: {app: web}}
+  ingress: [{from: [{ipBlock: {cidr: 192.0.2.0/24}}], ports: [{port: 80}]}]
