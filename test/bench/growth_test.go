@@ -50,7 +50,9 @@ func (s *suite) growingDirectory(x *subject) {
 		for ; others < files-1; others++ {
 			x.node.Apply(fmt.Sprintf("other-%d.yaml", others), fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: other-%d}, data: {a: b}}", others))
 		}
-		node.Await(x.node, "/api/v1/configmaps", "all files to be read", func(read []*v1.ConfigMap) bool { return len(read) == others })
+		node.Await(x.node, "/api/v1/namespaces/default/configmaps", "all files to be read", func(read []*v1.ConfigMap) bool {
+			return len(read) == others+1 // with kube-root-ca.crt
+		})
 		name := fmt.Sprintf("minilet (%d files)", files)
 		for range s.singles {
 			x.start(barePod, 1)

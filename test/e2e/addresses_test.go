@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
 	"net/netip"
 	"os"
 	"slices"
@@ -27,11 +28,13 @@ func addressedIn(cidr string) node.Condition {
 	}}
 }
 
-// awaitService waits until the only Service is as wanted.
+// awaitService waits until the Service web is as wanted.
 func awaitService(n *node.Node, what string, holds func(*v1.Service) bool) (met *v1.Service) {
 	node.Await(n, "/api/v1/services", "the Service to be "+what, func(services []*v1.Service) bool {
-		if len(services) == 1 && holds(services[0]) {
-			met = services[0]
+		for _, service := range services {
+			if service.Name == "web" && holds(service) {
+				met = service
+			}
 		}
 		return met != nil
 	})
@@ -196,6 +199,7 @@ func TestChosenRangesAreFreeAndKeptUntilALANNeedsThem(t *testing.T) {
 		if shown := node.Get[v1.Node](n, "/api/v1/nodes/"+node.Name); shown.Spec.PodCIDR != "10.87.0.0/16" || shown.Annotations["minilet.dev/service-cidr"] != "10.86.0.0/16" {
 			t.Errorf("the Node shows %s and %v", shown.Spec.PodCIDR, shown.Annotations)
 		}
+		callerIn(n, backend).await("/version", http.StatusOK)
 		backend.Exec("main", "wget -qO- http://web && ping -c1 "+gateway)
 	}, node.Stopped)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -32,13 +33,15 @@ func runPodAndJob(t *testing.T, n *node.Node) (expectUndisturbed func(after stri
 
 // outlastAnyGap sees an object come and go, by which time whatever went before it has been removed too.
 func outlastAnyGap(n *node.Node) {
-	for _, want := range []int{1, 0} {
-		if want == 1 {
+	for _, want := range []bool{true, false} {
+		if want {
 			n.Apply("marker.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: marker, namespace: marker}}")
 		} else {
 			n.Remove("marker.yaml")
 		}
-		node.Await(n, "/api/v1/namespaces/marker/configmaps", "the marker", func(all []*v1.ConfigMap) bool { return len(all) == want })
+		node.Await(n, "/api/v1/namespaces/marker/configmaps", "the marker", func(all []*v1.ConfigMap) bool {
+			return slices.ContainsFunc(all, func(c *v1.ConfigMap) bool { return c.Name == "marker" }) == want
+		})
 	}
 }
 

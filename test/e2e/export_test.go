@@ -50,7 +50,7 @@ func TestFileTakesOverWhatWasAppliedAndExported(t *testing.T) {
 		}
 
 		identities := func() string {
-			return n.Minilet("get", "pods,svc,pvc,deploy,jobs", "-o", `jsonpath={range .items[*]}{.metadata.name} {.metadata.uid} {.metadata.generation} `+
+			return n.Minilet("get", "pods,svc,pvc,deploy,jobs", "-l", "component!=apiserver", "-o", `jsonpath={range .items[*]}{.metadata.name} {.metadata.uid} {.metadata.generation} `+
 				`{.metadata.deletionTimestamp} {.spec.clusterIP} {.spec.ports[*].nodePort} {.status.containerStatuses[*].containerID}{"\n"}{end}`)
 		}
 		before, exported := identities(), n.Minilet("export")

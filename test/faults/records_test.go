@@ -21,7 +21,7 @@ import (
 // formats are the files that minilet keeps in its state directory.
 var formats = []string{
 	"records/*.json", "store/*.db", "services.json", "imports.json", "report/sequence.json",
-	"network/pods/*", "spool/*/*.checkpoint", "api-authority.json",
+	"network/pods/*", "spool/*/*.checkpoint", "api-authority.json", "token-key.json",
 	"minilet-state.json", "cidrs.json", "network/host.json",
 }
 

@@ -61,6 +61,7 @@ func applyRolling(n *node.Node, version string, minReadySeconds int) {
 
 // facts spells all that an upgrade must leave as it is.
 func facts(n *node.Node) string {
+	const notSupplied = "metadata.name!=kubernetes,metadata.name!=kube-root-ca.crt"
 	var all []string
 	for resources, fields := range map[string]string{
 		"pods":                "{.metadata.uid} {.status.phase} {.status.podIP} {.status.containerStatuses[*].containerID} {.metadata.deletionTimestamp}",
@@ -73,7 +74,7 @@ func facts(n *node.Node) string {
 		"cm,limits,quota,pc":  "",
 		"manifests":           "{.status.state} {.status.objects}",
 	} {
-		listed := n.Minilet("get", resources, "-o", `jsonpath={range .items[*]}{.kind}/{.metadata.name} `+fields+`{"\n"}{end}`)
+		listed := n.Minilet("get", resources, "--field-selector", notSupplied, "-o", `jsonpath={range .items[*]}{.kind}/{.metadata.name} `+fields+`{"\n"}{end}`)
 		all = append(all, strings.Split(listed, "\n")...)
 	}
 	for _, pod := range n.Pods() {
@@ -118,6 +119,7 @@ func TestUpgradeFromTheRelease(t *testing.T) {
 			t.Errorf("after the release has been refused, the claim holds %q, and:\n%s", data, facts(n))
 		}
 		n.AwaitPage(servicePage, "")
+		n.Pod("stale").Exec("main", "until nc -w1 kubernetes 443 -e true; do sleep 0.1; done")
 		n.Minilet("uncordon")
 		applyRolling(n, "two", 0)
 		n.Minilet("wait", "deploy/rolling", "--for=jsonpath={.status.updatedReplicas}=2", "--timeout=80s")

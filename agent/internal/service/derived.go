@@ -37,11 +37,20 @@ func declareEndpoints(s *store.Store, views []view) {
 	_ = s.Stage(func(tx *store.Tx) error { // it cannot fail, since the function does not
 		for i, v := range views {
 			if entry, ok := tx.Get(kinds.KeyOf(v.Service)); ok && entry.Object.GetUID() == v.UID {
-				_ = tx.Sync(store.DerivedFrom(v.UID), derived[i]) // refused only where a written object has the name
+				_ = tx.Sync(v.source(), derived[i]) // refused only where a written object has the name
 			}
 		}
 		return nil
 	})
+}
+
+// source is that of the derived objects. The API's Service is itself supplied, so nothing goes with it, and its successor
+// has to replace them.
+func (v view) source() store.Source {
+	if v.Namespace == v1.NamespaceDefault && v.Name == kinds.APIServiceName {
+		return store.DerivedFrom("the API")
+	}
+	return store.DerivedFrom(v.UID)
 }
 
 func (v view) derivedMetadata(name string, inherited, own labels.Set) metav1.ObjectMeta {
