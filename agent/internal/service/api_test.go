@@ -1,0 +1,40 @@
+package service
+
+import (
+	"net/netip"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/agent/internal/kinds"
+)
+
+func TestAPIGetsTheFirstAddressThatNoServiceHolds(t *testing.T) {
+	first := netip.MustParseAddr("10.86.0.1")
+	for want, held := range map[netip.Addr]allocations{
+		first:        nil,
+		first.Next(): {"shop/a": {Since: dawn, ClusterIP: first}},
+	} {
+		api := kinds.APIService()
+		allocated, faults := allocate([]*v1.Service{newService("a"), newService("b"), newService("c"), newService("d"), newService("e"), api}, held, testCIDR, dawn)
+		if got := allocated.of(api).ClusterIP; got != want || len(faults) > 0 || held != nil && allocated["shop/a"].ClusterIP != first {
+			t.Errorf("where %v is held, the API gets %s, and the others %v: %v", held, got, allocated, faults)
+		}
+	}
+}
+
+func TestOnlyTheAPIsOwnPortLeadsToTheAgent(t *testing.T) {
+	api, namesake := kinds.APIService(), kinds.APIService()
+	api.Spec.Type, namesake.Namespace = v1.ServiceTypeLoadBalancer, "shop"
+	views := viewsOf(nil, api, namesake)
+	leadToAPI(views, 6487)
+	routes, _ := planRoutes(views, testNodeIP)
+	if len(routes) != 4 {
+		t.Fatalf("the routes are %v", routes)
+	}
+	for _, r := range routes {
+		if (r.apiPort == 6487) != (r.service == nameOf(api) && r.internal) {
+			t.Errorf("%v leads to the agent's port %d", r, r.apiPort)
+		}
+	}
+}
