@@ -37,7 +37,7 @@ func TestFileTakesOverWhatWasAppliedAndExported(t *testing.T) {
 			{apiVersion: batch/v1, kind: Job, metadata: {name: migrate}, spec: {template: {spec: {restartPolicy: Never, containers: [{RUNS}]}}}}
 			---
 			{apiVersion: v1, kind: Pod, metadata: {name: alone}, spec: {containers: [{RUNS, args: [wait]}]}}`,
-			"RUNS", "name: main, image: "+testhost.Image+", command: [/testapp]"))
+			"RUNS", "name: main, image: "+testhost.Image+", command: [/testapp, main]"))
 		n.Minilet("apply", "-f", file)
 		n.Minilet("wait", "deploy/web", "--for=condition=Available", "--timeout=2m")
 		n.Minilet("wait", "job/migrate", "--for=condition=Complete", "--timeout=2m")

@@ -101,6 +101,7 @@ func TestServiceAnswersPodsTheHostAndOutsideWhileTheAgentIsDown(t *testing.T) {
 		client.Await(node.Ready)
 		web := applyService(n, "web", `type: LoadBalancer, ports: [{port: 80, targetPort: http}]`)
 		awaitAnswerers(n, web.Spec.ClusterIP, "one")
+		web = awaitService(n, "given its address on the node", func(s *v1.Service) bool { return len(s.Status.LoadBalancer.Ingress) > 0 })
 		if ingress := web.Status.LoadBalancer.Ingress; len(ingress) != 1 || ingress[0].IP != testhost.NodeIP {
 			t.Errorf("the LoadBalancer is at %v", ingress)
 		}
