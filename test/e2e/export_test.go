@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"regexp"
 	"strings"
@@ -50,8 +51,10 @@ func TestFileTakesOverWhatWasAppliedAndExported(t *testing.T) {
 		}
 
 		identities := func() string {
-			return n.Minilet("get", "pods,svc,pvc,deploy,jobs", "-l", "component!=apiserver", "-o", `jsonpath={range .items[*]}{.metadata.name} {.metadata.uid} {.metadata.generation} `+
-				`{.metadata.deletionTimestamp} {.spec.clusterIP} {.spec.ports[*].nodePort} {.status.containerStatuses[*].containerID}{"\n"}{end}`)
+			const each = `jsonpath={range .items[*]}{.metadata.name} {.metadata.uid} {.metadata.deletionTimestamp} %s{"\n"}{end}`
+			return n.Minilet("get", "pods", "-o", fmt.Sprintf(each, "{.status.containerStatuses[*].containerID}")) +
+				n.Minilet("get", "svc,pvc,deploy,jobs", "--field-selector=metadata.name!=kubernetes", "-o",
+					fmt.Sprintf(each, "{.metadata.generation} {.spec.clusterIP} {.spec.ports[*].nodePort}"))
 		}
 		before, exported := identities(), n.Minilet("export")
 		if err := os.WriteFile(n.Manifests+"/exported.yaml", []byte(exported), 0o600); err != nil {

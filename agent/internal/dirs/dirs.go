@@ -17,8 +17,8 @@ import (
 // ownerMark is an empty file that marks a directory as minilet's.
 const ownerMark = ".minilet"
 
-// Within reports whether path is dir or lies below it.
-func Within(dir, path string) bool {
+// within reports whether path is dir or lies below it.
+func within(dir, path string) bool {
 	relative, err := filepath.Rel(dir, path)
 	return err == nil && filepath.IsLocal(relative)
 }
@@ -66,7 +66,7 @@ func filledFolderIn(dir string, expected []string) (string, error) {
 	expected = append(slices.Clip(expected), filepath.Join(dir, "lost+found"))
 	for _, entry := range entries {
 		folder := filepath.Join(dir, entry.Name())
-		if slices.ContainsFunc(expected, func(path string) bool { return Within(folder, path) }) {
+		if slices.ContainsFunc(expected, func(path string) bool { return within(folder, path) }) {
 			continue
 		}
 		if content, _ := os.ReadDir(folder); len(content) > 0 {

@@ -56,7 +56,7 @@ func readIdentity(path string) (identity, error) {
 	if errors.Is(err, versioned.ErrNewer) {
 		return read, err
 	}
-	return read, nil // Damage proves nothing, and Remember mends it.
+	return read, nil // Damage proves nothing, and remember mends it.
 }
 
 // Verify fails with ErrStateMissing if the state directory that was remembered has gone, or a disk of it is not
@@ -89,8 +89,8 @@ func (l Layout) Verify(used bool) (sameAsRunDir bool, err error) {
 	return identities[0].ID != "" && identities[0].ID == identities[1].ID, nil
 }
 
-// Remember notes the state directory as it is now, for Verify. It writes only what has changed.
-func (l Layout) Remember() error {
+// remember notes the state directory as it is now, for Verify. It writes only what has changed.
+func (l Layout) remember() error {
 	paths := l.identityPaths()
 	own, err := readIdentity(paths[0])
 	if err != nil {

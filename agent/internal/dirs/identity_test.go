@@ -47,7 +47,7 @@ func TestVerifyTellsAMissingStateFromDamageAndFromAFirstStart(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
 			l := Layout{dir + "/state", dir + "/run", dir + "/logs"}
-			must(t, errors.Join(Take(l.StateDir, nil), Take(l.RunDir, nil), l.Remember(), test.change(&l)))
+			must(t, errors.Join(Take(l.StateDir, nil), Take(l.RunDir, nil), l.remember(), test.change(&l)))
 			same, err := l.Verify(false)
 			if same != test.sameAsRunDir || (err == nil) != (test.fault == "") || err != nil && !strings.Contains(err.Error(), test.fault) {
 				t.Errorf("got %v, %v; want %v, %q", same, err, test.sameAsRunDir, test.fault)
@@ -60,7 +60,7 @@ func TestAFormerLogDirectoryDoesNotStopAStartAfterAReset(t *testing.T) {
 	first := Layout{StateDir: t.TempDir(), RunDir: t.TempDir(), LogDir: t.TempDir()}
 	second := first
 	second.LogDir = t.TempDir()
-	for _, step := range []func() error{first.Remember, second.Remember, second.Forget} {
+	for _, step := range []func() error{first.remember, second.Remember, second.Forget} {
 		if err := step(); err != nil {
 			t.Fatal(err)
 		}

@@ -59,7 +59,7 @@ func mountPointOf(path string) (string, error) {
 	mounts, err := mountinfo.GetMounts(nil)
 	point := "/"
 	for _, mount := range mounts {
-		if Within(mount.Mountpoint, resolved) && len(mount.Mountpoint) > len(point) {
+		if within(mount.Mountpoint, resolved) && len(mount.Mountpoint) > len(point) {
 			point = mount.Mountpoint
 		}
 	}
@@ -97,7 +97,7 @@ func (l Layout) dataFolderIDs() (ids []fileID) {
 // task fails with ErrStateMissing as soon as the state, or a disk in it, is unmounted or covered.
 func (l Layout) Watch(log *slog.Logger) func(context.Context) error {
 	remember := func() {
-		if err := l.Remember(); err != nil {
+		if err := l.remember(); err != nil {
 			log.Warn("The next start may not notice if the state's disk is not mounted", "error", err)
 		}
 	}

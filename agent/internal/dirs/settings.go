@@ -22,7 +22,7 @@ func (l Layout) Validate(manifests, imageDir string) error {
 
 func (l Layout) validateNesting(manifests string) error {
 	switch {
-	case Within(l.StateDir, manifests) || Within(l.RunDir, manifests):
+	case within(l.StateDir, manifests) || within(l.RunDir, manifests):
 		return errors.New("manifests: must lie outside state-dir and run-dir, in which minilet deletes things")
 	case visibleIn(manifests, l.StateDir) || visibleIn(manifests, l.RunDir):
 		return errors.New("manifests: must not hold state-dir or run-dir, or what a pod writes to its volumes would be run")
@@ -36,5 +36,5 @@ func (l Layout) validateNesting(manifests string) error {
 // visibleIn reports whether dir lies in the manifest directory, with no hidden folder on the way.
 func visibleIn(manifests, dir string) bool {
 	relative, _ := filepath.Rel(manifests, dir)
-	return Within(manifests, dir) && !strings.Contains("/"+relative, "/.")
+	return within(manifests, dir) && !strings.Contains("/"+relative, "/.")
 }

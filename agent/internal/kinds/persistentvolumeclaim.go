@@ -15,7 +15,7 @@ func init() {
 	register(Kind{
 		GroupVersionKind: v1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"),
 		Plural:           "persistentvolumeclaims", ShortNames: []string{"pvc"},
-		Namespaced: true, History: longHistory, Retained: true, Graceful: true,
+		Namespaced: true, History: longHistory, Retained: true, Graceful: true, PrepareUpdate: prepareClaimUpdate,
 	}, rules[*v1.PersistentVolumeClaim]{
 		support: supportTable{
 			"PersistentVolumeClaimSpec": {
@@ -85,6 +85,14 @@ func StaticBindingField(claim *v1.PersistentVolumeClaimSpec) string {
 		return "storageClassName"
 	}
 	return ""
+}
+
+// prepareClaimUpdate takes out the default class, which is only shown, so that sending a claim back is no change.
+func prepareClaimUpdate(declared, served, edited Object) *field.Error {
+	if declared.(*v1.PersistentVolumeClaim).Spec.StorageClassName == nil {
+		dropIfSame(&edited.(*v1.PersistentVolumeClaim).Spec.StorageClassName, served.(*v1.PersistentVolumeClaim).Spec.StorageClassName)
+	}
+	return nil
 }
 
 func (v *Validator) claimUpdate(old, updated *v1.PersistentVolumeClaim) {

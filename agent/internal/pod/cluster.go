@@ -108,7 +108,7 @@ func (w *worker) reportNameTaken(waiting types.UID, holder string) {
 func (w *worker) beginBound() {
 	pod := *w.bound
 	pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = nil, nil // on this node's clock, from amend
-	w.adopt(record{Version: recordVersion, Boot: w.manager.boot, Source: cluster, Pod: &pod, Containers: noHistory(&pod.Spec)})
+	w.setPod(record{Version: recordVersion, Boot: w.manager.boot, Source: cluster, Pod: &pod, Containers: noHistory(&pod.Spec)})
 	w.state.amend(w.bound, time.Now())
 	if err := w.manager.Cluster.Check(&pod); err != nil {
 		w.manager.warn(w.reference(), "Unsupported", err.Error())

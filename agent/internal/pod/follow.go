@@ -24,7 +24,7 @@ func (m *Manager) follow(ctx context.Context, group *sync.WaitGroup) {
 	group.Go(func() { m.Store.Pods.Declared.Notify(ctx, changed) })
 	catchUp := func() {
 		select {
-		case <-complete: // read before the pods are, which then include all that it vouches for
+		case <-complete: // checked before the pods are listed, so that the list is complete too
 			complete = nil
 			defer m.withdrawUndeclared()
 		default:

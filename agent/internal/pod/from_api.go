@@ -14,7 +14,7 @@ import (
 // This file has what is particular to a pod from the API. A file's or a workload's pod is a name that gets one pod after
 // another. This one is a single pod: it runs under its declared UID, changes in place, and is declared until it has stopped.
 
-// follow acts on a declared pod, unless the store has dropped it since: the news of that is on its way.
+// follow acts on a declared pod, unless the store has dropped it since. The worker hears of that next.
 func (w *worker) follow(pod *v1.Pod) {
 	entry, ok := w.manager.Store.Entry(kinds.KeyOf(pod))
 	switch {
@@ -39,7 +39,7 @@ func (w *worker) declareFromAPI(pod *v1.Pod) {
 		w.delete(nil)
 		s.Ending.Replaced = false
 	default:
-		s.retained = w.finalizing
+		s.hasFinalizers = w.finalizing
 		tolerationsChanged := !equality.Semantic.DeepEqual(s.Pod.Spec.Tolerations, pod.Spec.Tolerations)
 		if relabelled := s.amend(w.declared, time.Now()); w.requested && s.Ending == nil && (relabelled || tolerationsChanged) {
 			w.requestAdmission()
@@ -51,16 +51,16 @@ func (w *worker) declareFromAPI(pod *v1.Pod) {
 func (w *worker) beginFromAPI(evictions int) {
 	pod := *w.declared
 	pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = nil, nil // on this process's clock, from amend
-	w.adopt(record{Version: recordVersion, Boot: w.manager.boot, Pod: &pod, Evictions: evictions, Containers: noHistory(&pod.Spec)})
-	w.state.retained = w.finalizing
+	w.setPod(record{Version: recordVersion, Boot: w.manager.boot, Pod: &pod, Evictions: evictions, Containers: noHistory(&pod.Spec)})
+	w.state.hasFinalizers = w.finalizing
 	if w.state.amend(w.declared, time.Now()); w.state.Ending == nil {
 		w.requestAdmission()
 	}
 }
 
-// succeed follows the end of a pod from the API. The store lets go of one that has been deleted, and gives one that has
+// afterEnd follows the end of a pod from the API. The store lets go of one that has been deleted, and gives one that has
 // been evicted another UID, under which it runs again.
-func (w *worker) succeed(ended *v1.Pod) {
+func (w *worker) afterEnd(ended *v1.Pod) {
 	if w.declared = w.manager.endDeclaration(ended); w.declared == nil {
 		w.fromAPI = false
 		return

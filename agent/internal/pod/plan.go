@@ -81,7 +81,7 @@ func (p *planner) deferSave() bool {
 
 // obsolete says that the pod has ended and need not be shown any longer.
 func (p *planner) obsolete() bool {
-	if p.Sandbox != removed || p.retained {
+	if p.Sandbox != removed || p.hasFinalizers {
 		return false
 	}
 	if p.fromCluster() {

@@ -13,11 +13,11 @@ type state struct {
 	record
 	backoff Backoff
 
-	durable  bool // the record is on disk as it stands
-	shown    bool // the record has been saved since the pod was admitted, so the API has the pod
-	retained bool // the pod has been deleted, and has finalizers left
-	prepared bool
-	unlisted bool
+	durable       bool // the record is on disk as it stands
+	shown         bool // the record has been saved since the pod was admitted, so the API has the pod
+	hasFinalizers bool // the pod has been deleted, and has some left
+	prepared      bool
+	unlisted      bool
 	// advancedAt is when this process last saw an init container succeed.
 	advancedAt time.Time
 	// inputs is the generation of what steps read from outside the spec: labels, ConfigMaps, Secrets and images.

@@ -27,7 +27,7 @@ type worker struct {
 	declared   *v1.Pod // what the store declares under this name, if anything
 	fromAPI    bool    // a request has declared that pod
 	finalizing bool    // and has deleted it, but its finalizers keep it
-	bound      *v1.Pod // the same, from the cluster
+	bound      *v1.Pod // what the cluster has bound to the node under this name, if anything
 	state      *state  // the current pod of that name, if any
 	requested  bool    // the node has admitted that pod, or has it waiting
 	outdated   bool    // that pod's spec is not the declared one
@@ -131,7 +131,7 @@ func (w *worker) publish() { w.manager.Store.Pods.Put(w.state.published(w.manage
 func (w *worker) declare(pod *v1.Pod) {
 	w.declared, w.fromAPI, w.outdated = pod, false, w.state != nil && w.state.differs(pod)
 	if w.state != nil {
-		w.state.retained = false
+		w.state.hasFinalizers = false
 	}
 	switch s := w.state; {
 	case w.suspending:
@@ -166,18 +166,18 @@ func (w *worker) begin(evictions int) {
 		return
 	}
 	pod := store.Incarnation(w.declared)
-	w.adopt(record{Version: recordVersion, Boot: w.manager.boot, Source: local, Pod: pod, Evictions: evictions, Containers: noHistory(&pod.Spec)})
+	w.setPod(record{Version: recordVersion, Boot: w.manager.boot, Source: local, Pod: pod, Evictions: evictions, Containers: noHistory(&pod.Spec)})
 	w.requestAdmission()
 }
 
-func (w *worker) adopt(r record) {
+func (w *worker) setPod(r record) {
 	w.state, w.saved, w.outdated = newState(r, w.manager.Backoff), nil, false
 	w.pod.Store(r.Pod)
 }
 
 // resume takes over a pod that an earlier process ran.
 func (w *worker) resume(r record) {
-	w.adopt(r)
+	w.setPod(r)
 	w.saved, _ = json.Marshal(r) // or else it is saved again
 	w.state.resume(w.manager.boot, time.Now())
 	if w.state.Sandbox != removed && !r.Unbound {
@@ -218,7 +218,7 @@ func (w *worker) forgotten(kept predecessor) {
 		w.reserve(nil)
 	}
 	if w.fromAPI && w.declared.UID == s.Pod.UID {
-		w.succeed(s.Pod)
+		w.afterEnd(s.Pod)
 	}
 	w.state = nil
 	w.pod.Store(nil)

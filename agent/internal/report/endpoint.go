@@ -26,8 +26,8 @@ type Endpoint struct {
 	UserAgent                            string
 }
 
-// ParseURL checks an endpoint's URL. Its errors do not quote it.
-func ParseURL(text string) (*url.URL, error) {
+// parseURL checks an endpoint's URL. Its errors do not quote it.
+func parseURL(text string) (*url.URL, error) {
 	u, err := url.Parse(text)
 	switch {
 	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "":
@@ -39,8 +39,8 @@ func ParseURL(text string) (*url.URL, error) {
 	return u, nil
 }
 
-// Confidential reports whether what is sent to u is hidden from the network.
-func Confidential(u *url.URL) bool {
+// confidential reports whether what is sent to u is hidden from the network.
+func confidential(u *url.URL) bool {
 	address, _ := netip.ParseAddr(u.Hostname())
 	return u.Scheme == "https" || u.Hostname() == "localhost" || address.IsLoopback()
 }

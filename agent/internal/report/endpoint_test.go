@@ -27,7 +27,7 @@ func serveTLS(t *testing.T, clients tls.ClientAuthType, handle http.HandlerFunc)
 	server.Config.ErrorLog = slog.NewLogLogger(quiet.Handler(), slog.LevelError)
 	server.StartTLS()
 	t.Cleanup(server.Close)
-	u, err := ParseURL(server.URL + "/" + secret + "?key=" + secret)
+	u, err := parseURL(server.URL + "/" + secret + "?key=" + secret)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -96,7 +96,7 @@ func TestUserInfoIsBasicAuthentication(t *testing.T) {
 		}
 	})
 	e.TokenFile = ""
-	e.URL, _ = ParseURL(strings.Replace(server.URL, "//", "//node:"+secret+"@", 1))
+	e.URL, _ = parseURL(strings.Replace(server.URL, "//", "//node:"+secret+"@", 1))
 	expectFailure(t, e, "418")
 }
 

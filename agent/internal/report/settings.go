@@ -22,7 +22,7 @@ func (s Settings) Validate() error {
 		}
 		return nil
 	}
-	switch u, err := ParseURL(s.URL); {
+	switch u, err := parseURL(s.URL); {
 	case err != nil:
 		return fmt.Errorf("report-url: %w", err)
 	case s.Period < time.Second:
@@ -35,7 +35,7 @@ func (s Settings) Validate() error {
 		return errors.New("report-token-file: cannot be used with a user name in report-url")
 	case u.Scheme != "https" && s.CAFile+s.CertFile != "":
 		return errors.New("report-url: must be https for a CA or a client certificate to be used")
-	case !Confidential(u) && (u.User != nil || s.TokenFile != ""):
+	case !confidential(u) && (u.User != nil || s.TokenFile != ""):
 		return errors.New("report-url: must be https, or on loopback, to carry a token or password")
 	}
 	return nil
@@ -43,7 +43,7 @@ func (s Settings) Validate() error {
 
 // Endpoint is where the settings send reports to.
 func (s Settings) Endpoint(userAgent string) (Endpoint, error) {
-	u, err := ParseURL(s.URL)
+	u, err := parseURL(s.URL)
 	return Endpoint{
 		URL: u, Timeout: s.Timeout, UserAgent: userAgent,
 		TokenFile: s.TokenFile, CAFile: s.CAFile, CertFile: s.CertFile, KeyFile: s.KeyFile,

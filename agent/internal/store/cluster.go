@@ -2,6 +2,7 @@ package store
 
 import (
 	"fmt"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -13,6 +14,11 @@ const (
 	SourceAnnotation = "kubernetes.io/config.source"
 	SourceCluster    = "api"
 )
+
+// IsReserved is true of minilet's own annotations, and of the one by which a pod would pass for a cluster's. No request sets them.
+func IsReserved(annotation string) bool {
+	return strings.HasPrefix(annotation, "minilet.dev/") || annotation == SourceAnnotation
+}
 
 // FromCluster tells a cluster's pod from one of the directory.
 func FromCluster(pod *v1.Pod) bool { return pod.Annotations[SourceAnnotation] == SourceCluster }

@@ -17,12 +17,12 @@ type collector struct {
 	suspects map[Key]bool // the API's objects whose owners may be gone
 	waiting  map[Key]bool // namespaces that are being emptied, and objects that are being deleted in the foreground
 	// stopping has, for the latter, the pods that were derived from them: the UID under which each was running.
-	stopping map[types.UID]map[types.NamespacedName]types.UID
+	stopping map[Key]map[types.NamespacedName]types.UID
 	wake     chan struct{}
 }
 
 func newCollector() collector {
-	return collector{map[Key]bool{}, map[Key]bool{}, map[types.UID]map[types.NamespacedName]types.UID{}, make(chan struct{}, 1)}
+	return collector{map[Key]bool{}, map[Key]bool{}, map[Key]map[types.NamespacedName]types.UID{}, make(chan struct{}, 1)}
 }
 
 // noteEntry follows a change of the entries. nil is a deletion.
@@ -36,6 +36,9 @@ func (c *collector) noteEntry(key Key, entry *Entry) {
 		if waitsForDependents(entry.Object) || entry.isRequestedNamespace() && entry.Object.GetDeletionTimestamp() != nil {
 			c.waiting[key] = true
 		}
+	}
+	if !c.waiting[key] {
+		delete(c.stopping, key)
 	}
 	c.notify()
 }
@@ -56,7 +59,7 @@ func (c *collector) notify() {
 }
 
 // Collect is the garbage collector. Until ctx ends, it deletes the API's objects whose owners do not exist, and finishes
-// the deletions of namespaces and those in the foreground. Call it once every source and controller has had its say, since
+// the deletions of namespaces and those in the foreground. Call it once the sources are read and the pods recovered, since
 // it takes an absent owner for a deleted one.
 func (s *Store) Collect(ctx context.Context) {
 	for {
@@ -85,7 +88,7 @@ func (tx *Tx) collectGarbage() {
 	}
 	tx.sparesData = false
 	for _, key := range waiting {
-		if entry := tx.entry(key); entry != nil && waitsForDependents(entry.Object) && !tx.isBlocked(entry.Object.GetUID()) {
+		if entry := tx.entry(key); entry != nil && waitsForDependents(entry.Object) && !tx.isBlocked(key) {
 			tx.editMetadata(key, func(meta *metav1.ObjectMeta) {
 				meta.Finalizers = without(meta.Finalizers, metav1.FinalizerDeleteDependents)
 			})
@@ -138,8 +141,8 @@ func (tx *Tx) ownerOf(dependent Key, reference metav1.OwnerReference) (owner Obj
 }
 
 // awaitPodsOf has a deletion in the foreground wait for the running pods that are derived from its object.
-func (tx *Tx) awaitPodsOf(owner types.UID) {
-	s, running := tx.store, map[types.NamespacedName]types.UID{}
+func (tx *Tx) awaitPodsOf(deleted Key) {
+	s, owner, running := tx.store, tx.entry(deleted).Object.GetUID(), map[types.NamespacedName]types.UID{}
 	for _, key := range slices.Concat(tx.Keys(DerivedFrom(owner)), tx.dependentsOf(owner)) {
 		if pod, ok := s.Pods.Get(key.Namespace, key.Name); ok && key.Kind == pod.Kind && (tx.entry(key).Source != API || len(pod.OwnerReferences) == 1) {
 			running[nameOf(pod)] = pod.UID
@@ -149,13 +152,14 @@ func (tx *Tx) awaitPodsOf(owner types.UID) {
 		tx.AfterCommit(func() {
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			s.collector.stopping[owner] = running
+			s.collector.stopping[deleted] = running
 		})
 	}
 }
 
 // isBlocked says whether a deletion in the foreground has to wait on.
-func (tx *Tx) isBlocked(owner types.UID) bool {
+func (tx *Tx) isBlocked(deleted Key) bool {
+	owner := tx.entry(deleted).Object.GetUID()
 	blocks := func(reference metav1.OwnerReference) bool {
 		return reference.UID == owner && reference.BlockOwnerDeletion != nil && *reference.BlockOwnerDeletion
 	}
@@ -165,11 +169,10 @@ func (tx *Tx) isBlocked(owner types.UID) bool {
 	s := tx.store
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for name, uid := range s.collector.stopping[owner] {
+	for name, uid := range s.collector.stopping[deleted] {
 		if pod := s.Pods.table.served.objects[name]; pod != nil && pod.GetUID() == uid {
 			return true
 		}
 	}
-	delete(s.collector.stopping, owner)
 	return false
 }

@@ -71,7 +71,7 @@ func (tx *Tx) finalize(key Key, policy metav1.DeletionPropagation) {
 		}
 	}
 	if policy == metav1.DeletePropagationForeground && !wasWaiting {
-		tx.awaitPodsOf(object.GetUID())
+		tx.awaitPodsOf(key)
 		tx.releaseDependents(object.GetUID(), policy)
 	}
 	if tx.entry(key).isRequestedNamespace() && object.GetDeletionTimestamp() == nil {

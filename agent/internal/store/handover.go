@@ -1,6 +1,7 @@
 package store
 
 import (
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -21,13 +22,21 @@ func (tx *Tx) Transfer(to Source, object Object) {
 	tx.set(kinds.KeyOf(object), Entry{Source: to, Object: object, StateLost: tx.lost && !to.IsDerived()})
 }
 
-// Recreate makes a declared object another one: with a new UID, and without its state and what depended on it.
+// Recreate gives a declared object a new UID. What it owns is passed on to that, since nobody has asked for its deletion.
 func (tx *Tx) Recreate(key Key) {
-	if entry, ok := tx.Get(key); ok {
-		tx.remove(key)
-		object := WithoutIdentity(entry.Object)
-		giveIdentity(object, nil)
-		tx.set(key, Entry{Source: entry.Source, Object: object, Origin: entry.Origin})
+	entry, ok := tx.Get(key)
+	if !ok {
+		return
+	}
+	last := entry.Object.GetUID()
+	entry.Object = WithoutIdentity(entry.Object)
+	giveIdentity(entry.Object, nil)
+	tx.set(key, entry)
+	for _, dependent := range tx.dependentsOf(last) {
+		tx.editMetadata(dependent, func(meta *metav1.ObjectMeta) {
+			meta.OwnerReferences = slices.Clone(meta.OwnerReferences)
+			meta.OwnerReferences[slices.IndexFunc(meta.OwnerReferences, refersTo(last))].UID = entry.Object.GetUID()
+		})
 	}
 }
 

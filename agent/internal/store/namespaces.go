@@ -3,6 +3,7 @@ package store
 import (
 	"slices"
 
+	"github.com/google/uuid"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -85,6 +86,7 @@ func (s *Store) implyNamespace(name string) {
 		namespaces.served.put(&v1.Namespace{
 			ObjectMeta: metav1.ObjectMeta{
 				Name:        name,
+				UID:         s.impliedUID(name),
 				Labels:      map[string]string{v1.LabelMetadataName: name},
 				Annotations: map[string]string{impliedAnnotation: "true"},
 			},
@@ -94,4 +96,13 @@ func (s *Store) implyNamespace(name string) {
 	case !needed && exists && current.GetAnnotations()[impliedAnnotation] != "" && namespaces.declared.objects[key] == nil:
 		namespaces.served.remove(key)
 	}
+}
+
+// impliedUID is the same at each start for a namespace that cannot be deleted, since tools know a cluster by kube-system's.
+// It is "" for any other, which must come back from a deletion as another object.
+func (s *Store) impliedUID(namespace string) types.UID {
+	if !IsPermanent(Key{Kind: "Namespace", Name: namespace}) {
+		return ""
+	}
+	return types.UID(uuid.NewSHA1(uuid.Nil, []byte(s.nodeName+"/"+namespace)).String())
 }

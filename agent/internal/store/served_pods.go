@@ -37,7 +37,7 @@ func (s *Store) servePod(name types.NamespacedName) {
 func (s *Store) podToServe(name types.NamespacedName, entry *Entry) Object {
 	switch running := s.runningPods[name]; {
 	case running != nil && entry != nil && running.UID == entry.Object.GetUID():
-		return asDeclared(running, entry)
+		return withDeclaredChanges(running, entry)
 	case running != nil:
 		return shallowCopy(running)
 	case entry != nil && entry.Source == API:
@@ -48,7 +48,7 @@ func (s *Store) podToServe(name types.NamespacedName, entry *Entry) Object {
 	return nil
 }
 
-func asDeclared(running *v1.Pod, entry *Entry) *v1.Pod {
+func withDeclaredChanges(running *v1.Pod, entry *Entry) *v1.Pod {
 	pod, declared := *running, entry.Object.(*v1.Pod)
 	pod.Labels, pod.Annotations, pod.OwnerReferences = declared.Labels, declared.Annotations, declared.OwnerReferences
 	if entry.Source == API {

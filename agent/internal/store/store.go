@@ -66,6 +66,7 @@ type Store struct {
 	Services       *Table[*v1.Service]
 	EndpointSlices *Table[*discoveryv1.EndpointSlice]
 
+	nodeName string
 	recorder *recorder
 	supplies sync.Map // by pod UID
 	saver    *saver   // nil in a store that lives in memory
@@ -94,7 +95,7 @@ type Store struct {
 func New(log *slog.Logger, nodeName string) *Store {
 	s := &Store{
 		// Counting on from the clock makes resource versions grow across restarts, with nothing kept on disk.
-		version: Version(time.Now().UnixMicro()), complete: make(chan struct{}),
+		version: Version(time.Now().UnixMicro()), complete: make(chan struct{}), nodeName: nodeName,
 		tables: map[*kinds.Kind]*table{}, entries: map[Key]*Entry{}, indexes: newIndexes(), collector: newCollector(),
 		runningPods: map[types.NamespacedName]*v1.Pod{}, transients: transients{places: map[Key]*list.Element{}},
 	}

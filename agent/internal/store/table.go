@@ -24,7 +24,6 @@ type table struct {
 	declared, served *collection
 	statuses         map[types.NamespacedName]func(Object)
 	allocator        Allocator
-	beforePut        func(tx *Tx, last *Entry, next Object) error // belongs to the transactions' lock
 }
 
 func newTable(s *Store, kind *kinds.Kind) *table {
@@ -32,21 +31,6 @@ func newTable(s *Store, kind *kinds.Kind) *table {
 }
 
 func typed[T Object](t *table) *Table[T] { return &Table[T]{View[T]{t.served}, View[T]{t.declared}, t} }
-
-// BeforePut has complete called in each Tx.Put of the kind, whatever the source, in place of any function before it. last
-// is nil if the object is new. next is a shallow copy, in which it may replace fields, and has no identity yet. An error
-// refuses the Put. The transaction may yet be dropped, so complete must keep nothing outside it.
-func (t *Table[T]) BeforePut(complete func(tx *Tx, last, next T) error) {
-	t.table.store.writing.Lock()
-	defer t.table.store.writing.Unlock()
-	t.table.beforePut = func(tx *Tx, last *Entry, next Object) error {
-		var was T
-		if last != nil {
-			was = last.Object.(T)
-		}
-		return complete(tx, was, next.(T))
-	}
-}
 
 // SetStatus says how a declared object is to be served, in place of what was said before. change gets a shallow copy,
 // in which it may replace fields. It is applied to each later version of the object too, so it must not block or use the

@@ -182,11 +182,6 @@ func (tx *Tx) Put(from Source, object Object) error {
 			next.Origin = last.Origin
 		}
 	}
-	if complete := tx.store.tables[kinds.Of(object)].beforePut; complete != nil {
-		if err := complete(tx, last, next.Object); err != nil {
-			return err
-		}
-	}
 	if replaced {
 		tx.remove(key)
 	} else if last == nil && kinds.Of(object).Transient {

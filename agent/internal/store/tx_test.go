@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"testing"
@@ -11,6 +12,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/minilet/minilet/agent/internal/kinds"
 )
@@ -178,4 +180,33 @@ func TestDeletionWaitsForFinalizersAndThenCascades(t *testing.T) {
 		t.Error("the owner has outlasted its finalizer")
 	}
 	expect("other", "shared")
+}
+
+func TestARecreatedObjectKeepsItsStateAndWhatItOwns(t *testing.T) {
+	s := newStore()
+	put(t, s, API, &v1.Pod{ObjectMeta: named("owner")})
+	key := Key{Kind: "Pod", Namespace: "default", Name: "owner"}
+	before, _ := s.Entry(key)
+	claim := &v1.PersistentVolumeClaim{ObjectMeta: named("data")}
+	claim.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: "owner", UID: before.Object.GetUID()}}
+	put(t, s, API, claim)
+	must(t, s.Update(func(tx *Tx) error {
+		defer tx.Recreate(key)
+		return tx.SetState(before.Object, []byte("1"))
+	}))
+	after, _ := s.Entry(key)
+	claim, _ = s.Claims.Get("default", "data")
+	if uid := after.Object.GetUID(); uid == before.Object.GetUID() || string(after.State) != "1" || claim.DeletionTimestamp != nil || claim.OwnerReferences[0].UID != uid {
+		t.Errorf("the pod is %+v, and its claim %v", after, claim)
+	}
+}
+
+func TestKubeSystemKeepsItsUIDAndSharesItWithNoOtherNode(t *testing.T) {
+	uidOn := func(node string) types.UID {
+		namespace, _ := New(slog.New(slog.DiscardHandler), node).Namespaces.Get("", metav1.NamespaceSystem)
+		return namespace.UID
+	}
+	if first, again, other := uidOn("box"), uidOn("box"), uidOn("other"); first != again || first == other {
+		t.Errorf("got %s, then %s, and %s on another node", first, again, other)
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/minilet/minilet/agent/internal/kinds"
@@ -50,10 +51,15 @@ func (c *Controller) adoptPod(w replicated, p *pass, entry store.Entry) {
 	if s, ok := w.(*statefulSet); !known || !runs || store.Finished(running) || ok && m.Name != s.podName(m.Ordinal) {
 		return
 	}
-	if set.revision(r.Hash).Hash == "" {
-		set.Revisions = append(set.Revisions, r)
+	given := podOfRevision(w, m, r)
+	if !equality.Semantic.DeepEqual(kinds.AmendedSpec(given.Spec, &pod.Spec), given.Spec) {
+		// It has been edited, as by `set image`. With a revision of its own, it runs on until the strategy replaces it.
+		var edited podSet
+		r.Template.Spec = kinds.AmendedSpec(r.Template.Spec, &pod.Spec)
+		edited.revise(p, r.Template)
+		m.Revision = edited.latest().Hash
+		given = podOfRevision(w, m, edited.latest())
 	}
-	given := w.podsOf([]member{m})[0]
 	m.relabel(given, pod)
 	set.Members, p.pods[m.Name] = append(set.Members, m), running
 	p.write(func(tx *store.Tx) error { return takeOver(tx, w, entry, pod) })
@@ -69,6 +75,14 @@ func revisionOfOrphan(w replicated, p *pass, entry store.Entry) (revision, bool)
 	var present podSet
 	present.revise(p, w.template())
 	return present.latest(), entry.StateLost && entry.Object.GetAnnotations()[templateAnnotation] == present.latest().Hash
+}
+
+// podOfRevision returns the pod that a workload would declare for a member, once it has added the member's revision.
+func podOfRevision(w replicated, m member, r revision) *v1.Pod {
+	if set := w.set(); set.revision(r.Hash).Hash == "" {
+		set.Revisions = append(set.Revisions, r)
+	}
+	return w.podsOf([]member{m})[0]
 }
 
 func (c *Controller) adoptReplicaSet(d *deployment, p *pass, entry store.Entry) {

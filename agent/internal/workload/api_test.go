@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"context"
 	"encoding/json"
 	"slices"
 	"testing"
@@ -15,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 
 	"github.com/minilet/minilet/agent/internal/kinds"
+	"github.com/minilet/minilet/agent/internal/source/request"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -328,5 +330,74 @@ func TestClaimsFollowTheRetentionPolicyOnlyByRequest(t *testing.T) {
 		w.put("StatefulSet", "v1", spec) // with no step in between
 		w.stage(func(tx *store.Tx) error { return tx.Delete(test.deleted, kinds.KeyOf(w.object)) })
 		expectDeleted(test.atLast)
+	}
+}
+
+func TestDeletionHeedsARetentionPolicyThatNoStepHasSeen(t *testing.T) {
+	w := newAPIWorld(t)
+	w.apply("StatefulSet", "v1", "TEMPLATE, persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete}, "+claimTemplate)
+	w.settle()
+	w.controller.start()
+	w.put("StatefulSet", "v1", "TEMPLATE, "+claimTemplate)
+	w.must(w.requestDeletion(t.Context(), metav1.DeletePropagationBackground))
+	if claim, ok := w.store.Claims.Get("default", "data-app-0"); !ok || claim.DeletionTimestamp != nil {
+		t.Errorf("the claim is %v", claim)
+	}
+}
+
+func TestOrphaningWaitsForTheFirstStep(t *testing.T) {
+	w := newAPIWorld(t)
+	w.apply("StatefulSet", "v1", "TEMPLATE")
+	w.settle()
+	w.newController()
+	impatient, giveUp := context.WithCancel(t.Context())
+	if giveUp(); w.requestDeletion(impatient, metav1.DeletePropagationOrphan) == nil || w.served() == nil {
+		t.Fatal("the set was deleted before its pods were declared")
+	}
+	w.controller.start()
+	w.must(w.requestDeletion(t.Context(), metav1.DeletePropagationOrphan))
+	if left := w.store.Entries(store.API); len(left) != 1 || left[0].Object.GetName() != "app-0" {
+		t.Errorf("the API has %v", left)
+	}
+}
+
+func (w *world) requestDeletion(ctx context.Context, policy metav1.DeletionPropagation) error {
+	requests := request.New(request.Config{Store: w.store, Overrides: w.controller.Overrides()})
+	_, err := requests.Delete(ctx, kinds.KeyOf(w.object), &metav1.DeleteOptions{PropagationPolicy: &policy})
+	return err
+}
+
+func TestEditedOrphanIsAdoptedAsItRuns(t *testing.T) {
+	w := newAPIWorld(t)
+	const spec = "TEMPLATE, updateStrategy: {type: OnDelete}"
+	w.apply("StatefulSet", "v1", spec)
+	w.settle()
+	w.orphan()
+	edited := w.wanted["app-0"].DeepCopy()
+	edited.Spec.Containers[0].Image = "edited"
+	w.stage(func(tx *store.Tx) error { return tx.Put(store.API, edited) })
+	w.apply("StatefulSet", "v1", spec)
+	if pod := w.wanted["app-0"]; len(pod.OwnerReferences) != 1 || !equality.Semantic.DeepEqual(pod.Spec, edited.Spec) {
+		t.Errorf("the set declares %v", pod)
+	}
+}
+
+func TestAnnotationReleasesNoPodThatANewSelectorMisses(t *testing.T) {
+	w := newWorld(t)
+	w.apply("ReplicaSet", "v1", "TEMPLATE")
+	w.settle()
+	set := w.object.DeepCopyObject().(*appsv1.ReplicaSet)
+	set.Spec.Selector.MatchLabels["new"], set.Spec.Template.Labels["new"] = "yes", "yes"
+	w.stage(func(tx *store.Tx) error { return tx.Put(store.Directory, set) })
+	w.sync()
+	served, _ := w.store.Pods.Get("default", w.started[0])
+	edited := served.DeepCopy()
+	edited.Annotations["note"] = "x"
+	if w.must(w.controller.relabel(served, edited)); len(w.store.Entries(store.API)) > 0 {
+		t.Error("the pod has been released")
+	}
+	edited.Annotations[store.SourceAnnotation] = store.SourceCluster
+	if checkRelabelling(served, edited) == nil {
+		t.Error("the pod can be made to pass for a cluster's")
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
@@ -62,7 +61,7 @@ func (r revision) uid(owner store.Object) types.UID {
 func (c *podSet) revisionMeta(owner store.Object, r revision, hashLabel string) metav1.ObjectMeta {
 	annotations := with(owner.GetAnnotations(), changeCauseAnnotation, c.Causes[r.Hash])
 	maps.DeleteFunc(annotations, func(key, value string) bool {
-		return key == v1.LastAppliedConfigAnnotation || strings.HasPrefix(key, ownPrefix) || key == changeCauseAnnotation && value == ""
+		return key == v1.LastAppliedConfigAnnotation || store.IsReserved(key) || key == changeCauseAnnotation && value == ""
 	})
 	return metav1.ObjectMeta{
 		Name: revisionName(owner, r.Hash), Namespace: owner.GetNamespace(), UID: r.uid(owner), CreationTimestamp: r.Created,

@@ -2,6 +2,7 @@ package workload
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -25,7 +26,8 @@ func (c *Controller) Overrides() map[*kinds.Kind]request.Override {
 	for _, kind := range kinds.Workloads() {
 		override := request.Override{Foreign: c.serveRestart, Delete: c.serveDeletion}
 		if kind == kinds.For[*batchv1.Job]() {
-			override.Await = c.awaitStep // which generates its selector
+			// The step generates its selector. If it fails, that is reported, and it is tried again.
+			override.Await = func(ctx context.Context, key store.Key) { _ = c.catchUp(ctx, key) }
 		}
 		overrides[kind] = override
 	}
@@ -73,10 +75,15 @@ func (c *Controller) servePodDeletion(_ context.Context, w *request.Write, optio
 	return c.deletePod(w.Key.Namespace, w.Key.Name, request.GraceSeconds(options))
 }
 
-func (c *Controller) serveDeletion(_ context.Context, w *request.Write, options *metav1.DeleteOptions) error {
+func (c *Controller) serveDeletion(ctx context.Context, w *request.Write, options *metav1.DeleteOptions) error {
 	job, isJob := w.Served.(*batchv1.Job)
 	policy := request.PropagationOf(options)
 	orphans := policy == metav1.DeletePropagationOrphan || policy == "" && slices.Contains(w.Served.GetFinalizers(), metav1.FinalizerOrphanDependents)
+	if w.Entry.Source == store.API && !w.DryRun && (orphans || ownsRetainedClaims(w.Entry)) {
+		if err := c.catchUp(ctx, w.Key); err != nil && !errors.Is(err, store.ErrNotFound) {
+			return statusError(w.Served, err)
+		}
+	}
 	switch source := w.Entry.Source; {
 	case source == store.API && orphans && w.DryRun:
 		return nil
@@ -94,11 +101,13 @@ func (c *Controller) serveDeletion(_ context.Context, w *request.Write, options 
 	return c.deleteRevision(w.Served)
 }
 
-// awaitStep returns once a workload is served with what a step makes of its latest version.
-func (c *Controller) awaitStep(_ context.Context, key store.Key) {
+// catchUp returns once the store has what a step makes of a workload's latest version. The socket takes requests before
+// the controller has started.
+func (c *Controller) catchUp(ctx context.Context, key store.Key) error {
 	select {
 	case <-c.started:
-		_ = c.reconcile(key, command{}) // it is reported, and tried again
-	default:
+		return c.reconcile(key, command{})
+	case <-ctx.Done():
+		return ctx.Err()
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -16,9 +15,6 @@ import (
 	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/store"
 )
-
-// ownPrefix begins the annotations by which minilet keeps track of an object.
-const ownPrefix = "minilet.dev/"
 
 // metadataEdit is how a member's labels and annotations differ from those that its workload gives it.
 type metadataEdit struct {
@@ -43,7 +39,7 @@ func (changes pairChanges) plus(from, to map[string]string) pairChanges {
 			sum[key] = &value
 		}
 	}
-	maps.DeleteFunc(sum, func(key string, _ *string) bool { return strings.HasPrefix(key, ownPrefix) })
+	maps.DeleteFunc(sum, func(key string, _ *string) bool { return store.IsReserved(key) })
 	return sum
 }
 
@@ -84,7 +80,7 @@ func checkRelabelling(served, edited *v1.Pod) error {
 	errs := append(metavalidation.ValidateLabels(edited.Labels, path.Child("labels")), apivalidation.ValidateAnnotations(edited.Annotations, path.Child("annotations"))...)
 	for _, pair := range [][2]map[string]string{{served.Labels, edited.Labels}, {served.Annotations, edited.Annotations}} {
 		if !maps.Equal(pairChanges{}.plus(pair[0], pair[1]).applyTo(pair[0]), pair[1]) {
-			errs = append(errs, field.Forbidden(path, "the keys that begin with "+ownPrefix+" are minilet's own"))
+			errs = append(errs, field.Forbidden(path, "only minilet sets "+store.SourceAnnotation+" and the keys that begin with minilet.dev/"))
 		}
 	}
 	if len(errs) > 0 {
@@ -103,7 +99,7 @@ func (c *Controller) relabel(served, edited *v1.Pod) error {
 		for _, set := range w.podSets() {
 			if i := slices.IndexFunc(set.Members, named(served.Name)); i >= 0 && running != nil && running.UID == served.UID {
 				set.Members[i].relabel(served, edited)
-				keepOrRelease(w, p, set.Members[i])
+				keepOrRelease(w, p, set.Members[i], served)
 				return nil
 			}
 		}
@@ -111,9 +107,10 @@ func (c *Controller) relabel(served, edited *v1.Pod) error {
 	}}))
 }
 
-func keepOrRelease(w workload, p *pass, m member) {
+// keepOrRelease lets a pod go only if this edit has made it fail the selector. It may fail a file's selector that is newer than it.
+func keepOrRelease(w workload, p *pass, m member, before *v1.Pod) {
 	source, running := store.DerivedFrom(w.object().GetUID()), p.pods[m.Name]
-	if owner, ok := w.(replicated); ok {
+	if owner, ok := w.(replicated); ok && selects(owner, before.Labels) {
 		if pod := owner.podsOf([]member{m})[0]; !selects(owner, pod.Labels) {
 			origin := orphanOf(owner, m)
 			p.write(func(tx *store.Tx) error { return orphanPod(tx, source, pod, running, origin) })

@@ -53,7 +53,7 @@ func (s *statefulSet) podName(ordinal int32) string {
 	return fmt.Sprintf("%s-%d", s.Object.Name, ordinal)
 }
 
-// template has a volume for each claim, which lacks the name, which differs from pod to pod.
+// template has a volume for each claim template. Its claimName is empty, since that differs from pod to pod.
 func (s *statefulSet) template() v1.PodTemplateSpec {
 	template := s.Restart.applyTo(s.Object.Spec.Template)
 	template.Spec.Subdomain = s.Object.Spec.ServiceName

@@ -54,6 +54,16 @@ func (s *statefulSet) keepClaims(p *pass) {
 	})
 }
 
+// ownsRetainedClaims is true of a StatefulSet that has been told to retain its claims, and has yet to let go of them.
+func ownsRetainedClaims(entry store.Entry) bool {
+	if _, isSet := entry.Object.(*appsv1.StatefulSet); !isSet {
+		return false
+	}
+	w, err := decodeState(entry)
+	s := w.(*statefulSet)
+	return err == nil && s.OwnsClaims && s.Object.Spec.PersistentVolumeClaimRetentionPolicy.WhenDeleted == appsv1.RetainPersistentVolumeClaimRetentionPolicyType
+}
+
 func (s *statefulSet) claimKey(template v1.PersistentVolumeClaim, pod string) store.Key {
 	return store.Key{Kind: kinds.Of(&template).Kind, Namespace: s.Object.Namespace, Name: claimName(template.Name, pod)}
 }

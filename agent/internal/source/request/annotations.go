@@ -3,7 +3,6 @@ package request
 import (
 	"maps"
 	"slices"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -13,11 +12,6 @@ import (
 	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/store"
 )
-
-// isReserved is true of minilet's own annotations, and of the one by which a pod would pass for a joined cluster's.
-func isReserved(annotation string) bool {
-	return strings.HasPrefix(annotation, "minilet.dev/") || annotation == store.SourceAnnotation
-}
 
 // keepOwnAnnotations undoes a request's changes to minilet's annotations, which come along with any copy of an object. It
 // also drops those that a controller only shows, such as a Deployment's revision, so that sending them back is no change.
@@ -36,24 +30,24 @@ func keepOwnAnnotations(w *Write) (warnings field.ErrorList) {
 		shown, isShown := served[name]
 		_, isDeclared := declared[name]
 		echoed := isShown && shown == meta.Annotations[name]
-		if isReserved(name) && !echoed {
+		if store.IsReserved(name) && !echoed {
 			v.Warn(metadataPath.Child("annotations").Key(name), "is dropped: only minilet sets it")
 		}
-		if isReserved(name) || echoed && !isDeclared {
+		if store.IsReserved(name) || echoed && !isDeclared {
 			delete(meta.Annotations, name)
 		}
 	}
 	for name, value := range declared {
-		if isReserved(name) {
+		if store.IsReserved(name) {
 			metav1.SetMetaDataAnnotation(meta, name, value)
 		}
 	}
 	for _, annotations := range templateAnnotations(w.Object) {
 		maps.DeleteFunc(annotations, func(name, _ string) bool {
-			if isReserved(name) {
+			if store.IsReserved(name) {
 				v.Warn(field.NewPath("spec"), "a template's annotation %s is dropped: only minilet sets it", name)
 			}
-			return isReserved(name)
+			return store.IsReserved(name)
 		})
 	}
 	return v.Warnings
