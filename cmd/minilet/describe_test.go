@@ -145,3 +145,12 @@ func TestDescribeSaysWhyAWorkloadsPodCannotStart(t *testing.T) {
 		}
 	}
 }
+
+func TestDescribeShowsNoValueOfASecret(t *testing.T) {
+	a := newAgent(t)
+	a.feeds("apply -f -", `{apiVersion: v1, kind: Secret, data: {password: aHVudGVyMg==},
+		metadata: {name: login, annotations: {kubectl.kubernetes.io/last-applied-configuration: hunter2}}}`, "secret/login created")
+	if got := a.launch("describe secret login", "").finish().stdout; !strings.Contains(got, "password: 7 bytes") || strings.Contains(got, "hunter2") || strings.Contains(got, "aHVu") {
+		t.Errorf("it printed:\n%s", got)
+	}
+}

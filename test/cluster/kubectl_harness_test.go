@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -145,7 +146,7 @@ func (u *kubectlUser) awaitKubectl(line, pattern string) {
 	u.t.Helper()
 	u.Eventually(func() error {
 		if output, err := u.command(line).CombinedOutput(); err != nil || !regexp.MustCompile("(?m)"+pattern).Match(output) {
-			return fmt.Errorf("kubectl %s (%v) printed nothing like %q:\n%s", line, err, pattern, output)
+			return errors.Join(fmt.Errorf("kubectl %s printed nothing like %q:\n%s", line, pattern, output), err)
 		}
 		return nil
 	})

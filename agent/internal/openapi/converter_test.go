@@ -95,18 +95,18 @@ func (c comparison) compare(path string, ourRef, theirRef mergeschema.TypeRef, k
 			c.t.Errorf("%s: is not a %s", path, *theirs.Scalar)
 		}
 	case theirs.List != nil:
-		if ours.List == nil || ours.List.ElementRelationship != theirs.List.ElementRelationship || !slices.Equal(ours.List.Keys, theirs.List.Keys) {
+		if ours.List == nil || ours.List.ElementRelationship != theirs.List.ElementRelationship || !slices.Equal(ours.Keys, theirs.Keys) {
 			c.t.Errorf("%s: got %+v, want %+v", path, ours.List, theirs.List)
 			return
 		}
-		c.compare(path+"[]", ours.List.ElementType, theirs.List.ElementType, ours.List.Keys)
-	case ours.Map == nil || (ours.Map.ElementRelationship == mergeschema.Atomic) != (theirs.Map.ElementRelationship == mergeschema.Atomic) || len(ours.Map.Fields) != len(theirs.Map.Fields):
+		c.compare(path+"[]", ours.List.ElementType, theirs.List.ElementType, ours.Keys)
+	case ours.Map == nil || (ours.Map.ElementRelationship == mergeschema.Atomic) != (theirs.Map.ElementRelationship == mergeschema.Atomic) || len(ours.Fields) != len(theirs.Fields):
 		c.t.Errorf("%s: got %+v, want %+v", path, ours.Map, theirs.Map)
-	case len(theirs.Map.Fields) == 0:
+	case len(theirs.Fields) == 0:
 		c.compare(path+".*", ours.Map.ElementType, theirs.Map.ElementType, nil)
 	default:
-		for _, want := range theirs.Map.Fields {
-			got, _ := ours.Map.FindField(want.Name)
+		for _, want := range theirs.Fields {
+			got, _ := ours.FindField(want.Name)
 			if slices.Contains(keys, want.Name) && fmt.Sprint(got.Default) != fmt.Sprint(want.Default) {
 				c.t.Errorf("%s.%s: the default is %v, want %v", path, want.Name, got.Default, want.Default)
 			}

@@ -1,6 +1,7 @@
 // Package describe writes objects out for people, in the layout of `kubectl describe`.
 //
 // A kind gets a layout of its own by one entry in describers. Any other is shown field by field.
+// kubectl's own package would link client-go's clientset, which the agent in the same binary would pay for in idle memory.
 package describe
 
 import (
@@ -27,6 +28,7 @@ type describer func(context.Context, *client.Client, page, *unstructured.Unstruc
 
 var describers = map[string]describer{
 	"Pod":                   typed(describePod),
+	"Secret":                typed(describeSecret),
 	"Manifest":              typed(describeManifest),
 	"PersistentVolumeClaim": related(describeClaim),
 	"Node":                  related(describeNode),
@@ -121,7 +123,9 @@ func describeFields(_ context.Context, _ *client.Client, p page, object *unstruc
 
 func describeLabels(p page, object metav1.Object) {
 	p.list("Labels", pairs(object.GetLabels(), "="))
-	p.list("Annotations", pairs(object.GetAnnotations(), ": "))
+	annotations := maps.Clone(object.GetAnnotations())
+	delete(annotations, v1.LastAppliedConfigAnnotation) // the whole object once more, a Secret's data too
+	p.list("Annotations", pairs(annotations, ": "))
 }
 
 func pairs(entries map[string]string, separator string) []string {
