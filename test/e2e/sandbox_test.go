@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -67,5 +68,6 @@ func TestUsersCNIConfigurationReplacesTheBridge(t *testing.T) {
 			t.Fatalf("the pod has the address %s", address)
 		}
 		n.AwaitPage("http://"+address, "")
+		callerIn(n, n.Pod("web")).await("/version", http.StatusOK)
 	}, node.Stopped)
 }

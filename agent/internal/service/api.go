@@ -30,19 +30,22 @@ func isAPI(s *v1.Service) bool {
 	return s.Namespace == v1.NamespaceDefault && s.Name == kinds.APIServiceName && len(s.Spec.Selector) == 0
 }
 
-// supplyAPIService declares the Service if it is missing. It is not saved. Containers have its address in their variables,
-// so it asks for the one in the kernel, which lasts as long as they do.
+// apiAddressInKernel is the address that an earlier agent left. It lasts as long as the containers that have it in their variables.
+func apiAddressInKernel() netip.Addr {
+	if routes, _ := localRoutes(); len(routes) > 0 {
+		return destinationOf(routes[0])
+	}
+	return netip.Addr{}
+}
+
+// supplyAPIService declares the Service if it is missing, at its last address if that is free. It is not saved.
 func (m *Manager) supplyAPIService() {
 	if _, ok := m.config.Store.Services.Declared.Get(v1.NamespaceDefault, kinds.APIServiceName); ok || m.config.ListenForPods == nil {
 		return
 	}
-	held := allocation{Since: time.Now()}
-	if routes, _ := localRoutes(); len(routes) > 0 {
-		held.ClusterIP = destinationOf(routes[0])
-	}
 	_ = m.config.Store.Stage(func(tx *store.Tx) error { // refused only if the name has just been declared
 		service := kinds.APIService()
-		state, err := json.Marshal(held)
+		state, err := json.Marshal(allocation{Since: time.Now(), ClusterIP: m.api})
 		if err := errors.Join(err, tx.Put(apiSource, service)); err != nil {
 			return err
 		}
@@ -61,6 +64,7 @@ func (m *Manager) listenForPods(declared stored) (port uint16, faults []fault) {
 	if !m.config.CIDR.Contains(address) { // as a local address, any other might be taken from the host's networks
 		return 0, []fault{{service: name, message: "Pods cannot reach the API: this Service needs an address in the service-cidr."}}
 	}
+	m.api = address
 	port, err := m.config.ListenForPods(address)
 	if err != nil {
 		return 0, []fault{{service: name, message: "Pods cannot reach the API: " + err.Error()}}

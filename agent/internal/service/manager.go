@@ -67,6 +67,7 @@ type Manager struct {
 	started bool               // Sync has been called
 	serving bool               // the rules and names of the last run have been taken over
 	bridge  netip.Addr         // the pods' gateway, if there is one
+	api     netip.Addr         // where pods were last told that the API is
 	visited int                // how many pods and Services the last sync did
 	views   []view             // of the last sync, until Run has declared their endpoints
 	routes  []route            // in the kernel
@@ -89,7 +90,10 @@ func New(config Config) *Manager {
 	m.admission.store = config.Store
 	m.admission.cidr.Store(&config.CIDR)
 	config.Store.Services.SetAllocator(&m.admission)
-	m.supplyAPIService()
+	if config.ListenForPods != nil {
+		m.api = apiAddressInKernel()
+		m.supplyAPIService()
+	}
 	return m
 }
 
@@ -155,7 +159,6 @@ func (m *Manager) Run(ctx context.Context) {
 		case <-again:
 			again = nil
 		}
-		m.supplyAPIService()
 		m.syncing.Lock()
 		err := m.sync()
 		rest := time.Duration(m.visited) * restPerObject
@@ -205,6 +208,7 @@ func (m *Manager) sync() error {
 	if !m.started {
 		return nil
 	}
+	m.supplyAPIService()
 	complete := m.config.Store.IsComplete() // read first, or the list could be older than the completion
 	defer m.synced.Store(int64(m.config.Store.Services.Declared.LastChange()))
 	declared := readServices(m.config.Store)
