@@ -60,7 +60,7 @@ func TestHostPortsAndHostNetworkAnswerOnTheNode(t *testing.T) {
 func TestUsersCNIConfigurationReplacesTheBridge(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		config := n.WriteFile("cni/10-own.conflist", `{"cniVersion": "0.4.0", "name": "own", "plugins": [
-			{"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.55.0.0/24"}}]}`)
+			{"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.55.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}]}`)
 		n.Flags = append(n.Flags, "--cni-conf-dir="+filepath.Dir(config))
 		n.StartAgent()
 		address := n.ApplyPod("web", `containers: [{name: main, args: [http=80, wait]}]`).Await(node.Ready).Status.PodIP

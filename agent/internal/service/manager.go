@@ -105,9 +105,10 @@ func (m *Manager) Sync() {
 	}
 	m.syncing.Lock()
 	defer m.syncing.Unlock()
+	first := !m.started
 	m.started = true
-	if m.sync() != nil {
-		m.wake() // Run reports it and tries again
+	if m.sync() != nil || first {
+		m.wake() // Run reports a failure and tries again. It also declares the endpoints, which it could not before.
 	}
 }
 
