@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"net/netip"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -14,26 +13,12 @@ import (
 func (p *parts) openAccess(context.Context) error {
 	p.access = auth.New(auth.Config{Store: p.store, StateDir: p.config.StateDir, NodeName: p.config.NodeName, Log: p.log})
 	p.always(p.access.Run)
-	p.authority, p.authorityErr = api.OpenAuthority(p.config.StateDir, p.config.NodeName,
-		"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc."+p.config.domain())
-	p.podListener = api.NewMovingListener()
-	p.closeLater(p.podListener)
-
-	config := podcreds.Config{
-		Store: p.store, Issue: p.access.PodToken,
+	p.tls = api.OpenTLS(p.config.StateDir, p.config.NodeName, p.config.domain())
+	p.closers = append(p.closers, func() error { p.tls.Close(); return nil })
+	p.credentials = podcreds.New(podcreds.Config{
+		Store: p.store, Issue: p.access.PodToken, RootCA: p.tls.RootCA(),
 		Refresh: func(pod types.NamespacedName) { p.pods.RefreshPod(pod) }, // they are opened later
-	}
-	if p.authority != nil {
-		config.RootCA = p.authority.Certificate()
-	}
-	p.credentials = podcreds.New(config)
+	})
 	p.always(p.credentials.Run)
 	return nil
-}
-
-func (p *parts) listenForPods(address netip.Addr) (port uint16, err error) {
-	if p.authority == nil {
-		return 0, p.authorityErr
-	}
-	return p.podListener.MoveTo(address)
 }

@@ -2,14 +2,14 @@ package agent
 
 import (
 	"context"
-	"fmt"
 	"net"
-	"net/http"
 	"net/netip"
 
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/minilet/minilet/agent/internal/api"
+	"github.com/minilet/minilet/agent/internal/kinds"
+	"github.com/minilet/minilet/agent/internal/source/request"
 )
 
 // APIConfig is how the API is served beyond its socket.
@@ -18,62 +18,26 @@ type APIConfig struct {
 }
 
 func (p *parts) addAPI() error {
+	overrides := p.workloads.Overrides()
+	overrides[kinds.For[*v1.PersistentVolumeClaim]()] = request.Override{Delete: p.volumes.ServeDeletion}
 	p.routes.Handle("/", api.NewHandler(api.Config{
-		Store: p.store, Node: backend{p.pods, p}, Version: Version(), Log: p.log, Policy: p.config.policy(), Access: p.access,
-		Budgets: p.budgets,
+		Store: p.store, Version: Version(), Log: p.log, Policy: p.config.policy(), Access: p.access, Budgets: p.budgets,
+		Node: backend{p.pods, p.node, p.usage, p.images, overrides},
 	}))
-	limited := api.Limit(p.routes)
-	p.tasks = append(p.tasks, func(ctx context.Context) error { return api.Serve(ctx, p.socket, p.access.Trust(limited)) })
-	if p.authority == nil {
-		// Pods need no authority, and whether to replace one is for those who hold its kubeconfigs to decide.
-		message := "The API is served on the socket only, until minilet is restarted: " + p.authorityErr.Error()
-		p.store.Record(p.node.Reference(), v1.EventTypeWarning, "FailedAPIListen", message)
-		p.routes.Handle(api.KubeconfigRoute, api.KubeconfigUnavailable(message))
-		return nil
-	}
-	return p.addTLSAPI(p.access.Guard(limited))
-}
-
-// addTLSAPI serves all the socket's routes over TLS too: to clients such as kubectl, and to pods.
-func (p *parts) addTLSAPI(guarded http.Handler) error {
-	listener, err := p.listenForClients()
-	if err != nil {
-		return fmt.Errorf("api-listen: %w", err)
-	}
-	p.routes.Handle(api.KubeconfigRoute, p.authority.KubeconfigHandler(p.access, func() netip.AddrPort {
-		return api.ReachableAt(listener, netip.MustParseAddr(p.node.IPs()[0]))
-	}))
-	p.onceRecovered(func(ctx context.Context) error { return api.Serve(ctx, p.authority.Secure(listener), guarded) })
-	p.onceRecovered(func(ctx context.Context) error { return p.authority.ServePods(ctx, p.podListener, guarded) })
-	return nil
-}
-
-// onceRecovered adds a task that serves the API. Sooner, an informer would take what has not been read yet for deleted.
-func (p *parts) onceRecovered(serve func(context.Context) error) {
-	p.tasks = append(p.tasks, func(ctx context.Context) error {
-		select {
-		case <-p.pods.Started():
-			return serve(ctx)
-		case <-ctx.Done():
-			return nil
-		}
+	kubeconfig, err := p.tls.ListenForClients(api.ClientConfig{
+		Address: p.config.API.Listen, Access: p.access,
+		NodeIP: func() netip.Addr { return netip.MustParseAddr(p.node.IPs()[0]) },
+		Warn:   func(reason, message string) { p.store.Record(p.node.Reference(), v1.EventTypeWarning, reason, message) },
 	})
-}
-
-func (p *parts) listenForClients() (net.Listener, error) {
-	if p.config.API.Listen != "" {
-		return p.listen(p.config.API.Listen)
-	}
-	listener, err := api.ListenOnAnyPort(netip.AddrFrom4([4]byte{127, 0, 0, 1}))
 	if err != nil {
-		return nil, err
+		return err
 	}
-	p.closeLater(listener)
-	if port := api.AddressOf(listener).Port(); port != api.DefaultPort {
-		p.store.Record(p.node.Reference(), v1.EventTypeWarning, "APIPortTaken", fmt.Sprintf(
-			"Another program has port %d, so until minilet is restarted kubectl needs a new kubeconfig, for port %d. Set api-listen to a free port.", api.DefaultPort, port))
-	}
-	return listener, nil
+	p.routes.Handle(api.KubeconfigRoute, kubeconfig)
+	limited := api.Limit(p.routes)
+	p.tasks = append(p.tasks,
+		func(ctx context.Context) error { return api.Serve(ctx, p.socket, p.access.Trust(limited)) },
+		func(ctx context.Context) error { return p.tls.Serve(ctx, p.pods.Started(), p.access.Guard(limited)) })
+	return nil
 }
 
 // listen opens a TCP listener that is closed with the parts.

@@ -2,50 +2,60 @@ package agent
 
 import (
 	"context"
-	"errors"
+	"io"
+	"net"
 
 	v1 "k8s.io/api/core/v1"
 	statsv1alpha1 "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
 	"github.com/minilet/minilet/agent/internal/kinds"
+	"github.com/minilet/minilet/agent/internal/node"
 	"github.com/minilet/minilet/agent/internal/pod"
 	"github.com/minilet/minilet/agent/internal/source/request"
+	"github.com/minilet/minilet/agent/internal/usage"
+	"github.com/minilet/minilet/runtime"
 	"github.com/minilet/minilet/runtime/images"
 )
 
-// backend is what the API needs beside the store.
+// backend is an api.Node: it takes each call to its owner.
 type backend struct {
-	*pod.Manager
-	parts *parts
+	pods      *pod.Manager
+	node      *node.Node
+	usage     *usage.Collector
+	images    *images.Store
+	overrides map[*kinds.Kind]request.Override
 }
 
-func (b backend) Overrides() map[*kinds.Kind]request.Override {
-	overrides := b.parts.workloads.Overrides()
-	overrides[kinds.For[*v1.PersistentVolumeClaim]()] = request.Override{Delete: b.Volumes.ServeDeletion}
-	return overrides
+func (b backend) Logs(ctx context.Context, namespace, name string, opts v1.PodLogOptions, w io.Writer) error {
+	return b.pods.Logs(ctx, namespace, name, opts, w)
+}
+
+func (b backend) Exec(ctx context.Context, namespace, name, container string, p runtime.Process) (int, error) {
+	return b.pods.Exec(ctx, namespace, name, container, p)
+}
+
+func (b backend) Dial(ctx context.Context, namespace, name string, port int32) (net.Conn, error) {
+	return b.pods.Dial(ctx, namespace, name, port)
+}
+
+func (b backend) EvictPod(ctx context.Context, pod *v1.Pod, graceSeconds *int64) (bool, error) {
+	return b.pods.EvictPod(ctx, pod, graceSeconds)
 }
 
 func (b backend) Usage(ctx context.Context) (*statsv1alpha1.Summary, error) {
-	return b.parts.usage.Summary(ctx)
+	return b.usage.Summary(ctx)
 }
 
-func (b backend) ListImages(ctx context.Context) ([]images.Summary, error) {
-	return b.parts.images.List(ctx)
-}
+func (b backend) ListImages(ctx context.Context) ([]images.Summary, error) { return b.images.List(ctx) }
 
-func (b backend) Ready() error {
-	select {
-	case <-b.Started():
-		return nil
-	default:
-		return errors.New("the manifests are still being read")
-	}
-}
+func (b backend) Overrides() map[*kinds.Kind]request.Override { return b.overrides }
 
-func (b backend) Edit(change func(*v1.Node) error) error { return b.Node.Edit(change) }
+func (b backend) Ready() error { return b.pods.Ready() }
 
-func (b backend) StorageFault() error { return b.Node.StorageFault() }
+func (b backend) Edit(change func(*v1.Node) error) error { return b.node.Edit(change) }
+
+func (b backend) StorageFault() error { return b.node.StorageFault() }
 
 func (b backend) CheckWrite(_ context.Context, old, object kinds.Object) error {
-	return b.Node.CheckWrite(old, object)
+	return b.node.CheckWrite(old, object)
 }

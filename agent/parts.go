@@ -58,10 +58,8 @@ type parts struct {
 	metrics   *metrics.Metrics
 	storage   *writable.Watcher
 
-	authority    *api.Authority // nil if it cannot be read or made
-	authorityErr error
-	podListener  *api.MovingListener
-	credentials  *podcreds.Credentials
+	tls         *api.TLSServer
+	credentials *podcreds.Credentials
 
 	private    *private.Containerd // nil with the system's containerd
 	containerd *containerd.Client

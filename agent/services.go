@@ -15,7 +15,7 @@ func (c Config) domain() string { return cmp.Or(c.Cluster.Domain, "cluster.local
 func (p *parts) openServices(context.Context) error {
 	p.services = service.New(service.Config{
 		CIDR: p.addresses.Ranges.Services.CIDR, Domain: p.config.domain(),
-		ListenForPods: p.listenForPods,
+		ListenForPods: p.tls.ListenForPods,
 		NodeIP:        p.node.IP,
 		Serves:        func(pod *v1.Pod) bool { return !store.FromCluster(pod) },
 		RewriteHosts:  func(pod *v1.Pod) error { return p.sandboxes.RewriteHosts(pod) }, // they are opened later

@@ -51,8 +51,8 @@ type storedAuthority struct {
 	Key         []byte `json:"key"`
 }
 
-// OpenAuthority loads the authority that is kept in stateDir, or makes one. Its serving certificates also have the other names.
-func OpenAuthority(stateDir, nodeName string, otherNames ...string) (*Authority, error) {
+// openAuthority loads the authority that is kept in stateDir, or makes one. Its serving certificates also have the other names.
+func openAuthority(stateDir, nodeName string, otherNames ...string) (*Authority, error) {
 	path := filepath.Join(stateDir, authorityFile)
 	encoded, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -21,9 +21,9 @@ import (
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
-func openAuthority(t *testing.T, stateDir string) *Authority {
+func mustOpenAuthority(t *testing.T, stateDir string) *Authority {
 	t.Helper()
-	authority, err := OpenAuthority(stateDir, "box")
+	authority, err := openAuthority(stateDir, "box")
 	must(t, err)
 	return authority
 }
@@ -68,8 +68,8 @@ func serveGuarded(t *testing.T, authority *Authority) func(*tls.Config) error {
 
 func TestCredentialsOutliveTheAgentWhateverTheClockSays(t *testing.T) {
 	stateDir := t.TempDir()
-	settings := credentials(t, openAuthority(t, stateDir))
-	call := serveGuarded(t, openAuthority(t, stateDir))
+	settings := credentials(t, mustOpenAuthority(t, stateDir))
+	call := serveGuarded(t, mustOpenAuthority(t, stateDir))
 	for _, year := range []int{1970, 2026, 2106} {
 		settings.Time = func() time.Time { return time.Date(year, time.January, 1, 0, 0, 1, 0, time.UTC) }
 		for _, settings.ServerName = range []string{serverName, "localhost", "box", "127.0.0.1"} {
@@ -89,14 +89,14 @@ func TestAuthorityOfTheFirstReleaseStillLetsItsUsersIn(t *testing.T) {
 	must(t, err)
 	settings, err := rest.TLSConfigFor(config)
 	must(t, err)
-	must(t, serveGuarded(t, openAuthority(t, stateDir))(settings))
+	must(t, serveGuarded(t, mustOpenAuthority(t, stateDir))(settings))
 }
 
 func TestOnlyTheAuthoritysOwnUsersGetIn(t *testing.T) {
 	stateDir := t.TempDir()
-	revoked := credentials(t, openAuthority(t, stateDir))
+	revoked := credentials(t, mustOpenAuthority(t, stateDir))
 	must(t, PurgeAuthority(stateDir))
-	authority := openAuthority(t, stateDir)
+	authority := mustOpenAuthority(t, stateDir)
 	call, owner := serveGuarded(t, authority), credentials(t, authority)
 	must(t, call(owner))
 	revoked.RootCAs = owner.RootCAs
@@ -109,7 +109,7 @@ func TestOnlyTheAuthoritysOwnUsersGetIn(t *testing.T) {
 
 func TestAuthorityIsPrivateAndNeverSilentlyReplaced(t *testing.T) {
 	stateDir := t.TempDir()
-	openAuthority(t, stateDir)
+	mustOpenAuthority(t, stateDir)
 	path := filepath.Join(stateDir, authorityFile)
 	info, err := os.Stat(path)
 	must(t, err)
@@ -117,7 +117,7 @@ func TestAuthorityIsPrivateAndNeverSilentlyReplaced(t *testing.T) {
 		t.Errorf("the key's mode is %v", info.Mode())
 	}
 	must(t, os.Truncate(path, info.Size()/2))
-	if _, err := OpenAuthority(stateDir, "box"); err == nil || !strings.Contains(err.Error(), "remove it") {
+	if _, err := openAuthority(stateDir, "box"); err == nil || !strings.Contains(err.Error(), "remove it") {
 		t.Errorf("opening a damaged authority: %v", err)
 	}
 }

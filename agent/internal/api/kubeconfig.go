@@ -16,17 +16,12 @@ import (
 	"github.com/minilet/minilet/agent/internal/auth"
 )
 
-// KubeconfigRoute is the pattern of KubeconfigHandler and KubeconfigUnavailable.
+// KubeconfigRoute is the pattern of kubeconfigHandler.
 const KubeconfigRoute = "POST /kubeconfig"
 
-// KubeconfigUnavailable answers for an agent whose TCP listener could not be set up.
-func KubeconfigUnavailable(why string) http.HandlerFunc {
-	return func(w http.ResponseWriter, _ *http.Request) { http.Error(w, why, http.StatusServiceUnavailable) }
-}
-
-// KubeconfigHandler answers with new credentials for the API at the address that server returns: the administrator's or,
+// kubeconfigHandler answers with new credentials for the API at the address that server returns: the administrator's or,
 // given the parameters namespace, serviceAccount and expirationSeconds, an account's.
-func (a *Authority) KubeconfigHandler(access *auth.Access, server func() netip.AddrPort) http.Handler {
+func (a *Authority) kubeconfigHandler(access *auth.Access, server func() netip.AddrPort) http.Handler {
 	return handler(func(w http.ResponseWriter, r *http.Request) (err error) {
 		// A role with every path must not be a way to a certificate, which no binding limits and no deletion ends.
 		if !auth.IsAdmin(r.Context()) {

@@ -6,39 +6,39 @@ import (
 	"sync"
 )
 
-// MovingListener listens on one address at a time, and on none at first. Open connections outlast a move.
-type MovingListener struct {
+// movingListener listens on one address at a time, and on none at first. Open connections outlast a move.
+type movingListener struct {
 	mu      sync.Mutex
 	changed *sync.Cond
 	current net.Listener
 	closed  bool
 }
 
-// NewMovingListener returns one that waits for its address.
-func NewMovingListener() *MovingListener {
-	l := new(MovingListener)
+// newMovingListener returns one that waits for its address.
+func newMovingListener() *movingListener {
+	l := new(movingListener)
 	l.changed = sync.NewCond(&l.mu)
 	return l
 }
 
-// MoveTo listens on an address, as ListenOnAnyPort does, unless it does so already.
-func (l *MovingListener) MoveTo(address netip.Addr) (port uint16, err error) {
+// MoveTo listens on an address, as listenOnAnyPort does, unless it does so already.
+func (l *movingListener) MoveTo(address netip.Addr) (port uint16, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.closed {
 		return 0, net.ErrClosed
 	}
-	if l.current == nil || AddressOf(l.current).Addr() != address {
-		next, err := ListenOnAnyPort(address)
+	if l.current == nil || addressOf(l.current).Addr() != address {
+		next, err := listenOnAnyPort(address)
 		if err != nil {
 			return 0, err
 		}
 		l.replace(next)
 	}
-	return AddressOf(l.current).Port(), nil
+	return addressOf(l.current).Port(), nil
 }
 
-func (l *MovingListener) replace(next net.Listener) {
+func (l *movingListener) replace(next net.Listener) {
 	if l.current != nil {
 		_ = l.current.Close() // a listener has nothing to flush
 	}
@@ -47,7 +47,7 @@ func (l *MovingListener) replace(next net.Listener) {
 }
 
 // await returns the current listener, or nil after Close.
-func (l *MovingListener) await() net.Listener {
+func (l *movingListener) await() net.Listener {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for l.current == nil && !l.closed {
@@ -57,7 +57,7 @@ func (l *MovingListener) await() net.Listener {
 }
 
 // Accept waits for a connection, through any moves.
-func (l *MovingListener) Accept() (net.Conn, error) {
+func (l *movingListener) Accept() (net.Conn, error) {
 	for current := l.await(); current != nil; current = l.await() {
 		if conn, err := current.Accept(); err == nil || l.await() == current {
 			return conn, err
@@ -67,7 +67,7 @@ func (l *MovingListener) Accept() (net.Conn, error) {
 }
 
 // Close may be called more than once.
-func (l *MovingListener) Close() error {
+func (l *movingListener) Close() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.closed = true
@@ -76,7 +76,7 @@ func (l *MovingListener) Close() error {
 }
 
 // Addr is the current address, if there is one.
-func (l *MovingListener) Addr() net.Addr {
+func (l *movingListener) Addr() net.Addr {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.current == nil {

@@ -15,8 +15,8 @@ const (
 	maxHeaderBytesOfPod = 64 << 10
 )
 
-// ServePods is Serve for the listener that pods reach, which gets its TLS here. No one pod can take all its connections.
-func (a *Authority) ServePods(ctx context.Context, listener net.Listener, h http.Handler) error {
+// servePods is Serve for the listener that pods reach, which gets its TLS here. No one pod can take all its connections.
+func (a *Authority) servePods(ctx context.Context, listener net.Listener, h http.Handler) error {
 	return serve(ctx, a.Secure(&fairListener{Listener: withLinger(listener), open: map[netip.Addr]int{}}), h, maxHeaderBytesOfPod)
 }
 

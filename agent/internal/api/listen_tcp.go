@@ -34,8 +34,8 @@ func ListenTCP(address string) (net.Listener, error) {
 	return early.Listen(context.Background(), "tcp", address)
 }
 
-// ListenOnAnyPort takes DefaultPort or, if another program has that, a free one.
-func ListenOnAnyPort(address netip.Addr) (net.Listener, error) {
+// listenOnAnyPort takes DefaultPort or, if another program has that, a free one.
+func listenOnAnyPort(address netip.Addr) (net.Listener, error) {
 	listener, err := ListenTCP(netip.AddrPortFrom(address, DefaultPort).String())
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return ListenTCP(netip.AddrPortFrom(address, 0).String())
@@ -43,14 +43,14 @@ func ListenOnAnyPort(address netip.Addr) (net.Listener, error) {
 	return listener, err
 }
 
-// AddressOf is what a TCP listener is bound to.
-func AddressOf(listener net.Listener) netip.AddrPort {
+// addressOf is what a TCP listener is bound to.
+func addressOf(listener net.Listener) netip.AddrPort {
 	return netip.MustParseAddrPort(listener.Addr().String())
 }
 
-// ReachableAt is a listener's address or, if it has them all, the node's.
-func ReachableAt(listener net.Listener, nodeIP netip.Addr) netip.AddrPort {
-	bound := AddressOf(listener)
+// reachableAt is a listener's address or, if it has them all, the node's.
+func reachableAt(listener net.Listener, nodeIP netip.Addr) netip.AddrPort {
+	bound := addressOf(listener)
 	if !bound.Addr().IsUnspecified() {
 		return bound
 	}

@@ -48,6 +48,16 @@ func (m *Manager) follow(ctx context.Context, group *sync.WaitGroup) {
 	})
 }
 
+// Ready says why the pods have not been recovered yet, until Started is closed.
+func (m *Manager) Ready() error {
+	select {
+	case <-m.started:
+		return nil
+	default:
+		return errors.New("the manifests are still being read")
+	}
+}
+
 // Sync returns once the workers have been told what the store declares now. Before Started it does nothing.
 func (m *Manager) Sync() {
 	select {
