@@ -12,7 +12,7 @@ import (
 
 const (
 	workloads = `(Deployment|ReplicaSet|ReplicationController|DaemonSet|StatefulSet|Job|CronJob) `
-	managed   = `metadata\.managedFields\.[a-z]+/(Update|Apply)/\S*`
+	managed   = `metadata\.managedFields\.[a-z-]+/(Update|Apply)/\S*`
 	orphaning = `(delete .*"Orphan"}|DELETE .*=Orphan)`
 )
 
@@ -37,7 +37,7 @@ var intended = map[string][]*regexp.Regexp{
 	),
 	"An Indexed Job with a dot in its name": patterns(`^Job create name="with.dot" => answer: 422 .* \| 201`),
 	"A pod's spec": patterns(
-		`^Pod .* => spec\.(priority|preemptionPolicy|serviceAccount|serviceAccountName|tolerations(\[[012]\]\.\w+)?): .* \| null$`,
+		`^Pod .* => spec\.(priority|preemptionPolicy|serviceAccount|serviceAccountName|tolerations(\[\d\]\.\w+)?): .* \| null$`,
 		`^Pod create spec.automountServiceAccountToken=.* => spec\.(volumes\[6\]|\w+\[0\]\.volumeMounts)\S*: .* \| null$`,
 	),
 	"Defaults in a template": patterns(
@@ -50,14 +50,17 @@ var intended = map[string][]*regexp.Regexp{
 		`^Job .* => \S+manualSelector: .* \| null$`,
 		`^StatefulSet .* => spec.volumeClaimTemplates\[0\]\.(apiVersion|kind|status.phase): .* \| null$`,
 	),
-	"A Job's selector and labels": patterns(`^Job .* => \S+(controller-uid|job-name|f:labels\.\.): .* \| null$`),
+	"A Job's selector and labels": patterns(
+		`^Job .* => \S+(controller-uid|job-name|f:labels(\.\.)?): .* \| null$`,
+		`^Job #\d+ replace .* => answer: 422 Invalid \(.*spec.selector: Required value.* \| 200$`,
+	),
 	"`managedFields`": patterns(
 		`^Service .* => `+managed+`f:(ipFamilies|ipFamilyPolicy|nodePort): `,
 		`=> `+managed+`(f:spec.f:finalizers|f:labels.f:kubernetes.io/metadata.name): null \| {}`,
-		`orphan-dependent => `+managed+`f:ownerReferences\S*: null \| {}`,
+		`Orphan dependent => `+managed+`f:ownerReferences\S*: null \| {}`,
 	),
 	"`generation`": patterns(
-		`(^(Service|PersistentVolumeClaim|[Nn]amespace|LimitRange|ResourceQuota|Lease|HorizontalPodAutoscaler) .*|POST /api/v1/namespaces) => metadata.generation: null \| \d+$`,
+		`(^(Service|PersistentVolumeClaim|[Nn]amespace|LimitRange|ResourceQuota|Lease|HorizontalPodAutoscaler) .*|POST /api/v1/namespaces|/limitranges.*) => metadata.generation: null \| \d+$`,
 		`^(EndpointSlice|PriorityClass) .* => metadata.generation: \d+ \| null$`,
 		`^(Deployment |Pod #\d+ |requests .*"deletionTimestamp").* => metadata.generation: `,
 	),
@@ -72,6 +75,7 @@ var intended = map[string][]*regexp.Regexp{
 	),
 	"A claim": patterns(
 		`^PersistentVolumeClaim .* => (\S+minilet.dev/path: null \| |metadata.finalizers\S*: |`+managed+`f:finalizers\.\.: null)`,
+		`^PersistentVolumeClaim .* => \S+storageClassName: null \| ("local"|{})$`,
 		`^PersistentVolumeClaim #\d+ delete .*} => metadata.deletion\w+: .* \| null$`,
 	),
 }

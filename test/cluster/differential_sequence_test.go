@@ -49,6 +49,13 @@ var steps = []struct {
 	{"finalizer", draw.finalizer}, {"scale", draw.scale}, {"delete", draw.delete}, {"delete all", draw.deleteCollection},
 }
 
+// neededOutcomes must all come up. Two servers that refused everything would agree too.
+var neededOutcomes = []string{
+	"create: 201", "create: 400 BadRequest", "create: 409 AlreadyExists", "create: 422 Invalid", "generate: 201", "replace: 200", "update: 200",
+	"stale: 409 Conflict", "json patch: 200", "merge patch: 200", "strategic patch: 200", "apply: 200", "apply: 201", "apply: 409 Conflict",
+	"apply part: 200", "apply part: 409 Conflict", "finalizer: 200", "scale: 200", "delete: 200", "delete: 404 NotFound", "delete all: 200",
+}
+
 func pick[T any](random *rand.Rand, from ...T) T { return from[random.IntN(len(from))] }
 
 func drawStep(random *rand.Rand, s sample, edits []edit) draw {
@@ -79,21 +86,21 @@ func (c *comparison) sequence(s sample, edits []edit, seed uint64) {
 		if step.name == "delete" || step.name == "delete all" {
 			what = fmt.Sprintf("#%d %s %s %s", i, step.name, d.name, d.deleteOptions())
 		}
-		_, alike := c.do(what, func(p apiPeer) answer { return step.run(d, p) })
+		theirs, alike := c.do(what, func(p apiPeer) answer { return step.run(d, p) })
+		c.seen.Store(step.name+": "+theirs.outcome(), true)
 		for _, name := range []string{"first", "second"} {
-			_, same := c.do(what+", then GET "+name, func(p apiPeer) answer { return p.await(s.path(name), isSettled) })
-			if !alike || !same {
+			if alike {
+				c.await(what+", then GET "+name, s.path(name), isSettled)
+			} else { // they have parted, and begin afresh
 				c.theirs.remove(s.path(name))
 				c.ours.remove(s.path(name))
 			}
 		}
 	}
-	for _, p := range []apiPeer{c.theirs, c.ours} {
-		for _, name := range []string{"first", "second", "existing"} {
-			if s.kind != "Namespace" {
-				p.remove(s.path(name))
-			}
-		}
+	if s.namespace() != "" { // the node must be left with no pods, not even orphans
+		c.ours.remove(s.path("first"))
+		c.ours.remove(s.path("second"))
+		c.ours.remove("/api/v1/namespaces/" + s.namespace())
 	}
 }
 

@@ -16,6 +16,7 @@ func (c *comparison) oddRequests() {
 	c.makeNamespace("odd")
 	c.expect(http.StatusCreated, post(all, "{metadata: {name: one}, data: {key: value}}"))
 	c.expect(http.StatusCreated, post(all, "{metadata: {name: fixed}, data: {key: value}, immutable: true}"))
+	c.expect(http.StatusCreated, post("/api/v1/namespaces/odd/limitranges", "{metadata: {name: empty}, spec: {limits: [{type: Pod, min: {}}]}}"))
 	c.expect(http.StatusCreated, post("/api/v1/namespaces/odd/secrets", "{metadata: {name: fixed}, stringData: {key: value}, immutable: true}"))
 	patch := func(path, mediaType, body string) apiCall { return apiCall{http.MethodPatch, path, mediaType, body} }
 	for _, call := range []apiCall{
@@ -67,6 +68,7 @@ func (c *comparison) oddRequests() {
 		patch(all+"/fixed", mergePatchType, `{"immutable":false}`),
 		patch(all+"/fixed", mergePatchType, `{"metadata":{"labels":{"may":"change"}}}`),
 		patch("/api/v1/namespaces/odd/secrets/fixed", mergePatchType, `{"stringData":{"key":"other"}}`),
+		patch("/api/v1/namespaces/odd/limitranges/empty?fieldManager=labeller", mergePatchType, `{"metadata":{"labels":{"only":"this"}}}`),
 		{http.MethodDelete, one + "?propagationPolicy=Sideways", "", ""},
 		{http.MethodDelete, one, "", `{"propagationPolicy":"Orphan","orphanDependents":true}`},
 		{http.MethodDelete, one, "", `{"preconditions":{"uid":"another"}}`},
@@ -96,16 +98,16 @@ func (c *comparison) dependents() {
 		owner, dependent = all+"/"+owner, all+"/"+dependent
 		c.expect(http.StatusOK, apiCall{method: http.MethodDelete, path: owner + "?propagationPolicy=" + policy})
 		if policy == "Orphan" {
-			c.await(owner, isGone)
-			c.await(dependent, isThere)
+			c.await(policy+" owner", owner, isGone)
+			c.await(policy+" dependent", dependent, isThere)
 			continue
 		}
-		c.await(dependent, isMarked)
+		c.await(policy+" dependent", dependent, isMarked)
 		c.call("while the dependent is held", apiCall{method: http.MethodGet, path: owner})
 		c.call("a new finalizer", apiCall{http.MethodPatch, dependent, strategicPatchType, `{"metadata":{"finalizers":["example.test/late"]}}`})
 		c.expect(http.StatusOK, apiCall{http.MethodPatch, dependent, mergePatchType, `{"metadata":{"finalizers":null}}`})
-		c.await(dependent, isGone)
-		c.await(owner, isGone)
+		c.await(policy+" dependent", dependent, isGone)
+		c.await(policy+" owner", owner, isGone)
 	}
 }
 
@@ -115,11 +117,11 @@ func (c *comparison) namespaceDeletion() {
 	c.expect(http.StatusCreated, post(namespace+"/configmaps", "{metadata: {name: held, finalizers: ["+ownFinalizer+"]}}"))
 	c.expect(http.StatusCreated, post(namespace+"/secrets", "{metadata: {name: plain}}"))
 	c.expect(http.StatusOK, apiCall{method: http.MethodDelete, path: namespace})
-	c.await(namespace+"/secrets/plain", isGone)
+	c.await("its Secret", namespace+"/secrets/plain", isGone)
 	c.expect(http.StatusForbidden, post(namespace+"/configmaps", "{metadata: {name: late}}"))
 	c.expect(http.StatusConflict, post("/api/v1/namespaces", "{metadata: {name: doomed}}"))
-	c.await(namespace+"/configmaps/held", func(a answer) bool { return metadataOf(a.body).GetDeletionTimestamp() != nil })
+	c.await("its held ConfigMap", namespace+"/configmaps/held", func(a answer) bool { return metadataOf(a.body).GetDeletionTimestamp() != nil })
 	c.expect(http.StatusOK, apiCall{method: http.MethodDelete, path: namespace})
 	c.expect(http.StatusOK, apiCall{http.MethodPatch, namespace + "/configmaps/held", mergePatchType, `{"metadata":{"finalizers":null}}`})
-	c.await(namespace, isGone)
+	c.await("in the end", namespace, isGone)
 }

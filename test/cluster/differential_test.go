@@ -48,6 +48,11 @@ func TestAPIAnswersAsKubernetesDoes(t *testing.T) {
 		tell("dependents", (*comparison).dependents)
 		tell("namespace", (*comparison).namespaceDeletion)
 		stories.Wait()
+		for _, outcome := range neededOutcomes {
+			if _, ok := seen.Load(outcome); !ok {
+				t.Errorf("the sequence never came to %q", outcome)
+			}
+		}
 		if seed == 0 {
 			checkIntendedRows(t, seen)
 		}
@@ -59,7 +64,7 @@ type comparison struct {
 	t            *testing.T
 	subject      string
 	theirs, ours apiPeer
-	seen         *sync.Map // the rows of intended that have come up
+	seen         *sync.Map // the rows of intended, and the steps' outcomes, that have come up
 	reported     map[string]bool
 }
 
@@ -95,9 +100,9 @@ func (c *comparison) expect(code int, call apiCall) {
 	}
 }
 
-func (c *comparison) await(path string, wanted func(answer) bool) {
+func (c *comparison) await(what, path string, wanted func(answer) bool) {
 	c.t.Helper()
-	c.do("GET "+path, func(p apiPeer) answer { return p.await(path, wanted) })
+	c.do(what, func(p apiPeer) answer { return p.await(path, wanted) })
 }
 
 func (c *comparison) makeNamespace(name string) {

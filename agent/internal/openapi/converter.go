@@ -6,7 +6,6 @@ import (
 	"sync"
 
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/managedfields"
@@ -33,10 +32,13 @@ func (typeConverter) ObjectToTyped(object runtime.Object, options ...typed.Valid
 	if !ok {
 		return nil, runtime.NewNotRegisteredErrForKind("minilet", kind)
 	}
-	if untyped, ok := object.(*unstructured.Unstructured); ok {
-		return mergeType.FromUnstructured(untyped.Object, options...)
+	// Not FromStructured, which compares structs as Go does. An empty map would differ from none, and the writer of a
+	// label would take a whole list from its manager.
+	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
+	if err != nil {
+		return nil, err
 	}
-	return mergeType.FromStructured(object, options...)
+	return mergeType.FromUnstructured(fields, options...)
 }
 
 func (typeConverter) TypedToObject(value *typed.TypedValue) (runtime.Object, error) {

@@ -26,7 +26,7 @@ spec:
   dnsConfig: {nameservers: [192.0.2.53], searches: [example.test], options: [{name: ndots, value: "2"}]}
   hostAliases: [{ip: 192.0.2.9, hostnames: [db]}]
   nodeSelector: {disk: fast}
-  tolerations: [{key: spot, operator: Equal, value: "yes", effect: NoExecute, tolerationSeconds: 60}]
+  tolerations: [{key: spot, operator: Equal, value: "yes", effect: NoExecute, tolerationSeconds: 60}, {operator: Exists, effect: NoExecute}]
   readinessGates: [{conditionType: example.test/ready}]
   securityContext: {runAsUser: 1000, runAsGroup: 1000, fsGroup: 1000, supplementalGroups: [5], seccompProfile: {type: RuntimeDefault}}
   affinity:
