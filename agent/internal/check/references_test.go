@@ -56,6 +56,9 @@ func TestCheckWarnsOfWhatNothingProvides(t *testing.T) {
 		{"metadata: {name: config}", "metadata: {name: other}", "18: spec.template.spec.volumes[0]: nothing declares ConfigMap default/config"},
 		{"metadata: {name: config}", "metadata: {name: config, namespace: nvr}", "18: spec.template.spec.volumes[0]: nothing declares ConfigMap default/config, " +
 			"but namespace nvr has one of that name; in a folder called namespace=nvr, objects that name no namespace get that one"},
+		{"configMap: {name: config}", "configMap: {name: kube-root-ca.crt}", ""},
+		{"restartPolicy: Never", "serviceAccountName: backup\n          restartPolicy: Never",
+			"41: spec.jobTemplate.spec.template.spec.serviceAccountName: nothing declares ServiceAccount default/backup"},
 		{", optional: true", "", "15: spec.template.spec.containers[0].envFrom[0]: nothing declares Secret default/extra"},
 		{"key: password", "key: pass", `16: spec.template.spec.containers[0].env[0]: Secret default/login has no key "pass"`},
 		{"data-db-0", "data-db-1", "43: spec.jobTemplate.spec.template.spec.volumes[0]: nothing declares PersistentVolumeClaim default/data-db-1"},

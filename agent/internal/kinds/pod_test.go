@@ -101,6 +101,8 @@ func TestEachRuleRefusesItsFaultAlone(t *testing.T) {
 		{"volumes: [{name: v, secret: {secretName: s, defaultMode: 644}}]", "", "leading zero"},
 		{"volumes: [{name: v, configMap: {name: c, items: [{key: k, path: a/../../b}]}}]", "", `must not contain ".."`},
 		{"volumes: [{name: v, projected: {sources: [{secret: {name: s, items: [{key: a, path: p}, {key: b, path: p}]}}]}}]", "", "used twice"},
+		{"volumes: [{name: v, projected: {sources: [{serviceAccountToken: {path: t, expirationSeconds: 599}}]}}]", "", "between 10 minutes"},
+		{"volumes: [{name: v, projected: {sources: [{serviceAccountToken: {path: ../t}}]}}]", "", "must not begin"},
 		{volume, "volumeMounts: [{name: vv, mountPath: /a}]", `no volume "vv"; did you mean "v"?`},
 		{volume, "volumeMounts: [{name: v, mountPath: /a, subPath: /etc}]", "must be a relative path"},
 		{volume, "volumeMounts: [{name: v, mountPath: /a, mountPropagation: Bidirectional}]", "needs a privileged container"},
