@@ -191,6 +191,7 @@ func TestAStreamEndsWhenItsTokenDies(t *testing.T) {
 		for name, kill := range map[string]func(*box){
 			"pod":     func(b *box) { b.store.Pods.Delete("default", "web") },
 			"account": func(b *box) { b.remove(account("ci")) },
+			"held":    func(b *box) { b.removeHeld(account("ci")) },
 		} {
 			t.Run(name+" of "+path, func(t *testing.T) {
 				b := newBox(t)

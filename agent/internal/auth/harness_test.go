@@ -91,6 +91,15 @@ func (b *box) remove(object store.Object) {
 	b.must(b.store.Update(func(tx *store.Tx) error { return tx.Delete(store.API, kinds.KeyOf(object)) }))
 }
 
+// removeHeld deletes an object that a finalizer keeps in the store.
+func (b *box) removeHeld(object store.Object) {
+	b.t.Helper()
+	object = object.DeepCopyObject().(store.Object)
+	object.SetFinalizers([]string{"example.com/hold"})
+	b.put(object)
+	b.remove(object)
+}
+
 func (b *box) eventually(what string, holds func() bool) {
 	b.t.Helper()
 	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(time.Millisecond) {

@@ -29,7 +29,7 @@ func (a *Access) PodToken(pod *v1.Pod, projection *v1.ServiceAccountTokenProject
 		return "", 0, errors.New("a cluster's pod gets its tokens from the cluster")
 	}
 	account, ok := a.store.AccountOf(pod)
-	if !ok {
+	if !ok || isDeleted(account) && !isDefault(account.Name) {
 		return "", 0, fmt.Errorf("serviceaccount %q not found", pod.Spec.ServiceAccountName)
 	}
 	var audiences []string
@@ -65,7 +65,7 @@ func (a *Access) newClaims(account *v1.ServiceAccount, audiences []string, life 
 // Where the caller is at fault, the error is a StatusError.
 func (a *Access) RequestToken(namespace, name string, request *authenticationv1.TokenRequest, dryRun bool) error {
 	account, ok := a.accounts.Get(namespace, name)
-	if !ok {
+	if !ok || isDeleted(account) {
 		return apierrors.NewNotFound(v1.Resource("serviceaccounts"), name)
 	}
 	spec := &request.Spec
@@ -113,7 +113,7 @@ func (a *Access) bind(bound *binding, to *authenticationv1.BoundObjectReference)
 		object, bound.Pod, bound.Node = pod, referTo(pod), &reference{Name: a.nodeName}
 	case "v1 Secret":
 		secret, ok := a.store.Secret(bound.Namespace, to.Name)
-		if !ok {
+		if !ok || isDeleted(secret) {
 			return apierrors.NewNotFound(v1.Resource("secrets"), to.Name)
 		}
 		object, bound.Secret = secret, referTo(secret)

@@ -64,7 +64,8 @@ func (c *claims) audiencesAmong(wanted []string) []string {
 	return slices.DeleteFunc(slices.Clone(c.Audience), func(audience string) bool { return !slices.Contains(wanted, audience) })
 }
 
-// isAlive says that all to which a token is bound still exists.
+// isAlive says that all to which a token is bound still exists. A pod does until it has stopped, since it may need the
+// API in its grace period.
 func (a *Access) isAlive(token *claims) bool {
 	bound := token.Bound
 	if bound.Pod != nil {
@@ -78,13 +79,16 @@ func (a *Access) isAlive(token *claims) bool {
 		}
 	}
 	if bound.Secret != nil {
-		if secret, ok := a.store.Secret(bound.Namespace, bound.Secret.Name); !ok || secret.UID != bound.Secret.UID {
+		if secret, ok := a.store.Secret(bound.Namespace, bound.Secret.Name); !ok || isDeleted(secret) || secret.UID != bound.Secret.UID {
 			return false
 		}
 	}
 	account, ok := a.accounts.Get(bound.Namespace, bound.Account.Name)
-	return ok && account.UID == bound.Account.UID
+	return ok && !isDeleted(account) && account.UID == bound.Account.UID
 }
+
+// isDeleted is true of an object that only a finalizer holds. A token's holder could add one, to outlast its revocation.
+func isDeleted(object store.Object) bool { return object.GetDeletionTimestamp() != nil }
 
 func (c *claims) user() User {
 	const prefix = "authentication.kubernetes.io/"

@@ -57,6 +57,8 @@ func TestATokenDiesWithWhatItIsBoundTo(t *testing.T) {
 		"the pod is replaced":      {func(b *box, _ *v1.Pod) { b.startPod("web", "ci") }, "mounted pod"},
 		"the pod finishes":         {edit(func(p *v1.Pod) { p.Status.Phase = v1.PodSucceeded }), "mounted pod"},
 		"the pod begins to stop":   {edit(func(p *v1.Pod) { p.DeletionTimestamp = &p.CreationTimestamp }), ""},
+		"the Secret is held":       {func(b *box, _ *v1.Pod) { b.removeHeld(secret) }, "secret"},
+		"the account is held":      {func(b *box, _ *v1.Pod) { b.removeHeld(account("ci")) }, "mounted pod secret plain"},
 		"the Secret is made anew":  {func(b *box, _ *v1.Pod) { b.remove(secret); b.put(secret) }, "secret"},
 		"the account is made anew": {func(b *box, _ *v1.Pod) { b.remove(account("ci")); b.put(account("ci")) }, "mounted pod secret plain"},
 	} {
@@ -75,6 +77,27 @@ func TestATokenDiesWithWhatItIsBoundTo(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestNoTokenIsIssuedForWhatOnlyAFinalizerHolds(t *testing.T) {
+	b := newBox(t)
+	b.put(account("ci"))
+	b.removeHeld(&v1.Secret{ObjectMeta: named("default", "key")})
+	b.removeHeld(account("old"))
+	for name, spec := range map[string]tokenSpec{"old": {}, "ci": {BoundObjectRef: &boundTo{APIVersion: "v1", Kind: "Secret", Name: "key"}}} {
+		if err := b.RequestToken("default", name, &authenticationv1.TokenRequest{Spec: spec}, false); !apierrors.IsNotFound(err) {
+			t.Errorf("a request for %s: got %v", name, err)
+		}
+	}
+	if _, _, err := b.PodToken(b.startPod("web", "old"), &v1.ServiceAccountTokenProjection{}); err == nil {
+		t.Error("a pod got a token of the deleted account")
+	}
+
+	b.removeHeld(account("default"))
+	stopping := b.startPod("stopping", "").DeepCopy()
+	stopping.DeletionTimestamp = &stopping.CreationTimestamp
+	b.store.Pods.Put(stopping)
+	b.expectGood(b.podToken(stopping, 600), "in a stopping pod of the default account", true)
 }
 
 func TestARequestedTokenEndsOnTimeThoughTheClockJumps(t *testing.T) {
