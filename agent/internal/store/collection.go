@@ -35,6 +35,13 @@ func (v View[T]) Get(namespace, name string) (T, bool) {
 	return object, ok
 }
 
+// Len counts the objects of all namespaces.
+func (v View[T]) Len() int {
+	v.collection.store.mu.RLock()
+	defer v.collection.store.mu.RUnlock()
+	return len(v.collection.objects)
+}
+
 // List returns the objects of a namespace, or of all for "", sorted by namespace and name.
 func (v View[T]) List(namespace string) []T {
 	objects, _ := v.Snapshot(namespace)

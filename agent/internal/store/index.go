@@ -70,7 +70,7 @@ func (tx *Tx) dependentsOf(owner types.UID) []Key {
 	})
 }
 
-// Requested returns how many objects have come through the API, and their size in all. Events do not count.
+// Requested returns how many objects have come through the API, and their size with their states. Events do not count.
 func (s *Store) Requested() (count, bytes int) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
@@ -90,13 +90,13 @@ func (s *Store) replaceEntry(key Key, next *Entry) {
 	if last := s.entries[key]; last != nil {
 		delete(s.entries, key)
 		if s.indexes.set(key, last, false); last.Source == API && last.isSaved() {
-			s.requestedBytes -= SizeOf(last.Object)
+			s.requestedBytes -= SizeOf(last.Object) + len(last.State)
 		}
 	}
 	if next != nil {
 		s.entries[key] = next
 		if s.indexes.set(key, next, true); next.Source == API && next.isSaved() {
-			s.requestedBytes += SizeOf(next.Object)
+			s.requestedBytes += SizeOf(next.Object) + len(next.State)
 		}
 	}
 	if kinds.Named(key.Kind).Transient {

@@ -60,7 +60,7 @@ func (c *Controller) adoptPod(w replicated, p *pass, entry store.Entry) {
 		m.Revision = edited.latest().Hash
 		given = podOfRevision(w, m, edited.latest())
 	}
-	m.relabel(given, pod)
+	m.relabel(r, given, pod)
 	set.Members, p.pods[m.Name] = append(set.Members, m), running
 	p.write(func(tx *store.Tx) error { return takeOver(tx, w, entry, pod) })
 }

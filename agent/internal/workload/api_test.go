@@ -3,7 +3,9 @@ package workload
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -396,8 +398,45 @@ func TestAnnotationReleasesNoPodThatANewSelectorMisses(t *testing.T) {
 	if w.must(w.controller.relabel(served, edited)); len(w.store.Entries(store.API)) > 0 {
 		t.Error("the pod has been released")
 	}
-	edited.Annotations[store.SourceAnnotation] = store.SourceCluster
-	if checkRelabelling(served, edited) == nil {
-		t.Error("the pod can be made to pass for a cluster's")
+}
+
+func TestNoEditOfAWorkloadsPodChangesWhoseItIsOrItsProfile(t *testing.T) {
+	for _, key := range []string{store.SourceAnnotation, ownerAnnotation, v1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix + "app"} {
+		if checkRelabelling(&v1.Pod{}, &v1.Pod{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{key: "x"}}}) == nil {
+			t.Errorf("%s can be set", key)
+		}
 	}
+}
+
+func TestALabelThatCameAndWentLeavesNothingToSave(t *testing.T) {
+	var m member
+	plain, labelled := &v1.Pod{}, &v1.Pod{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"debug": "yes"}}}
+	m.relabel(revision{}, plain, labelled)
+	if m.relabel(revision{}, labelled, plain); m.Edit != nil {
+		t.Errorf("it keeps %+v", m.Edit)
+	}
+}
+
+func TestRequestedWorkloadsStopAtTheNodesLimitOfPods(t *testing.T) {
+	w := newAPIWorld(t)
+	var others []store.Object
+	for i := range maxDeclaredPods - 2 {
+		others = append(others, &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "other", Name: fmt.Sprint("pod-", i)}})
+	}
+	w.stage(func(tx *store.Tx) error { return tx.Sync(store.Directory, others) })
+	w.put("ReplicaSet", "v1", "TEMPLATE, replicas: 3")
+	expect := func(pods int) {
+		t.Helper()
+		w.controller.reconcileAll()
+		if got := len(w.store.Pods.Declared.List("default")); got != pods {
+			t.Errorf("%d pods are declared, want %d", got, pods)
+		}
+	}
+	expect(2)
+	expect(2)
+	if !slices.ContainsFunc(w.store.Events.List(""), func(e *v1.Event) bool { return strings.Contains(e.Message, "5000 pods") && e.Count == 1 }) {
+		t.Errorf("the events are %v", w.store.Events.List(""))
+	}
+	w.stage(func(tx *store.Tx) error { return tx.Sync(store.Directory, others[1:]) })
+	expect(3)
 }

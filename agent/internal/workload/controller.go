@@ -65,8 +65,8 @@ type Controller struct {
 	podNames map[store.Key]sets.Set[string]
 	// recovering has the workloads of which an earlier process left a state or pods, until their first step is saved.
 	recovering sets.Set[store.Key]
-	// awaitingName has the workloads that want a name which another object has.
-	awaitingName sets.Set[store.Key]
+	// refused has the workloads that want a name which another object has, or pods past the limit.
+	refused sets.Set[store.Key]
 	// What the node has been asked for, and has to be told to give up.
 	proposals    map[store.Key]*proposal
 	reservations map[store.Key]node.Reservation
@@ -76,7 +76,7 @@ type Controller struct {
 func New(config Config) (*Controller, error) {
 	c := &Controller{
 		Config: config, now: time.Now, startedAt: time.Now(), started: make(chan struct{}), complete: make(chan struct{}),
-		podNames: map[store.Key]sets.Set[string]{}, recovering: sets.New[store.Key](), awaitingName: sets.New[store.Key](),
+		podNames: map[store.Key]sets.Set[string]{}, recovering: sets.New[store.Key](), refused: sets.New[store.Key](),
 		proposals: map[store.Key]*proposal{}, reservations: map[store.Key]node.Reservation{},
 	}
 	for _, key := range c.declaredKeys() {

@@ -3,7 +3,6 @@ package workload
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -159,67 +158,6 @@ func (c *Controller) keepSavedPods(entry store.Entry, p *pass, cause error) erro
 	// This writes nothing to the disk, so it fails only if the workload has gone.
 	_ = c.declare(entry.Object, saved, slices.DeleteFunc(saved.pods(), mayHaveRun), func(*store.Tx) error { return nil })
 	return err
-}
-
-// declare makes some pods and a workload's dependents all that is derived from it, in one transaction with save.
-func (c *Controller) declare(declared store.Object, w workload, pods []*v1.Pod, save func(*store.Tx) error) error {
-	key, source, derived := kinds.KeyOf(declared), store.DerivedFrom(w.object().GetUID()), w.dependents()
-	for _, pod := range pods {
-		derived = append(derived, c.storedOr(source, markOwner(pod, declared)))
-		c.indexPod(key, pod.Name)
-	}
-	var namesTaken error
-	err := c.Store.Update(func(tx *store.Tx) error {
-		if now, ok := tx.Get(key); !ok || now.Object.GetUID() != declared.GetUID() || !now.Object.GetDeletionTimestamp().Equal(declared.GetDeletionTimestamp()) {
-			return store.ErrNotFound
-		}
-		if err := save(tx); err != nil {
-			return err
-		}
-		namesTaken = tx.Sync(source, derived)
-		return nil
-	})
-	if err == nil {
-		c.reportNamesTaken(w.object(), namesTaken)
-	}
-	return err
-}
-
-// markOwner notes in a pod which declared object it comes from, and from which file.
-func markOwner(pod *v1.Pod, owner store.Object) *v1.Pod {
-	pod.Annotations = with(pod.Annotations, ownerAnnotation, kinds.Of(owner).Kind+"/"+owner.GetName())
-	if delete(pod.Annotations, store.FileAnnotation); owner.GetAnnotations()[store.FileAnnotation] != "" {
-		pod.Annotations[store.FileAnnotation] = owner.GetAnnotations()[store.FileAnnotation]
-	}
-	return pod
-}
-
-// storedOr returns a pod as the store has it already, if it does. That spares the store comparing each spec at each step:
-// a member's spec changes only with its revision, which is an annotation.
-func (c *Controller) storedOr(source store.Source, pod *v1.Pod) store.Object {
-	stored, ok := c.Store.Entry(kinds.KeyOf(pod))
-	if ok && stored.Source == source && maps.Equal(stored.Object.GetAnnotations(), pod.Annotations) && maps.Equal(stored.Object.GetLabels(), pod.Labels) {
-		return stored.Object
-	}
-	return pod
-}
-
-// reportNamesTaken warns when a workload begins to wait for a name.
-func (c *Controller) reportNamesTaken(owner store.Object, refusals error) {
-	key := kinds.KeyOf(owner)
-	taken, refused := errors.AsType[*store.OwnedError](refusals)
-	if !refused {
-		c.awaitingName.Delete(key)
-	} else if !c.awaitingName.Has(key) {
-		c.awaitingName.Insert(key)
-		message := fmt.Sprintf("A %s manifest has the name %s; rename or remove it (it belongs to %s)", taken.Key.Kind, taken.Key.Name, taken.Owner)
-		if holder, _ := c.Store.Entry(taken.Key); holder.Source.IsDerived() {
-			message = taken.Error() + "; rename one of the workloads"
-		} else if holder.Source == store.API {
-			message = fmt.Sprintf("Another %s has the name %s; delete it", taken.Key.Kind, taken.Key.Name)
-		}
-		c.Store.Record(store.Reference(owner), v1.EventTypeWarning, "FailedCreate", message)
-	}
 }
 
 // reserve tells the node of a reservation that has changed.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -25,12 +26,16 @@ type metadataEdit struct {
 // pairChanges has the new value for each key that has changed, or nil if it has been removed.
 type pairChanges map[string]*string
 
-// plus returns the changes that these make together with the step from one map to another.
-func (changes pairChanges) plus(from, to map[string]string) pairChanges {
+// plus returns the changes that these make together with the step from one map to another. A key that they have
+// added to the template's leaves no trace when it is removed.
+func (changes pairChanges) plus(template, from, to map[string]string) pairChanges {
 	sum := pairChanges{}
 	maps.Copy(sum, changes)
 	for key := range from {
-		if _, kept := to[key]; !kept {
+		_, kept := to[key]
+		if _, given := template[key]; !kept && !given && changes[key] != nil {
+			delete(sum, key)
+		} else if !kept {
 			sum[key] = nil
 		}
 	}
@@ -39,8 +44,13 @@ func (changes pairChanges) plus(from, to map[string]string) pairChanges {
 			sum[key] = &value
 		}
 	}
-	maps.DeleteFunc(sum, func(key string, _ *string) bool { return store.IsReserved(key) })
+	maps.DeleteFunc(sum, func(key string, _ *string) bool { return isFixed(key) })
 	return sum
+}
+
+// isFixed is true of the keys that no edit changes. A container's AppArmor profile has been admitted with its workload.
+func isFixed(key string) bool {
+	return store.IsReserved(key) || strings.HasPrefix(key, v1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix)
 }
 
 func (changes pairChanges) applyTo(pairs map[string]string) map[string]string {
@@ -55,13 +65,16 @@ func (changes pairChanges) applyTo(pairs map[string]string) map[string]string {
 }
 
 // relabel keeps with a member how one version of its pod differs from another.
-func (m *member) relabel(from, to *v1.Pod) {
+func (m *member) relabel(r revision, from, to *v1.Pod) {
 	var edit metadataEdit
 	if m.Edit != nil {
 		edit = *m.Edit
 	}
-	edit = metadataEdit{edit.Labels.plus(from.Labels, to.Labels), edit.Annotations.plus(from.Annotations, to.Annotations)}
-	if len(edit.Labels)+len(edit.Annotations) > 0 {
+	edit = metadataEdit{
+		edit.Labels.plus(r.Template.Labels, from.Labels, to.Labels),
+		edit.Annotations.plus(r.Template.Annotations, from.Annotations, to.Annotations),
+	}
+	if m.Edit = nil; len(edit.Labels)+len(edit.Annotations) > 0 {
 		m.Edit = &edit
 	}
 }
@@ -79,8 +92,8 @@ func checkRelabelling(served, edited *v1.Pod) error {
 	path := field.NewPath("metadata")
 	errs := append(metavalidation.ValidateLabels(edited.Labels, path.Child("labels")), apivalidation.ValidateAnnotations(edited.Annotations, path.Child("annotations"))...)
 	for _, pair := range [][2]map[string]string{{served.Labels, edited.Labels}, {served.Annotations, edited.Annotations}} {
-		if !maps.Equal(pairChanges{}.plus(pair[0], pair[1]).applyTo(pair[0]), pair[1]) {
-			errs = append(errs, field.Forbidden(path, "only minilet sets "+store.SourceAnnotation+" and the keys that begin with minilet.dev/"))
+		if !maps.Equal(pairChanges{}.plus(nil, pair[0], pair[1]).applyTo(pair[0]), pair[1]) {
+			errs = append(errs, field.Forbidden(path, "AppArmor profiles, "+store.SourceAnnotation+" and the keys that begin with minilet.dev/ may not change"))
 		}
 	}
 	if len(errs) > 0 {
@@ -98,7 +111,7 @@ func (c *Controller) relabel(served, edited *v1.Pod) error {
 		running := p.pods[served.Name]
 		for _, set := range w.podSets() {
 			if i := slices.IndexFunc(set.Members, named(served.Name)); i >= 0 && running != nil && running.UID == served.UID {
-				set.Members[i].relabel(served, edited)
+				set.Members[i].relabel(set.revision(set.Members[i].Revision), served, edited)
 				keepOrRelease(w, p, set.Members[i], served)
 				return nil
 			}

@@ -73,7 +73,7 @@ func (c *Controller) workloadChanged(change store.Change[store.Object]) {
 	key := kinds.KeyOf(change.Object)
 	if change.Type == watch.Deleted {
 		c.queue.Add(key)
-		c.enqueueAwaitingName()
+		c.enqueueRefused()
 		if owner, derived := controllerOf(change.Object); derived { // a declared object may have displaced it
 			c.queue.Add(owner)
 		}
@@ -85,7 +85,7 @@ func (c *Controller) workloadChanged(change store.Change[store.Object]) {
 // declaredPodChanged is about names: one may have become free, or a Pod manifest may have taken a workload's.
 func (c *Controller) declaredPodChanged(change store.Change[*v1.Pod]) {
 	if change.Type == watch.Deleted {
-		c.enqueueAwaitingName()
+		c.enqueueRefused()
 		c.podChanged(change.Object)
 	}
 }
@@ -112,7 +112,7 @@ func (c *Controller) enqueueAll() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// Those that have gone may have left something to give up.
-	for key := range sets.KeySet(c.podNames).Union(sets.KeySet(c.proposals)).Union(sets.KeySet(c.reservations)).Union(c.awaitingName) {
+	for key := range sets.KeySet(c.podNames).Union(sets.KeySet(c.proposals)).Union(sets.KeySet(c.reservations)).Union(c.refused) {
 		c.queue.Add(key)
 	}
 	for _, key := range c.declaredKeys() {
@@ -120,10 +120,10 @@ func (c *Controller) enqueueAll() {
 	}
 }
 
-func (c *Controller) enqueueAwaitingName() {
+func (c *Controller) enqueueRefused() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for key := range c.awaitingName {
+	for key := range c.refused {
 		c.queue.AddAfter(key, time.Duration(len(c.podNames[key]))*gatherPerPod)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -78,5 +79,34 @@ func TestAWriteCostsNoMoreInALargeStore(t *testing.T) {
 	}
 	if small, large := cost(500), cost(5000); large > small*3/2 {
 		t.Errorf("the same writes allocate %d bytes beside 500 objects, and %d beside 5000", small, large)
+	}
+}
+
+func TestAWorkloadsHistoryCountsTowardsTheLimit(t *testing.T) {
+	objects := store.New(slog.New(slog.DiscardHandler), "box")
+	s, labels := New(Config{Store: objects}), map[string]string{"app": "web"}
+	web := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "web"}, Spec: appsv1.DeploymentSpec{
+		Selector: &metav1.LabelSelector{MatchLabels: labels},
+		Template: v1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: v1.PodSpec{Containers: []v1.Container{{Name: "app", Image: "v1"}}}},
+	}}
+	created, err := s.Create(t.Context(), web, Options{})
+	if err == nil {
+		err = objects.Stage(func(tx *store.Tx) error { return tx.SetState(created.Object, make([]byte, maxTotalBytes)) })
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	edit := func(change func(*appsv1.DeploymentSpec)) error {
+		_, err := s.Update(t.Context(), kinds.KeyOf(web), func(current store.Object) (store.Object, error) {
+			change(&current.(*appsv1.Deployment).Spec)
+			return current, nil
+		}, Options{})
+		return err
+	}
+	if err := edit(func(spec *appsv1.DeploymentSpec) { spec.Template.Spec.Containers[0].Image = "v2" }); !apierrors.IsForbidden(err) {
+		t.Errorf("another revision: %v", err)
+	}
+	if err := edit(func(spec *appsv1.DeploymentSpec) { *spec.RevisionHistoryLimit = 0 }); err != nil {
+		t.Errorf("a shorter history: %v", err)
 	}
 }

@@ -129,7 +129,9 @@ func checkIdentity(current, wanted store.Object) (errs field.ErrorList) {
 func (s *Source) updateForeign(ctx context.Context, w *Write) (Result, error) {
 	err := ErrNotHandled
 	if foreign := s.config.Overrides[w.kind()].Foreign; foreign != nil {
-		err = foreign(ctx, w)
+		if err = s.checkRoom(w); err == nil {
+			err = foreign(ctx, w)
+		}
 	}
 	switch {
 	case errors.Is(err, ErrNotHandled):
