@@ -106,7 +106,7 @@ func (c *controller) usage(ctx context.Context) map[types.UID]podUsage {
 }
 
 func (c *controller) step(a autoscaler, usage map[types.UID]podUsage, hasRival bool) {
-	s, d := sample{now: time.Now(), usage: usage}, decision{}
+	s, d, past := sample{now: time.Now(), usage: usage}, decision{}, c.pasts[a.UID]
 	target, err := findTarget(c.store, a)
 	if err == nil {
 		s.replicas, s.pods = kinds.Replicas(target.Object), c.podsOf(target.Object)
@@ -117,13 +117,17 @@ func (c *controller) step(a autoscaler, usage map[types.UID]podUsage, hasRival b
 	case hasRival:
 		d.fail(autoscalingv2.ScalingActive, "AmbiguousSelector", fmt.Errorf("another autoscaler has the same target, %s", targetOf(a)))
 	default:
-		d = decide(&a.Spec, s, c.pasts[a.UID])
+		d = decide(&a.Spec, s, past)
 		c.carryOut(a, target, s, &d)
-		c.pasts[a.UID] = d.history
+		past = d.history
 	}
 	for _, warning := range d.warnings {
-		c.store.Record(store.Reference(a), v1.EventTypeWarning, warning.Reason, warning.Message)
+		if !slices.Contains(c.pasts[a.UID].warned, warning) { // each repeat would go to the journal, and the status has it
+			c.store.Record(store.Reference(a), v1.EventTypeWarning, warning.Reason, warning.Message)
+		}
 	}
+	past.warned = d.warnings
+	c.pasts[a.UID] = past
 	status := nextStatus(a, s, d)
 	c.table.SetStatus(a, func(served autoscaler) { served.Status = status })
 }

@@ -170,3 +170,15 @@ func TestFilesWorkloadKeepsItsAutoscalersReplicasUntilThatGoes(t *testing.T) {
 		}
 	})
 }
+
+func TestALastingFailureIsReportedOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := store.New(slog.New(slog.DiscardHandler), "node")
+		go Run(t.Context(), s, func(context.Context) (*stats.Summary, error) { return new(stats.Summary), nil })
+		storetest.Declare(t, s, newAutoscaler(t, onCPU))
+		time.Sleep(10 * period)
+		if events := s.Events.List(""); len(events) != 1 || events[0].Reason != "FailedGetScale" || events[0].Count != 1 {
+			t.Errorf("got %v", events)
+		}
+	})
+}

@@ -22,6 +22,7 @@ const (
 type history struct {
 	recommended []record
 	changes     []record // by how many replicas; negative is down
+	warned      []autoscalingv2.HorizontalPodAutoscalerCondition
 }
 
 type record struct {
