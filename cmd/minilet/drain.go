@@ -19,10 +19,10 @@ import (
 )
 
 type drainCommand struct {
-	selector    string
-	gracePeriod int64
-	timeout     time.Duration
-	byDeletion  bool
+	selector      string
+	gracePeriod   int64
+	timeout       time.Duration
+	ignoreBudgets bool
 }
 
 // budgetRetry is how often a drain asks again for an eviction that a PodDisruptionBudget refuses.
@@ -45,7 +45,7 @@ give --disable-eviction.`,
 	flags.StringVar(&drain.selector, "pod-selector", "", "evict only the pods with these labels")
 	flags.Int64Var(&drain.gracePeriod, "grace-period", -1, "most seconds that a pod has to stop; negative is the pod's own")
 	flags.DurationVar(&drain.timeout, "timeout", 0, "how long to wait; 0 is as long as it takes")
-	flags.BoolVar(&drain.byDeletion, "disable-eviction", false, "delete the pods, whatever their PodDisruptionBudgets say")
+	flags.BoolVar(&drain.ignoreBudgets, "disable-eviction", false, "stop the pods whatever their PodDisruptionBudgets say")
 	for _, implied := range []string{"force", "ignore-daemonsets", "delete-emptydir-data"} {
 		flags.BoolFunc(implied, "kubectl's flag, which is always on", func(value string) error {
 			if value != "true" {
@@ -130,12 +130,9 @@ func (d *drainCommand) askToStop(ctx context.Context, cmd *cobra.Command, agent 
 	if d.gracePeriod >= 0 {
 		grace = &d.gracePeriod
 	}
-	if d.byDeletion {
-		return agent.Delete(ctx, client.Pods, pod, metav1.DeleteOptions{GracePeriodSeconds: grace})
-	}
 	var said string
 	for {
-		err := agent.Evict(ctx, pod, grace)
+		err := agent.Evict(ctx, pod, grace, d.ignoreBudgets)
 		cause, refused := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause)
 		if !refused {
 			return err

@@ -27,8 +27,9 @@ func newExportCommand() *cobra.Command {
 		Use:   "export [TYPE[,TYPE...] [NAME...] | TYPE/NAME...]",
 		Short: "Print the objects that came through the API as manifests",
 		Long: `Print the objects that came from kubectl, Helm or 'minilet apply' as manifests, Secrets included.
-In the manifest directory they take those objects over, and nothing restarts.`,
-		Example: `  (umask 077; minilet export > /etc/minilet/manifests/exported.yaml)
+In the manifest directory they take those objects over, and nothing restarts.
+Append to a file there: a later export leaves out what the file has taken over.`,
+		Example: `  (umask 077; minilet export >> /etc/minilet/manifests/exported.yaml)
   minilet export -n shop --no-secrets
   minilet export deploy/web svc/web`,
 		RunE:              export.run,

@@ -34,9 +34,13 @@ func TestDisruptionBudgetHoldsUpDrainsAndNothingElse(t *testing.T) {
 		u.kubectl(`patch pdb web --type=merge -p {"spec":{"maxUnavailable":0}}`)
 		u.kubectl("uncordon " + node.Name)
 		u.kubectl(counts + "2")
+		u.kubectl("run alone --image=" + testhost.Image + " -- /testapp alone wait")
+		u.kubectl("wait pod/alone --for=condition=Ready --timeout=1m")
 		u.minilet("drain --disable-eviction")
 		u.kubectl(counts + "0")
 		u.kubectl("uncordon " + node.Name)
+		u.awaitKubectl("get pod alone", "Running")
+		u.kubectl("delete pod alone")
 
 		u.StopAgent()
 		u.Flags = append(u.Flags, "--stop-pods-on-exit") // as at a host's shutdown

@@ -48,9 +48,7 @@ func TestClaimOutlivesEverythingUntilItIsDeletedByName(t *testing.T) {
 		expectRefusal("claim.yaml")
 
 		n.Remove("claim.yaml")
-		node.Await(n, claimsOfDefault, "the claim to outlive its file", func(claims []*v1.PersistentVolumeClaim) bool {
-			return len(claims) == 1 && claims[0].Annotations["minilet.dev/file"] == ""
-		})
+		expectRefusal("pod db")
 		pod.Apply(claimUser+"\nsecurityContext: {runAsUser: 1000, fsGroup: 2000}").Await(node.Replacing(first), node.Ready)
 		expectInside(t, pod, "main", answers{"cat /data/file; stat -c '%a %g' /data/file": "precious 660 2000"})
 

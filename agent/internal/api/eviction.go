@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/minilet/minilet/agent/internal/auth"
 	"github.com/minilet/minilet/agent/internal/disruption"
 	"github.com/minilet/minilet/agent/internal/source/request"
 	"github.com/minilet/minilet/agent/internal/store"
@@ -42,10 +43,18 @@ func (e evictor) serve(w http.ResponseWriter, r *http.Request, pod *v1.Pod) erro
 	if err := request.CheckPreconditions(options.Preconditions, pod); err != nil {
 		return apierrors.NewConflict(v1.Resource("pods"), pod.Name, err)
 	}
-	if len(options.DryRun) > 0 || r.URL.Query().Has("dryRun") {
+	evict := func() error { return e.evict(r.Context(), pod, request.GraceSeconds(options)) }
+	dryRun := len(options.DryRun) > 0 || r.URL.Query().Has("dryRun")
+	// Elsewhere a drain gets past a budget by deleting pods. Here that would lose those that an eviction brings back.
+	switch ignoresBudgets := r.URL.Query().Get("ignoreBudgets") == "true"; {
+	case ignoresBudgets && !auth.IsAdmin(r.Context()):
+		err = apierrors.NewForbidden(v1.Resource("pods"), pod.Name, errors.New("only the administrator may ignore disruption budgets"))
+	case !ignoresBudgets && dryRun:
 		err = e.budgets.Check(pod)
-	} else {
-		err = e.budgets.Spend(pod, func() error { return e.evict(r.Context(), pod, request.GraceSeconds(options)) })
+	case !ignoresBudgets:
+		err = e.budgets.Spend(pod, evict)
+	case !dryRun:
+		err = evict()
 	}
 	if err != nil {
 		return err

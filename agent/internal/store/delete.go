@@ -4,11 +4,19 @@ import (
 	"maps"
 	"slices"
 
+	batchv1 "k8s.io/api/batch/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/minilet/minilet/agent/internal/kinds"
 )
+
+// builtinFinalizers are those that Kubernetes' own controllers remove, and that charts and saved objects bring along. Here
+// the deletion itself does their work: a claim waits for its pods, and a pod for its worker.
+var builtinFinalizers = []string{
+	metav1.FinalizerOrphanDependents, metav1.FinalizerDeleteDependents, batchv1.JobTrackingFinalizer,
+	"kubernetes.io/pvc-protection", "service.kubernetes.io/load-balancer-cleanup",
+}
 
 // Delete ends a source's declaration of an object, if there is one, and of all that depends on the object. One with
 // finalizers only gets a deletionTimestamp, and goes when a Put has taken the last of them away. One of a Graceful kind
@@ -60,7 +68,7 @@ func (tx *Tx) finalize(key Key, policy metav1.DeletionPropagation) {
 		tx.set(key, entry)
 	}
 	tx.editMetadata(key, func(meta *metav1.ObjectMeta) {
-		meta.Finalizers = without(meta.Finalizers, metav1.FinalizerOrphanDependents, metav1.FinalizerDeleteDependents)
+		meta.Finalizers = without(meta.Finalizers, builtinFinalizers...)
 		if policy == metav1.DeletePropagationForeground {
 			meta.Finalizers = append(meta.Finalizers, metav1.FinalizerDeleteDependents)
 		}

@@ -47,7 +47,7 @@ func (tx *Tx) isEmpty(name string) bool {
 			return false
 		}
 	}
-	return !slices.ContainsFunc(tx.store.Pods.List(name), func(pod *v1.Pod) bool { return tx.entry(kinds.KeyOf(pod)) == nil })
+	return !slices.ContainsFunc(tx.store.Pods.List(name), func(pod *v1.Pod) bool { return tx.entry(kinds.KeyOf(pod)) == nil && !FromCluster(pod) })
 }
 
 func namespaceStatus(namespace *v1.Namespace) v1.NamespaceStatus {

@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
@@ -27,10 +28,10 @@ import (
 
 var claimResource = v1.Resource("persistentvolumeclaims")
 
-const retryDeletionAfter = 10 * time.Second
+const firstDeletionRetry, lastDeletionRetry = 10 * time.Second, time.Hour
 
-// ServeDeletion deletes a claim and its data, unless a manifest declares it, or may. While a pod uses it or it has
-// finalizers, it only gets a deletionTimestamp, and Run does the rest. Errors are StatusErrors.
+// ServeDeletion deletes a claim and its data, unless a manifest declares it, or may. While a pod uses a claim of the API's, or
+// it has finalizers, it only gets a deletionTimestamp, and Run does the rest. Errors are StatusErrors.
 func (m *Manager) ServeDeletion(_ context.Context, w *request.Write, _ *metav1.DeleteOptions) error {
 	claim := w.Served.(*v1.PersistentVolumeClaim)
 	err := m.mayDelete(claim)
@@ -59,8 +60,15 @@ func (m *Manager) mayDelete(claim *v1.PersistentVolumeClaim) error {
 	if !m.cfg.Store.IsComplete() {
 		return apierrors.NewServiceUnavailable("the manifest directory has not been read, and may still declare this claim; see `minilet get manifests`")
 	}
-	_, err := deletable(m.cfg.Store.Entry, claim)
-	return err
+	entry, err := deletable(m.cfg.Store.Entry, claim)
+	if err != nil || entry.Source == store.API {
+		return err
+	}
+	// A file's pod would run on for months beside a Terminating claim, and lose its data at some edit.
+	if users, _ := m.claimUsers(claim.Namespace, claim.Name); len(users) > 0 { // moveToTrash reports an error
+		return apierrors.NewConflict(claimResource, claim.Name, fmt.Errorf("it is in use by pod %s: remove that first", strings.Join(users, ", ")))
+	}
+	return nil
 }
 
 // deletable returns a claim's entry, unless it has gone or a file declares it.
@@ -88,17 +96,20 @@ func (m *Manager) reapClaims(ctx context.Context) {
 	claimsChanged, podsChanged := make(chan struct{}, 1), make(chan struct{}, 1)
 	watching.Go(func() { m.cfg.Store.Claims.Declared.Notify(ctx, claimsChanged) })
 	watching.Go(func() { m.cfg.Store.Pods.Notify(ctx, podsChanged) })
-	for ctx.Err() == nil {
+	for wait := firstDeletionRetry; ctx.Err() == nil; {
 		// A pod's status changes when its volumes have been torn down. The timer is for a failure, or a pod that has none.
 		var released <-chan struct{}
 		var retry <-chan time.Time
 		if m.reapAll() {
-			released, retry = podsChanged, time.After(retryDeletionAfter)
+			released, retry = podsChanged, time.After(wait)
 		}
 		select {
 		case <-claimsChanged:
+			wait = firstDeletionRetry
 		case <-released:
+			wait = firstDeletionRetry
 		case <-retry:
+			wait = min(2*wait, lastDeletionRetry)
 		case <-ctx.Done():
 		}
 	}

@@ -77,10 +77,11 @@ func TestAClaimThatTheStoreHasDeletedKeepsItsDataUntilNothingSpeaksForIt(t *test
 		then       func(*node)
 		kept       bool
 	}{
-		"nothing":             {then: (*node).completeStore},
-		"an unread directory": {then: func(*node) {}, kept: true},
-		"a finalizer":         {finalizers: []string{"example.com/backup"}, then: (*node).completeStore, kept: true},
-		"a file":              {then: func(n *node) { n.declare("data"); n.completeStore() }, kept: true},
+		"nothing":               {then: (*node).completeStore},
+		"an unread directory":   {then: func(*node) {}, kept: true},
+		"a finalizer":           {finalizers: []string{"example.com/backup"}, then: (*node).completeStore, kept: true},
+		"Kubernetes' finalizer": {finalizers: []string{"kubernetes.io/pvc-protection"}, then: (*node).completeStore},
+		"a file":                {then: func(n *node) { n.declare("data"); n.completeStore() }, kept: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

@@ -67,7 +67,7 @@ func selectorOf(object *unstructured.Unstructured) (*metav1.LabelSelector, error
 }
 
 // Evict asks for the eviction of this very pod. NotFound means that it is gone, or has ended for good.
-func (c *Client) Evict(ctx context.Context, pod *v1.Pod, graceSeconds *int64) error {
+func (c *Client) Evict(ctx context.Context, pod *v1.Pod, graceSeconds *int64, ignoreBudgets bool) error {
 	eviction, err := json.Marshal(policyv1.Eviction{
 		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
 		DeleteOptions: &metav1.DeleteOptions{GracePeriodSeconds: graceSeconds, Preconditions: metav1.NewUIDPreconditions(string(pod.UID))},
@@ -75,7 +75,8 @@ func (c *Client) Evict(ctx context.Context, pod *v1.Pod, graceSeconds *int64) er
 	if err != nil {
 		return err
 	}
-	return c.request(http.MethodPost, Pods, pod.Namespace).Name(pod.Name).SubResource("eviction").Body(eviction).Do(ctx).Error()
+	return c.request(http.MethodPost, Pods, pod.Namespace).Name(pod.Name).SubResource("eviction").
+		Param("ignoreBudgets", strconv.FormatBool(ignoreBudgets)).Body(eviction).Do(ctx).Error()
 }
 
 func (c *Client) subresource(pod *v1.Pod, name, container string) *rest.Request {
