@@ -57,6 +57,7 @@ var intended = map[string][]*regexp.Regexp{
 	"`managedFields`": patterns(
 		`^Service .* => `+managed+`f:(ipFamilies|ipFamilyPolicy|nodePort): `,
 		`=> `+managed+`(f:spec.f:finalizers|f:labels.f:kubernetes.io/metadata.name): null \| {}`,
+		`^events.k8s.io .* => `+managed+`: `,
 		`Orphan dependent => `+managed+`f:ownerReferences\S*: null \| {}`,
 	),
 	"`generation`": patterns(

@@ -80,6 +80,18 @@ func (c *comparison) oddRequests() {
 	}
 }
 
+// eventsGroup writes an event as client-go's newer recorder does, and reads it in both groups.
+func (c *comparison) eventsGroup() {
+	const all = "/apis/events.k8s.io/v1/namespaces/recorded/events"
+	c.makeNamespace("recorded")
+	c.expect(http.StatusCreated, post(all, `{metadata: {name: one}, eventTime: "2025-01-02T03:04:05.000006Z", type: Normal, action: Elect, reason: Elected,
+  note: text, reportingController: example.test/app, reportingInstance: first, regarding: {kind: Pod, namespace: recorded, name: web}}`))
+	c.expect(http.StatusOK, apiCall{http.MethodPatch, all + "/one", strategicPatchType, `{"series":{"count":2,"lastObservedTime":"2025-01-02T03:04:06.000006Z"}}`})
+	c.expect(http.StatusOK, apiCall{method: http.MethodGet, path: "/api/v1/namespaces/recorded/events/one"})
+	c.expect(http.StatusOK, apiCall{method: http.MethodGet, path: all})
+	c.expect(http.StatusOK, apiCall{method: http.MethodDelete, path: all + "/one"})
+}
+
 // dependents deletes an owner under each policy. Its dependent is held by a finalizer, so that the order shows.
 func (c *comparison) dependents() {
 	const all = "/api/v1/namespaces/owners/configmaps"

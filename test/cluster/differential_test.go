@@ -45,6 +45,7 @@ func TestAPIAnswersAsKubernetesDoes(t *testing.T) {
 			})
 		}
 		tell("requests", (*comparison).oddRequests)
+		tell("events.k8s.io", (*comparison).eventsGroup)
 		tell("dependents", (*comparison).dependents)
 		tell("namespace", (*comparison).namespaceDeletion)
 		stories.Wait()
