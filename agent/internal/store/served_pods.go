@@ -39,7 +39,12 @@ func (s *Store) podToServe(name types.NamespacedName, entry *Entry) Object {
 	case running != nil && entry != nil && running.UID == entry.Object.GetUID():
 		return withDeclaredChanges(running, entry)
 	case running != nil:
-		return shallowCopy(running)
+		pod := *running
+		// The store may let go of a deleted pod before its worker has put that version. No deletion is taken back.
+		if served, _ := s.Pods.table.served.objects[name].(*v1.Pod); entry == nil && served != nil && served.UID == pod.UID && pod.DeletionTimestamp == nil {
+			pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = served.DeletionTimestamp, served.DeletionGracePeriodSeconds
+		}
+		return &pod
 	case entry != nil && entry.Source == API:
 		pod := *entry.Object.(*v1.Pod)
 		pod.Status = v1.PodStatus{Phase: v1.PodPending, QOSClass: cgroups.QOSClass(&pod)}

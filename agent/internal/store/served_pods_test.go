@@ -46,3 +46,20 @@ func TestPodOfTheAPIIsServedAtOnceAndShowsEachWrite(t *testing.T) {
 		t.Error("the pod is still served")
 	}
 }
+
+func TestAReapedPodStaysDeletedUntilItsWorkerLetsGo(t *testing.T) {
+	s, key := newStore(), Key{Kind: "Pod", Namespace: "default", Name: "web"}
+	update := func(change func(*Tx) error) {
+		if err := s.Update(change); err != nil {
+			t.Fatal(err)
+		}
+	}
+	update(func(tx *Tx) error { return tx.Put(API, pod("default", "web", 0)) })
+	running, _ := s.Pods.Get("default", "web")
+	s.Pods.Put(running)
+	update(func(tx *Tx) error { return tx.Delete(API, key) })
+	update(func(tx *Tx) error { tx.Reap(key); return nil })
+	if served, ok := s.Pods.Get("default", "web"); !ok || served.DeletionTimestamp == nil {
+		t.Errorf("it is served as %v", served)
+	}
+}
