@@ -8,7 +8,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/minilet/minilet/agent/internal/kinds"
@@ -151,13 +150,6 @@ func (k *kind) serveGet(w http.ResponseWriter, r *http.Request, object store.Obj
 	return nil
 }
 
-// list is the wire form of every kind's list.
-type list[T runtime.Object] struct {
-	metav1.TypeMeta `json:",inline"`
-	metav1.ListMeta `json:"metadata"`
-	Items           []T `json:"items"`
-}
-
 func (k *kind) serveCollection(w http.ResponseWriter, r *http.Request) error {
 	inScope := !k.Namespaced || r.PathValue("namespace") != ""
 	switch {
@@ -188,17 +180,4 @@ func (k *kind) serveList(w http.ResponseWriter, r *http.Request) error {
 	}
 	k.respondList(w, q.view, version, objects)
 	return nil
-}
-
-func (k *kind) respondList(w http.ResponseWriter, v view, version store.Version, objects []store.Object) {
-	if v.table {
-		respond(w, http.StatusOK, k.tabulate(v, version.String(), objects...))
-		return
-	}
-	all := list[runtime.Object]{ListMeta: metav1.ListMeta{ResourceVersion: version.String()}, Items: make([]runtime.Object, len(objects))}
-	all.APIVersion, all.Kind = k.kindIn(v).GroupVersion().String(), k.kindIn(v).Kind+"List"
-	for i, object := range objects {
-		all.Items[i] = k.present(v, object)
-	}
-	respond(w, http.StatusOK, all)
 }

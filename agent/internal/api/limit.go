@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"regexp"
 	"sync"
 	"time"
 
@@ -28,7 +29,7 @@ const (
 // load is what requests hold while they are open.
 type load struct {
 	requests  int
-	streams   int // see isStream
+	streams   int // and evictions, which last as long as their pods like
 	bodyBytes int64
 }
 
@@ -122,28 +123,25 @@ func (l *limiter) serve(w http.ResponseWriter, r *http.Request) error {
 		}
 		_ = control.SetReadDeadline(time.Time{})
 	}
-	turns, err := awaitTurns(r.Context(), pools)
-	defer turns.end()
-	if err != nil {
+	writer := &turnWriter{ResponseWriter: w, control: control, stream: auth.IsStream(r), awaitTurn: func() (func(), error) {
+		return awaitTurn(r.Context(), pools, needed)
+	}}
+	defer func() { writer.endTurn() }() // whichever is its last
+	if err := writer.takeTurn(); err != nil {
 		return err
 	}
-	// A request that waits, as for a hung disk, makes way for other callers. An account's own turn stays taken, so that
-	// its costly requests cannot pile up.
-	overdue := turns[len(turns)-1:]
-	if needed.streams > 0 {
-		overdue = turns
-	}
-	defer time.AfterFunc(longestTurn, overdue.end).Stop()
-	l.next.ServeHTTP(&turnWriter{w, control, turns.end, needed.streams > 0}, r)
+	l.next.ServeHTTP(writer, r)
 	return nil
 }
+
+var evictionPath = regexp.MustCompile(`^/api/v1/namespaces/[^/]+/pods/[^/]+/eviction$`)
 
 func loadOf(r *http.Request) load {
 	needed := load{requests: 1, bodyBytes: r.ContentLength}
 	if r.ContentLength < 0 { // not known yet
 		needed.bodyBytes = maxBodyBytes
 	}
-	if isStream(r) {
+	if auth.IsStream(r) || evictionPath.MatchString(r.URL.Path) {
 		needed.requests, needed.streams = 0, 1
 	}
 	return needed
@@ -203,6 +201,25 @@ func (t turns) end() {
 	for _, end := range t {
 		end()
 	}
+}
+
+// awaitTurn returns when a request may be worked on. The caller ends the turn, also after an error.
+func awaitTurn(ctx context.Context, pools []*pool, needed load) (end func(), err error) {
+	turns, err := awaitTurns(ctx, pools)
+	if err != nil {
+		return turns.end, err
+	}
+	// A request that waits, as for a hung disk, makes way for other callers. An account's own turn stays taken, so that
+	// its costly requests cannot pile up.
+	overdue := turns[len(turns)-1:]
+	if needed.streams > 0 {
+		overdue = turns
+	}
+	timer := time.AfterFunc(longestTurn, overdue.end)
+	return func() {
+		timer.Stop()
+		turns.end()
+	}, nil
 }
 
 // awaitTurns queues in each pool in order, so that a busy account has few places in the queue that it shares with others.

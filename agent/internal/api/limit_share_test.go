@@ -76,9 +76,9 @@ func (s *busyServer) expect(account, path, body, limit string) {
 func TestAccountPastItsShareLeavesOthersTheirs(t *testing.T) {
 	withBusyServer(t, func(s *busyServer) {
 		leave := s.hold(accountShare.requests, "a", "/slow")
-		s.hold(accountShare.streams, "b", "/pods?watch=1")
+		s.hold(accountShare.streams, "b", podsPath+"?watch=1")
 		s.expect("a", "/quick", "", "one account may have 128 requests in flight")
-		s.expect("b", "/quick?watch=1", "", "one account may have 128 watches")
+		s.expect("b", podsPath+"?watch=1", "", "one account may have 128 watches")
 		s.expect("b", podsPath+"/web/log", "", "one account may have 128 watches")
 		s.expect("b", "/quick", "", "")
 		s.expect("", "/quick", "", "")
@@ -95,16 +95,16 @@ func TestAccountPastItsShareLeavesOthersTheirs(t *testing.T) {
 func TestAccountsTogetherLeaveRootItsShare(t *testing.T) {
 	withBusyServer(t, func(s *busyServer) {
 		for i := range 4 {
-			s.hold(accountShare.streams, fmt.Sprint(i), "/pods?watch=1")
+			s.hold(accountShare.streams, fmt.Sprint(i), podsPath+"?watch=1")
 		}
 		for i := range 4 {
 			s.hold(accountShare.requests, fmt.Sprint(i), "/slow")
 		}
 		s.expect("new", "/quick", "", "all accounts together may have 512 requests")
-		s.expect("new", "/quick?watch=1", "", "all accounts together may have 512 watches")
+		s.expect("new", podsPath+"?watch=1", "", "all accounts together may have 512 watches")
 		s.expect("", "/quick", "", "")
-		s.hold(rootShare.streams, "", "/pods?watch=1")
-		s.expect("", "/quick?watch=1", "", "root may have 512 watches")
+		s.hold(rootShare.streams, "", podsPath+"?watch=1")
+		s.expect("", podsPath+"?watch=1", "", "root may have 512 watches")
 		s.hold(rootShare.requests, "", "/slow")
 		s.expect("", "/quick", "", "root may have 2048 requests")
 	})

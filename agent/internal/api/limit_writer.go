@@ -4,23 +4,22 @@ import (
 	"bufio"
 	"net"
 	"net/http"
-	"regexp"
 	"time"
 )
 
-var podStream = regexp.MustCompile(`^/api/v1/namespaces/[^/]+/pods/[^/]+/(log|exec|portforward|eviction)$`)
-
-// isStream says whether a request may last as long as its client, or its pod, likes.
-func isStream(r *http.Request) bool {
-	return podStream.MatchString(r.URL.Path) || r.Method == http.MethodGet && isSet(r.URL.Query(), "watch")
-}
-
-// turnWriter ends a request's turn when its answer is ready, so that a slow reader holds up nobody.
+// turnWriter ends a request's turn when its answer, or a part of it, is ready, so that a slow reader holds up nobody.
 type turnWriter struct {
 	http.ResponseWriter
-	control *http.ResponseController
-	endTurn func()
-	stream  bool // it sets its own deadlines
+	control   *http.ResponseController
+	awaitTurn func() (end func(), err error)
+	endTurn   func()
+	stream    bool // it sets its own deadlines
+}
+
+// takeTurn waits until the request may be worked on. Even after an error, endTurn must be called.
+func (w *turnWriter) takeTurn() (err error) {
+	w.endTurn, err = w.awaitTurn()
+	return err
 }
 
 func (w *turnWriter) Write(data []byte) (int, error) {

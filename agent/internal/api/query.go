@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/minilet/minilet/agent/internal/store"
 )
@@ -93,6 +94,7 @@ func (q *query) snapshot() ([]store.Object, store.Version) {
 
 // isSet reads a boolean parameter as Kubernetes does: present, and neither "0" nor "false".
 func isSet(query url.Values, name string) bool {
-	value, err := strconv.ParseBool(query.Get(name))
-	return query.Has(name) && (value || err != nil)
+	var set bool
+	_ = runtime.Convert_Slice_string_To_bool(new(query[name]), &set, nil) // cannot fail
+	return set
 }

@@ -41,6 +41,7 @@ func (k *kind) serveWatch(w http.ResponseWriter, r *http.Request, q *query) {
 	if err := stream.run(ctx); errors.Is(err, store.ErrGone) {
 		_ = stream.send(watch.Error, statusOf(expired(stream.position)))
 	}
+	_ = stream.limitStall() // for the end of the body, which net/http writes
 }
 
 func watchTimeout(options metav1.ListOptions) time.Duration {
@@ -78,7 +79,7 @@ func (w *watcher) begin() error {
 		existing, w.position = q.snapshot()
 	}
 	// Only now may the client go on: whatever it does next is after the start.
-	if err := w.control.Flush(); err != nil {
+	if err := errors.Join(w.limitStall(), w.flush()); err != nil {
 		return err
 	}
 	if !requested && !implied {
@@ -127,12 +128,19 @@ func (w *watcher) bookmark(annotations map[string]string) error {
 }
 
 func (w *watcher) send(eventType watch.EventType, object runtime.Object) error {
-	if err := w.control.SetWriteDeadline(time.Now().Add(stallTimeout)); err != nil {
+	if err := w.limitStall(); err != nil {
 		return err
 	}
 	if err := w.encoder.Encode(metav1.WatchEvent{Type: string(eventType), Object: runtime.RawExtension{Object: object}}); err != nil {
 		return err
 	}
+	return w.flush()
+}
+
+// limitStall gives the client stallTimeout to take what is written until the next flush.
+func (w *watcher) limitStall() error { return w.control.SetWriteDeadline(time.Now().Add(stallTimeout)) }
+
+func (w *watcher) flush() error {
 	return errors.Join(w.control.Flush(), w.control.SetWriteDeadline(time.Time{}))
 }
 

@@ -59,8 +59,12 @@ func (r Request) forbidden(user User) error {
 	return apierrors.NewForbidden(schema.GroupResource{Group: r.Group, Resource: r.Resource}, r.Name, errors.New(cause))
 }
 
-// isStream says that the answer may go on for ever.
-func (r Request) isStream() bool { return r.Verb == "watch" || r.Subresource == "log" || r.entersPod() }
+// IsStream says that the answer to a request may go on for ever: it is a watch, a log, an exec or a port-forward.
+func IsStream(r *http.Request) bool { return requestOf(r).isStream() }
+
+func (r Request) isStream() bool {
+	return r.Verb == "watch" || r.isAboutPods() && r.Subresource == "log" || r.entersPod()
+}
 
 func (r Request) isAboutPods() bool { return r.Group == "" && r.Resource == "pods" }
 
