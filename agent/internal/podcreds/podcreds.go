@@ -3,6 +3,7 @@
 package podcreds
 
 import (
+	"context"
 	"sync"
 	"time"
 
@@ -26,21 +27,31 @@ type Config struct {
 // Credentials is safe for concurrent use, but the calls for one pod must come one at a time.
 type Credentials struct {
 	config Config
+	alarm  alarm
 
-	mu     sync.Mutex
-	tokens map[types.UID]map[string]issued // by pod, and then by store.TokenKey
+	mu      sync.Mutex
+	tokens  map[types.UID]map[string]issued // by pod, and then by store.TokenKey
+	checked time.Duration                   // when takeDue last looked
 }
 
 type issued struct {
 	text    string
 	account types.UID
-	due     time.Time // by the monotonic clock
-	renewal *time.Timer
+	pod     types.NamespacedName
+	due     time.Duration // by the alarm's clock
 }
 
 // New declares the authority's ConfigMap in the namespaces that there are.
-func New(config Config) *Credentials {
-	c := &Credentials{config: config, tokens: map[types.UID]map[string]issued{}}
+func New(config Config) (*Credentials, error) {
+	alarm, err := openBootAlarm()
+	if err != nil {
+		return nil, err
+	}
+	return newCredentials(config, alarm), nil
+}
+
+func newCredentials(config Config, alarm alarm) *Credentials {
+	c := &Credentials{config: config, alarm: alarm, tokens: map[types.UID]map[string]issued{}}
 	c.supplyRootCA()
 	return c
 }
@@ -53,7 +64,7 @@ func (c *Credentials) Token(pod *v1.Pod, projection *v1.ServiceAccountTokenProje
 	c.mu.Unlock()
 	var next issued
 	if account, ok := c.config.Store.AccountOf(pod); ok {
-		if next.account = account.UID; last.account == account.UID && time.Now().Before(last.due) {
+		if next.account = account.UID; last.account == account.UID && c.alarm.now() < last.due {
 			return last.text, nil
 		}
 	}
@@ -61,19 +72,16 @@ func (c *Credentials) Token(pod *v1.Pod, projection *v1.ServiceAccountTokenProje
 	if err != nil {
 		return "", err
 	}
-	if last.renewal != nil {
-		last.renewal.Stop()
-	}
-	name := types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}
-	next.text, next.due = text, time.Now().Add(renewAfter)
-	next.renewal = time.AfterFunc(renewAfter, func() { c.config.Refresh(name) })
+	next.pod = types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	next.text, next.due = text, c.alarm.now()+renewAfter
 	if c.tokens[pod.UID] == nil {
 		c.tokens[pod.UID] = map[string]issued{}
 	}
 	c.tokens[pod.UID][key] = next
+	c.setAlarm()
 	return text, nil
 }
 
@@ -81,8 +89,58 @@ func (c *Credentials) Token(pod *v1.Pod, projection *v1.ServiceAccountTokenProje
 func (c *Credentials) Forget(pod types.UID) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, token := range c.tokens[pod] {
-		token.renewal.Stop()
-	}
 	delete(c.tokens, pod)
+	c.setAlarm()
+}
+
+// Run has pods renew their tokens, and keeps the certificate in each namespace, until ctx ends.
+func (c *Credentials) Run(ctx context.Context) {
+	var renewing sync.WaitGroup
+	renewing.Go(func() {
+		for c.alarm.wait() {
+			for _, pod := range c.takeDue() {
+				c.config.Refresh(pod)
+			}
+		}
+	})
+	c.keepRootCA(ctx)
+	c.alarm.close()
+	renewing.Wait()
+}
+
+// takeDue names the pods of the tokens that have become due since its last call.
+func (c *Credentials) takeDue() (pods []types.NamespacedName) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := c.alarm.now()
+	for token := range c.awaited {
+		if token.due <= now {
+			pods = append(pods, token.pod)
+		}
+	}
+	c.checked = now
+	c.setAlarm()
+	return pods
+}
+
+// setAlarm sets it for the token that is due next, if any. The caller holds mu.
+func (c *Credentials) setAlarm() {
+	var next time.Duration
+	for token := range c.awaited {
+		if next == 0 || token.due < next {
+			next = token.due
+		}
+	}
+	c.alarm.set(next)
+}
+
+// awaited yields the tokens whose pods have not been told to renew them. The caller holds mu.
+func (c *Credentials) awaited(yield func(issued) bool) {
+	for _, ofPod := range c.tokens {
+		for _, token := range ofPod {
+			if token.due > c.checked && !yield(token) {
+				return
+			}
+		}
+	}
 }

@@ -19,13 +19,15 @@ import (
 func TestTokenIsKeptUntilItIsDueOrItsAccountIsReplaced(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		objects, issued, refreshed := store.New(slog.New(slog.DiscardHandler), "node"), 0, make(chan types.NamespacedName, 10)
-		c := New(Config{
+		alarm := newTestAlarm()
+		c := newCredentials(Config{
 			Store: objects, Refresh: func(pod types.NamespacedName) { refreshed <- pod },
 			Issue: func(*v1.Pod, *v1.ServiceAccountTokenProjection) (string, time.Duration, error) {
 				issued++
 				return fmt.Sprint(issued), time.Hour, nil
 			},
-		})
+		}, alarm)
+		go c.Run(t.Context())
 		pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web", UID: "pod"}, Spec: v1.PodSpec{ServiceAccountName: "ci"}}
 		declareAccount := func(uid types.UID) {
 			storetest.Declare(t, objects, &v1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "ci", UID: uid}})
@@ -48,13 +50,22 @@ func TestTokenIsKeptUntilItIsDueOrItsAccountIsReplaced(t *testing.T) {
 		expect(59*time.Minute, 1, "3")
 		c.Forget(pod.UID)
 		expect(2*time.Hour, 1, "4")
+		alarm.suspend(8 * time.Hour)
+		expect(0, 2, "5")
+		alarm.suspend(50 * time.Minute)
+		expect(9*time.Minute, 2, "5")
+		expect(time.Minute, 3, "6")
+		expect(24*time.Hour, 4, "7") // a pod that does not come for its token is told once
+		if rings := alarm.rings.Load(); rings != 4 {
+			t.Errorf("the agent woke %d times for 4 renewals", rings)
+		}
 	})
 }
 
 func TestEachNamespaceHasTheCertificateWhileItExists(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		objects := store.New(slog.New(slog.DiscardHandler), "node")
-		go New(Config{Store: objects, RootCA: []byte("ours")}).Run(t.Context())
+		go newCredentials(Config{Store: objects, RootCA: []byte("ours")}, newTestAlarm()).Run(t.Context())
 		expect := func(change func(*store.Tx) error, want string) {
 			t.Helper()
 			if err := objects.Stage(change); err != nil {

@@ -14,8 +14,8 @@ import (
 // RootCA is the certificate by which pods trust the API. The caller must not change it.
 func (c *Credentials) RootCA() []byte { return c.config.RootCA }
 
-// Run keeps the certificate in a ConfigMap of each namespace, until ctx ends. A declared one of its name takes its place.
-func (c *Credentials) Run(ctx context.Context) {
+// keepRootCA keeps the certificate in a ConfigMap of each namespace, until ctx ends. A declared one of its name takes its place.
+func (c *Credentials) keepRootCA(ctx context.Context) {
 	changed := make(chan struct{}, 1)
 	wake := func() {
 		select {
