@@ -26,16 +26,16 @@ type backend struct {
 	overrides map[*kinds.Kind]request.Override
 }
 
-func (b backend) Logs(ctx context.Context, namespace, name string, opts v1.PodLogOptions, w io.Writer) error {
-	return b.pods.Logs(ctx, namespace, name, opts, w)
+func (b backend) Logs(ctx context.Context, pod *v1.Pod, opts v1.PodLogOptions, w io.Writer) error {
+	return b.pods.Logs(ctx, pod, opts, w)
 }
 
-func (b backend) Exec(ctx context.Context, namespace, name, container string, p runtime.Process) (int, error) {
-	return b.pods.Exec(ctx, namespace, name, container, p)
+func (b backend) Exec(ctx context.Context, pod *v1.Pod, container string, p runtime.Process) (int, error) {
+	return b.pods.Exec(ctx, pod, container, p)
 }
 
-func (b backend) Dial(ctx context.Context, namespace, name string, port int32) (net.Conn, error) {
-	return b.pods.Dial(ctx, namespace, name, port)
+func (b backend) Dial(ctx context.Context, pod *v1.Pod, port int32) (net.Conn, error) {
+	return b.pods.Dial(ctx, pod, port)
 }
 
 func (b backend) EvictPod(ctx context.Context, pod *v1.Pod, graceSeconds *int64) (bool, error) {

@@ -33,17 +33,17 @@ type Node struct {
 }
 
 // Logs calls OnLogs.
-func (n *Node) Logs(ctx context.Context, _, _ string, opts v1.PodLogOptions, w io.Writer) error {
+func (n *Node) Logs(ctx context.Context, _ *v1.Pod, opts v1.PodLogOptions, w io.Writer) error {
 	return n.OnLogs(ctx, opts, w)
 }
 
 // Exec calls OnExec.
-func (n *Node) Exec(ctx context.Context, _, _, container string, p runtime.Process) (int, error) {
+func (n *Node) Exec(ctx context.Context, _ *v1.Pod, container string, p runtime.Process) (int, error) {
 	return n.OnExec(ctx, container, p)
 }
 
 // Dial calls OnDial.
-func (n *Node) Dial(_ context.Context, _, _ string, port int32) (net.Conn, error) {
+func (n *Node) Dial(_ context.Context, _ *v1.Pod, port int32) (net.Conn, error) {
 	return n.OnDial(port)
 }
 

@@ -31,11 +31,11 @@ import (
 const maxBodyBytes = 3 << 20 // the API server's limit
 
 // Node does what the store cannot. Where the caller is at fault its errors are Kubernetes StatusErrors. A container
-// that is named to it is one of the pod's.
+// that is named to it is one of the pod's. A pod is the one with that UID, and never a later one of its name.
 type Node interface {
-	Logs(ctx context.Context, namespace, name string, opts v1.PodLogOptions, w io.Writer) error
-	Exec(ctx context.Context, namespace, name, container string, p runtime.Process) (exitCode int, err error)
-	Dial(ctx context.Context, namespace, name string, port int32) (net.Conn, error)
+	Logs(ctx context.Context, pod *v1.Pod, opts v1.PodLogOptions, w io.Writer) error
+	Exec(ctx context.Context, pod *v1.Pod, container string, p runtime.Process) (exitCode int, err error)
+	Dial(ctx context.Context, pod *v1.Pod, port int32) (net.Conn, error)
 	// EvictPod starts to stop a pod. It is made anew with another UID, unless it may not run again: then it stays, finished.
 	EvictPod(ctx context.Context, pod *v1.Pod, graceSeconds *int64) (stays bool, err error)
 	// Edit validates, keeps and publishes what change does to the node's labels, annotations, taints and cordon.

@@ -44,7 +44,7 @@ func (s podStreams) serveExec(w http.ResponseWriter, r *http.Request, pod *v1.Po
 		}
 		defer client.conn.Close()
 		running, ended := context.WithCancel(r.Context())
-		code, err := s.node.Exec(running, pod.Namespace, pod.Name, container, client.process(running, asked))
+		code, err := s.node.Exec(running, pod, container, client.process(running, asked))
 		ended()
 		client.sendStatus(exitStatus(code, err))
 	})

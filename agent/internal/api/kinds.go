@@ -41,9 +41,9 @@ func actionsByKind(cfg Config) map[*kinds.Kind]actions {
 	return map[*kinds.Kind]actions{
 		kinds.For[*v1.Pod](): {
 			subresources: []subresource{
-				{"log", schema.GroupVersionKind{Kind: "Pod"}, []string{http.MethodGet}, typed(streams.serveLog)},
-				{"exec", schema.GroupVersionKind{Kind: "PodExecOptions"}, upgrade, typed(streams.serveExec)},
-				{"portforward", schema.GroupVersionKind{Kind: "PodPortForwardOptions"}, upgrade, typed(streams.servePortForward)},
+				{"log", schema.GroupVersionKind{Kind: "Pod"}, []string{http.MethodGet}, ofAuthorizedPod(streams.serveLog)},
+				{"exec", schema.GroupVersionKind{Kind: "PodExecOptions"}, upgrade, ofAuthorizedPod(streams.serveExec)},
+				{"portforward", schema.GroupVersionKind{Kind: "PodPortForwardOptions"}, upgrade, ofAuthorizedPod(streams.servePortForward)},
 				{"eviction", evictionKind, []string{http.MethodPost}, typed(evictor{cfg.Store.Pods, budgets, node}.serve)},
 			},
 		},

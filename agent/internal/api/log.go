@@ -31,7 +31,7 @@ func (s podStreams) serveLog(w http.ResponseWriter, r *http.Request, pod *v1.Pod
 	if options.Follow {
 		defer time.AfterFunc(silentLogDelay, func() { _, _ = out.Write(nil) }).Stop()
 	}
-	err = s.node.Logs(r.Context(), pod.Namespace, pod.Name, options, out)
+	err = s.node.Logs(r.Context(), pod, options, out)
 	if begun := out.close(); err == nil || !begun {
 		return err
 	}

@@ -2,15 +2,29 @@ package api
 
 import (
 	"log/slog"
+	"net/http"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/minilet/minilet/agent/internal/auth"
 )
 
 // podStreams serves what flows into and out of a pod's containers.
 type podStreams struct {
 	node Node
 	log  *slog.Logger
+}
+
+// ofAuthorizedPod serves a request only if its pod has not been replaced while it waited for its body or its turn.
+func ofAuthorizedPod(serve func(http.ResponseWriter, *http.Request, *v1.Pod) error) objectHandler {
+	return typed(func(w http.ResponseWriter, r *http.Request, pod *v1.Pod) error {
+		if !auth.IsForPod(r.Context(), pod) {
+			return apierrors.NewNotFound(v1.Resource("pods"), pod.Name)
+		}
+		return serve(w, r, pod)
+	})
 }
 
 // chooseContainer checks a container's name. Only a pod with one container may leave it out.

@@ -40,7 +40,7 @@ func (f forwarder) PortForward(_ context.Context, _, _ string, port int32, clien
 
 // forward carries one connection until the pod's side has said all it has to say.
 func (s podStreams) forward(ctx context.Context, pod *v1.Pod, port int32, client io.ReadWriter) error {
-	server, err := s.node.Dial(ctx, pod.Namespace, pod.Name, port)
+	server, err := s.node.Dial(ctx, pod, port)
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -17,6 +18,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/portforward"
 	"k8s.io/client-go/tools/remotecommand"
@@ -24,6 +26,7 @@ import (
 	"k8s.io/streaming/pkg/httpstream"
 
 	"github.com/minilet/minilet/agent/agenttest/fake"
+	"github.com/minilet/minilet/agent/internal/auth"
 )
 
 func agentWithPods(t *testing.T) *testAgent {
@@ -44,6 +47,26 @@ func TestSilentLogStillAnswers(t *testing.T) {
 	a.node.OnLogs = func(ctx context.Context, _ v1.PodLogOptions, _ io.Writer) error { <-ctx.Done(); return ctx.Err() }
 	if code, _ := a.open("GET", podsPath+"/web/log?follow=true", ""); code != http.StatusOK {
 		t.Errorf("got %d", code)
+	}
+}
+
+func TestRequestDoesNotReachAPodThatCameAfterItWasLetIn(t *testing.T) {
+	a := newAgent(t)
+	access, h := auth.New(auth.Config{Store: a.Store, StateDir: t.TempDir(), Log: slog.New(slog.DiscardHandler)}), a.handler()
+	for _, subresource := range []string{"log", "exec", "portforward"} {
+		a.Pods.Delete("default", "web")
+		for _, before := range []string{"no pod", "another pod"} {
+			w := httptest.NewRecorder()
+			access.Trust(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				later := fake.ReadyPod("web")
+				later.UID = uuid.NewUUID()
+				a.Pods.Put(later)
+				h.ServeHTTP(w, r)
+			})).ServeHTTP(w, httptest.NewRequestWithContext(t.Context(), http.MethodGet, podsPath+"/web/"+subresource, nil))
+			if w.Code != http.StatusNotFound || !strings.Contains(w.Body.String(), `pods \"web\" not found`) {
+				t.Errorf("%s, let in for %s: got %d %s", subresource, before, w.Code, w.Body)
+			}
+		}
 	}
 }
 

@@ -51,6 +51,7 @@ func (a *Access) Trust(next http.Handler) http.Handler {
 // serve authorizes the request of a known caller. token is nil if the caller needed none.
 func (a *Access) serve(w http.ResponseWriter, r *http.Request, user User, token *claims, next http.Handler) {
 	request := requestOf(r)
+	ctx := a.markPod(r.Context(), request)
 	user, err := a.impersonate(user, r.Header)
 	switch {
 	case err != nil:
@@ -63,7 +64,7 @@ func (a *Access) serve(w http.ResponseWriter, r *http.Request, user User, token 
 		refuse(w, err)
 		return
 	}
-	ctx := context.WithValue(r.Context(), callerKey{}, caller{user, request})
+	ctx = context.WithValue(ctx, callerKey{}, caller{user, request})
 	if token != nil && request.isStream() {
 		var done func()
 		ctx, done = a.whileAlive(ctx, token)

@@ -9,6 +9,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/minilet/minilet/agent/internal/auth"
 )
 
 // KubeletAPI is what the API server and metrics scrapers call. It is a guarded part of the local API.
@@ -43,7 +45,7 @@ func (m *Member) podStream(subresource string, local http.Handler) http.HandlerF
 		for theirs, ours := range localParameters {
 			query[ours] = query[theirs]
 		}
-		r = r.Clone(r.Context())
+		r = r.Clone(auth.ForPod(r.Context(), pod.UID))
 		r.URL = &url.URL{Path: path.Join("/api/v1/namespaces", pod.Namespace, "pods", pod.Name, subresource), RawQuery: query.Encode()}
 		local.ServeHTTP(w, r)
 	}

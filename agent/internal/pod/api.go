@@ -20,17 +20,17 @@ import (
 // The methods in this file serve the API. They work from the published status, which is what their caller saw.
 
 // Logs writes the log of a container's latest run, or of the one that its lastState shows.
-func (m *Manager) Logs(ctx context.Context, namespace, name string, opts v1.PodLogOptions, out io.Writer) error {
-	run, status, err := m.lookUp(namespace, name, opts.Container)
+func (m *Manager) Logs(ctx context.Context, pod *v1.Pod, opts v1.PodLogOptions, out io.Writer) error {
+	run, status, err := m.lookUp(pod, opts.Container)
 	if err != nil {
 		return err
 	}
 	last := status.LastTerminationState.Terminated
 	switch waiting := status.State.Waiting; {
 	case opts.Previous && last == nil:
-		return apierrors.NewBadRequest(fmt.Sprintf("previous terminated container %q in pod %q not found", opts.Container, name))
+		return apierrors.NewBadRequest(fmt.Sprintf("previous terminated container %q in pod %q not found", opts.Container, pod.Name))
 	case waiting != nil && last == nil:
-		return apierrors.NewBadRequest(fmt.Sprintf("container %q in pod %q is waiting to start: %s", opts.Container, name, waiting.Reason))
+		return apierrors.NewBadRequest(fmt.Sprintf("container %q in pod %q is waiting to start: %s", opts.Container, pod.Name, waiting.Reason))
 	case (opts.Previous || waiting != nil) && last.ContainerID != status.ContainerID:
 		run.Attempt--
 	}
@@ -38,22 +38,22 @@ func (m *Manager) Logs(ctx context.Context, namespace, name string, opts v1.PodL
 }
 
 // Exec runs a process in a running container.
-func (m *Manager) Exec(ctx context.Context, namespace, name, container string, process runtime.Process) (int, error) {
-	run, status, err := m.lookUp(namespace, name, container)
+func (m *Manager) Exec(ctx context.Context, pod *v1.Pod, container string, process runtime.Process) (int, error) {
+	run, status, err := m.lookUp(pod, container)
 	if err != nil {
 		return 0, err
 	}
 	if status.State.Running == nil {
-		return 0, apierrors.NewBadRequest(fmt.Sprintf("container %q in pod %q is not running", container, name))
+		return 0, apierrors.NewBadRequest(fmt.Sprintf("container %q in pod %q is not running", container, pod.Name))
 	}
 	return m.Runtime.Exec(ctx, run, process)
 }
 
 // Dial connects to a port inside a pod.
-func (m *Manager) Dial(ctx context.Context, namespace, name string, port int32) (net.Conn, error) {
-	pod, ok := m.Store.Pods.Get(namespace, name)
-	if !ok {
-		return nil, notFound(name)
+func (m *Manager) Dial(ctx context.Context, pod *v1.Pod, port int32) (net.Conn, error) {
+	pod, err := m.published(pod)
+	if err != nil {
+		return nil, err
 	}
 	return m.Sandboxes.Dial(ctx, pod, port)
 }
@@ -75,10 +75,19 @@ func (m *Manager) DeletePod(namespace, name string, graceSeconds *int64) error {
 	return nil
 }
 
-func (m *Manager) lookUp(namespace, name, container string) (runtime.Run, v1.ContainerStatus, error) {
-	pod, ok := m.Store.Pods.Get(namespace, name)
-	if !ok {
-		return runtime.Run{}, v1.ContainerStatus{}, notFound(name)
+// published returns a pod as it is now. A later one of its name does not count: the caller may have no right to that.
+func (m *Manager) published(pod *v1.Pod) (*v1.Pod, error) {
+	current, ok := m.Store.Pods.Get(pod.Namespace, pod.Name)
+	if !ok || current.UID != pod.UID {
+		return nil, notFound(pod.Name)
+	}
+	return current, nil
+}
+
+func (m *Manager) lookUp(pod *v1.Pod, container string) (runtime.Run, v1.ContainerStatus, error) {
+	pod, err := m.published(pod)
+	if err != nil {
+		return runtime.Run{}, v1.ContainerStatus{}, err
 	}
 	specs := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
 	for i, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
@@ -86,7 +95,7 @@ func (m *Manager) lookUp(namespace, name, container string) (runtime.Run, v1.Con
 			return runtime.Run{Pod: pod, Container: &specs[i], Attempt: status.RestartCount}, status, nil
 		}
 	}
-	return runtime.Run{}, v1.ContainerStatus{}, apierrors.NewBadRequest(fmt.Sprintf("container %q in pod %q has not been started", container, name))
+	return runtime.Run{}, v1.ContainerStatus{}, apierrors.NewBadRequest(fmt.Sprintf("container %q in pod %q has not been started", container, pod.Name))
 }
 
 func notFound(name string) error { return apierrors.NewNotFound(v1.Resource("pods"), name) }
