@@ -29,7 +29,8 @@ import (
 )
 
 const (
-	retryAfter = 2 * time.Second
+	firstRetry = 2 * time.Second
+	lastRetry  = 5 * time.Minute
 	// restPerObject spaces the syncs that follow the pods. One visits every pod and Service, so at a fixed pace each pod
 	// that came or went would cost more, the more there are.
 	restPerObject = 500 * time.Microsecond
@@ -150,6 +151,7 @@ func (m *Manager) Run(ctx context.Context) {
 	complete := m.config.Store.Complete()
 	var again <-chan time.Time
 	var lastFailure string
+	retryAfter := firstRetry
 	for {
 		select {
 		case <-ctx.Done():
@@ -169,12 +171,15 @@ func (m *Manager) Run(ctx context.Context) {
 		declareEndpoints(m.config.Store, views) // not in sync, or a pod's stop would wait for another writer's disk
 
 		if err == nil {
-			lastFailure = ""
+			again, retryAfter, lastFailure = nil, firstRetry, ""
 		} else {
 			if err.Error() != lastFailure {
 				m.config.Log.Error("Services may be out of date; trying again", "error", err)
 			}
-			again, lastFailure = time.After(retryAfter), err.Error()
+			lastFailure = err.Error()
+			if again == nil { // only retries lengthen the wait, or a burst of changes would put the next one minutes off
+				again, retryAfter = time.After(retryAfter), min(2*retryAfter, lastRetry)
+			}
 		}
 		select {
 		case <-ctx.Done():

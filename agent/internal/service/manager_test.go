@@ -2,10 +2,12 @@ package service
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -138,6 +140,49 @@ func TestSyncHangsOnlyIfOnePodTakesTooLong(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestFailedSyncIsTriedEverMoreRarelyButAtOnceOnAChange(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := startHeadlessNode(t)
+		var tries atomic.Int32
+		var mended atomic.Bool
+		n.settle()
+		n.syncing.Lock()
+		n.config.RewriteHosts = func(pod *v1.Pod) error {
+			if pod.Name == "web-1" {
+				tries.Add(1)
+			}
+			if mended.Load() {
+				return nil
+			}
+			return errors.New("no room")
+		}
+		n.syncing.Unlock()
+		expect := func(within time.Duration, want int32) {
+			t.Helper()
+			time.Sleep(within)
+			synctest.Wait()
+			if got := tries.Swap(0); got != want {
+				t.Fatalf("%d tries within %v, want %d", got, within, want)
+			}
+		}
+		n.start(1)
+		n.settle()
+		tries.Store(0)
+		expect(time.Minute, 4)   // at 2, 6, 14 and 30 s
+		expect(9*time.Minute, 4) // at 62, 126, 254 and 510 s
+		expect(time.Hour, 12)
+
+		mended.Store(true)
+		n.start(2)
+		expect(time.Second, 1)
+		mended.Store(false)
+		n.start(3)
+		n.settle()
+		tries.Store(0)
+		expect(2*time.Second, 1)
+	})
 }
 
 func TestStandInHoldsItsAddressUntilTheStoreIsComplete(t *testing.T) {
