@@ -75,7 +75,7 @@ func (a *Authority) Certificate() []byte { return encodePEM("CERTIFICATE", a.cer
 
 // PurgeAuthority removes the authority that is kept in stateDir, if any.
 func PurgeAuthority(stateDir string) error {
-	return os.RemoveAll(filepath.Join(stateDir, authorityFile))
+	return durable.Purge(filepath.Join(stateDir, authorityFile))
 }
 
 func foundAuthority(nodeName string) ([]byte, error) {

@@ -92,6 +92,17 @@ func TestAuthorityOfTheFirstReleaseStillLetsItsUsersIn(t *testing.T) {
 	must(t, serveGuarded(t, mustOpenAuthority(t, stateDir))(settings))
 }
 
+func TestPurgeLeavesNoKeyOfAWriteThatWasCutShort(t *testing.T) {
+	stateDir := t.TempDir()
+	mustOpenAuthority(t, stateDir)
+	must(t, os.WriteFile(filepath.Join(stateDir, "."+authorityFile+"4711"), []byte("key"), 0o600))
+	must(t, PurgeAuthority(stateDir))
+	if left, err := os.ReadDir(stateDir); len(left) > 0 || err != nil {
+		t.Errorf("left: %v (%v)", left, err)
+	}
+	must(t, PurgeAuthority(filepath.Join(stateDir, "absent")))
+}
+
 func TestOnlyTheAuthoritysOwnUsersGetIn(t *testing.T) {
 	stateDir := t.TempDir()
 	revoked := credentials(t, mustOpenAuthority(t, stateDir))
