@@ -4,8 +4,12 @@ import (
 	"context"
 	"net"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/sys/unix"
 )
+
+// maxLingering keeps most of maxConnections for others: a connection that lingers counts against nobody's share.
+const maxLingering = 64
 
 // lingeringListener makes connections that stay open for a client that has not taken all of its answer. Linux gives up
 // on a closed socket's output within minutes, so `kubectl logs | less` would lose the end of the log.
@@ -13,17 +17,18 @@ type lingeringListener struct {
 	net.Listener
 	listening context.Context
 	stop      func()
+	lingering *semaphore.Weighted
 }
 
 func withLinger(listener net.Listener) net.Listener {
 	listening, stop := context.WithCancel(context.Background())
-	return lingeringListener{listener, listening, stop}
+	return lingeringListener{listener, listening, stop, semaphore.NewWeighted(maxLingering)}
 }
 
 func (l lingeringListener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
 	if socket, ok := conn.(*net.TCPConn); ok {
-		return lingeringConn{socket, l.listening}, nil
+		return lingeringConn{socket, l.listening, l.lingering}, nil
 	}
 	return conn, err
 }
@@ -37,10 +42,12 @@ func (l lingeringListener) Close() error {
 type lingeringConn struct {
 	*net.TCPConn
 	listening context.Context
+	lingering *semaphore.Weighted
 }
 
 func (c lingeringConn) Close() error {
-	if c.unsentBytes() > 0 {
+	if c.unsentBytes() > 0 && c.lingering.TryAcquire(1) {
+		defer c.lingering.Release(1)
 		defer context.AfterFunc(c.listening, func() { _ = c.TCPConn.Close() })()
 		closeWrite(c.TCPConn)
 		discardInput(c.TCPConn)

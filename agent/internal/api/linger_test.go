@@ -62,7 +62,7 @@ func TestWebSocketExecIsWholeForAClientThatPingsAndReadsSlowly(t *testing.T) {
 	}
 }
 
-func TestClosedConnectionWaitsForItsReaderOrForTheListenersEnd(t *testing.T) {
+func TestClosedConnectionWaitsForItsReaderOrForTheListenersEndUnlessTooManyDo(t *testing.T) {
 	t.Parallel()
 	plain, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
@@ -101,6 +101,14 @@ func TestClosedConnectionWaitsForItsReaderOrForTheListenersEnd(t *testing.T) {
 	}
 	must(t, client.Close())
 	must(t, receive(t, closed))
+
+	lingering := listener.(lingeringListener).lingering
+	if !lingering.TryAcquire(maxLingering) {
+		t.Fatal("a connection that has closed still counts as lingering")
+	}
+	_, _, closed = fillAndClose()
+	must(t, receive(t, closed))
+	lingering.Release(maxLingering)
 
 	_, _, closed = fillAndClose()
 	must(t, listener.Close())

@@ -40,6 +40,23 @@ func TestAPodsTokenLastsAsLongAsThePodWhateverTheClockSays(t *testing.T) {
 	b.expectGood(brief, "after its ten minutes", false)
 }
 
+func TestOnlyAProjectionLikeTheAutomaticOneNeverExpires(t *testing.T) {
+	b := newBox(t)
+	pod := b.startPod("web", "")
+	for _, c := range []struct {
+		audience string
+		seconds  int64
+		lasts    bool
+	}{{Audience, 3607, true}, {Audience, 3608, false}, {"vault", 3607, false}} {
+		token, _, err := b.PodToken(pod, &v1.ServiceAccountTokenProjection{Audience: c.audience, ExpirationSeconds: &c.seconds})
+		b.must(err)
+		b.wait(3608 * time.Second)
+		if got := b.ReviewToken(authenticationv1.TokenReviewSpec{Token: token, Audiences: []string{c.audience}}); got.Authenticated != c.lasts {
+			t.Errorf("%+v: the review is %+v", c, got)
+		}
+	}
+}
+
 func TestATokenDiesWithWhatItIsBoundTo(t *testing.T) {
 	secret := &v1.Secret{ObjectMeta: named("default", "key")}
 	edit := func(change func(*v1.Pod)) func(*box, *v1.Pod) {
