@@ -27,18 +27,14 @@ type gap struct {
 	candidates map[*candidate]time.Time // that are missing from their files or shortened, and since when
 
 	opened, progressed time.Time
-	seen               map[fileEvent]bool
+	seen               map[string]fileEvents // by file
 }
 
-type fileEvent struct {
-	file string
-	kind eventKind
-}
-
-type eventKind int
+// fileEvents is a set of what can happen to a file.
+type fileEvents uint8
 
 const (
-	left eventKind = iota
+	left fileEvents = 1 << iota
 	arrived
 	edited
 )
@@ -58,7 +54,7 @@ func (g *gap) open(now time.Time) {
 	}
 }
 
-func (g *gap) restart(at time.Time) { g.opened, g.progressed, g.seen = at, at, map[fileEvent]bool{} }
+func (g *gap) restart(at time.Time) { g.opened, g.progressed, g.seen = at, at, map[string]fileEvents{} }
 
 func (g *gap) await(c *candidate, now time.Time) {
 	if g.open(now); g.candidates[c].IsZero() {
@@ -66,9 +62,16 @@ func (g *gap) await(c *candidate, now time.Time) {
 	}
 }
 
-func (g *gap) progress(file string, kind eventKind, now time.Time) {
-	if event := (fileEvent{file, kind}); g.isOpen() && !g.seen[event] {
-		g.seen[event] = true
+// noteGone may be the start of another operation, as of a second checkout, so the other files' changes count once more.
+func (g *gap) noteGone(file string, now time.Time) {
+	g.open(now)
+	g.files[file], g.seen = now, map[string]fileEvents{file: g.seen[file]}
+	g.progress(file, left, now)
+}
+
+func (g *gap) progress(file string, event fileEvents, now time.Time) {
+	if g.isOpen() && g.seen[file]&event == 0 {
+		g.seen[file] |= event
 		g.extend(now)
 	}
 }

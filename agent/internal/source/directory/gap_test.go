@@ -2,6 +2,7 @@ package directory
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -94,6 +95,22 @@ func TestWhatAGapInTheDirectoryChanges(t *testing.T) {
 				s.write(fmt.Sprint(i, ".yaml"), "kind: ConfigMap\napiVersion: v1\nmetadata: {name: c"+fmt.Sprint(i)+"}")
 			}
 			s.write("z.yaml", web)
+		}, nil},
+		"a rename that is undone": {func(s *script) {
+			s.remove("a.yaml")
+			s.write("z.yaml", web)
+			s.remove("z.yaml")
+			s.write("a.yaml", web)
+		}, nil},
+		"two slow checkouts, there and back": {func(s *script) {
+			for _, move := range [][2]string{{"a.yaml", "z.yaml"}, {"z.yaml", "a.yaml"}} {
+				s.remove(move[0])
+				for i := range 5 {
+					s.wait(second)
+					s.write(fmt.Sprint(i, ".yaml"), fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: c%d}, data: {in: %s}}", i, move[1]))
+				}
+				s.write(move[1], web)
+			}
 		}, nil},
 		"a neighbour that is rewritten all the time": {func(s *script) {
 			s.remove("a.yaml")
@@ -216,6 +233,29 @@ func TestAfterAnyStoryTheFilesDecide(t *testing.T) {
 		s.wait(time.Hour)
 		if s.specs["a"]+s.specs["c"] != "" || s.specs["b"] != "last" || len(s.index.files) != 1 || len(s.index.candidates) != 1 {
 			t.Errorf("seed %d: %v, with files %v", seed, s.specs, sortedKeys(s.index.files))
+		}
+	}
+}
+
+func TestWhateverMovesBetweenFilesRunsIfOneHasIt(t *testing.T) {
+	names := []string{"a", "b", "c"}
+	for seed := range uint64(200) {
+		random, s, holds := rand.New(rand.NewPCG(seed, 0)), newScript(nil), map[string]string{}
+		for range 20 {
+			if file := names[random.IntN(len(names))] + ".yaml"; random.IntN(2) == 0 {
+				delete(holds, file)
+				s.remove(file)
+			} else {
+				holds[file] = names[random.IntN(2)]
+				s.write(file, podText(holds[file], "v1"))
+			}
+			s.wait(time.Duration(random.IntN(1000)) * time.Millisecond)
+		}
+		s.wait(time.Hour)
+		for _, pod := range names {
+			if runs := s.specs[pod] != ""; runs != slices.Contains(slices.Collect(maps.Values(holds)), pod) {
+				t.Errorf("seed %d: the files have %v, and the pods are %v", seed, holds, s.specs)
+			}
 		}
 	}
 }

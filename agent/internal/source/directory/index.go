@@ -32,6 +32,8 @@ type fileState struct {
 	folderError      string     // why its folder is refused, so that an edit would not be seen
 	folders          []folderID // those that it lies in, outermost first
 	candidates       []*candidate
+	// gaveUp is set when an object moves to another file while this one is gone. If it comes back, it is read again.
+	gaveUp bool
 }
 
 // candidate is one file's version of an object.
@@ -71,9 +73,7 @@ func (x *index) markPresent(name string, now time.Time) *fileState {
 // markRemoved notes that a file is gone. Unless it is back by the end of the gap, it is then forgotten.
 func (x *index) markRemoved(name string, now time.Time) {
 	if x.files[name] != nil && !x.gap.isGone(name) {
-		x.gap.open(now)
-		x.gap.files[name] = now
-		x.gap.progress(name, left, now)
+		x.gap.noteGone(name, now)
 		x.touchFile(name)
 	}
 }
@@ -97,9 +97,10 @@ func (x *index) locate(name string, folders []folderID, now time.Time) {
 // load takes a file's content.
 func (x *index) load(name string, content []byte, now time.Time) {
 	f := x.markPresent(name, now)
-	if f.content != nil && bytes.Equal(f.content, content) {
+	if f.content != nil && bytes.Equal(f.content, content) && !f.gaveUp {
 		return
 	}
+	f.gaveUp = false
 	file := read(name, content, x.opts)
 	if len(file.Errors) == 0 {
 		x.declare(name, candidatesOf(file, content), now)
@@ -182,7 +183,9 @@ func (c *candidate) isTruncationOf(earlier *candidate) bool {
 func (x *index) add(c *candidate) {
 	place := len(x.candidates[c.key])
 	if place > 0 && x.isAbsent(x.candidates[c.key][0]) {
-		x.drop(x.candidates[c.key][0])
+		incumbent := x.candidates[c.key][0]
+		x.files[incumbent.file].gaveUp = x.gap.isGone(incumbent.file)
+		x.drop(incumbent)
 		place = 0
 	}
 	x.candidates[c.key] = slices.Insert(x.candidates[c.key], place, c)
