@@ -76,6 +76,13 @@ func TestAgentStopsWhileADiskOfItsStateIsNotMounted(t *testing.T) {
 				db.Exec("main", "echo precious >/data/file")
 				n.Minilet("wait", "job/once", "--for=condition=Complete", "--timeout=80s")
 				pid, jobMarks := db.PID("main"), len(n.Pod("once").Timeline())
+				// A CNI plugin that is still at work for the Job's pod would make its folder again, under the disk.
+				n.Eventually(func() error {
+					if networks, _ := os.ReadDir(n.StateDir + "/network/pods"); len(networks) != 1 {
+						return fmt.Errorf("the pods' networks are %v", networks)
+					}
+					return nil
+				})
 
 				disk.unmount()
 				awaitAgentsExit(n, n.AgentPID())

@@ -109,8 +109,11 @@ func (w *worker) tearDownAction() action {
 	uid, comesBack := w.state.Pod.UID, w.state.Ending.Cause == suspended
 	return action{
 		do: uninterrupted(func(ctx context.Context) error {
-			if err := w.manager.removeSandbox(ctx, uid); err != nil || comesBack {
+			if err := w.manager.removeSandbox(ctx, uid); err != nil {
 				return err
+			}
+			if comesBack {
+				return w.manager.Volumes.Suspend(uid)
 			}
 			return w.manager.Volumes.TearDown(uid)
 		}),

@@ -60,7 +60,7 @@ func (c *collector) token(source *v1.ServiceAccountTokenProjection) (string, err
 }
 
 func (m *Manager) automountDir(pod *v1.Pod) string {
-	return filepath.Join(m.runDir(pod.UID), "content", reservedPrefix+"serviceaccount")
+	return filepath.Join(m.contentDir(pod.UID), reservedPrefix+"serviceaccount")
 }
 
 func (m *Manager) hasAutomount(pod *v1.Pod) bool {

@@ -114,13 +114,20 @@ func (m *Manager) hostDir(pod *v1.Pod, volume *v1.Volume) string {
 	case volume.Ephemeral != nil, volume.EmptyDir != nil && volume.EmptyDir.Medium == v1.StorageMediumDefault:
 		return filepath.Join(m.stateDir(pod.UID), "disk", volume.Name)
 	case volume.EmptyDir == nil:
-		return filepath.Join(m.runDir(pod.UID), "content", volume.Name)
+		return filepath.Join(m.contentDir(pod.UID), volume.Name)
 	}
 	return filepath.Join(m.runDir(pod.UID), "memory", volume.Name)
 }
 
 // TearDown removes the volumes of a pod whose containers have gone. Claims and host paths keep their data.
-func (m *Manager) TearDown(uid types.UID) error {
+func (m *Manager) TearDown(uid types.UID) error { return m.remove(uid, m.runDir(uid), m.stateDir(uid)) }
+
+// Suspend is TearDown for a pod that will run again. It removes only what SetUp makes anew, such as Secrets and tokens.
+func (m *Manager) Suspend(uid types.UID) error { return m.remove(uid, m.contentDir(uid)) }
+
+func (m *Manager) contentDir(uid types.UID) string { return filepath.Join(m.runDir(uid), "content") }
+
+func (m *Manager) remove(uid types.UID, dirs ...string) error {
 	if uid == "" {
 		return errors.New("removing a pod's volumes: it has no UID") // its folder would be every pod's
 	}
@@ -130,7 +137,7 @@ func (m *Manager) TearDown(uid types.UID) error {
 		m.cfg.Credentials.Forget(uid)
 	}
 	// Pinned subPaths go first: they lead into the other volumes.
-	for _, dir := range []string{m.subPathDir(uid), m.runDir(uid), m.stateDir(uid)} {
+	for _, dir := range append([]string{m.subPathDir(uid)}, dirs...) {
 		if err := removeTree(dir); err != nil {
 			return fmt.Errorf("removing the pod's volumes: %w", err)
 		}
