@@ -184,7 +184,9 @@ func (x *index) add(c *candidate) {
 	place := len(x.candidates[c.key])
 	if place > 0 && x.isAbsent(x.candidates[c.key][0]) {
 		incumbent := x.candidates[c.key][0]
-		x.files[incumbent.file].gaveUp = x.gap.isGone(incumbent.file)
+		if x.gap.isGone(incumbent.file) {
+			x.files[incumbent.file].gaveUp = true
+		}
 		x.drop(incumbent)
 		place = 0
 	}
