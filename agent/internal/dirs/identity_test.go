@@ -60,7 +60,7 @@ func TestAFormerLogDirectoryDoesNotStopAStartAfterAReset(t *testing.T) {
 	first := Layout{StateDir: t.TempDir(), RunDir: t.TempDir(), LogDir: t.TempDir()}
 	second := first
 	second.LogDir = t.TempDir()
-	for _, step := range []func() error{first.remember, second.Remember, second.Forget} {
+	for _, step := range []func() error{first.remember, second.remember, second.Forget} {
 		if err := step(); err != nil {
 			t.Fatal(err)
 		}
