@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -116,7 +117,7 @@ func TestUnreadAnswerIsHungUpOnHoweverItsQuerySpellsWatch(t *testing.T) {
 			listener.conns <- server
 			fmt.Fprintf(client, "GET %s%s HTTP/1.1\r\nHost: a\r\n\r\n", configMapsPath, target)
 			time.Sleep(stallTimeout + time.Second)
-			if n, err := client.Read(make([]byte, 1)); err != io.EOF {
+			if n, err := client.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 				t.Errorf("%q: after a minute, the client reads %d bytes (%v)", target, n, err)
 			}
 		})
