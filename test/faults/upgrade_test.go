@@ -120,6 +120,7 @@ func TestUpgradeFromTheRelease(t *testing.T) {
 		}
 		n.AwaitPage(servicePage, "")
 		n.Pod("stale").Exec("main", "until nc -w1 kubernetes 443 -e true; do sleep 0.1; done")
+		expectTokenAfterARestart(t, n, n.Pod("stale"))
 		n.Minilet("uncordon")
 		applyRolling(n, "two", 0)
 		n.Minilet("wait", "deploy/rolling", "--for=jsonpath={.status.updatedReplicas}=2", "--timeout=80s")
@@ -128,6 +129,17 @@ func TestUpgradeFromTheRelease(t *testing.T) {
 		t.Log("checked: with kills aimed at four steps of the import, every kind is as the release left it, and the rollout goes on")
 		clearAndExpectNoLeak(t, n)
 	}, node.Stopped)
+}
+
+// expectTokenAfterARestart is for a pod that the release has started, with no token.
+func expectTokenAfterARestart(t *testing.T, n *node.Node, pod *node.Pod) {
+	must(t, unix.Kill(pod.PID("main"), unix.SIGKILL))
+	n.Eventually(func() error {
+		if read := n.Try("", "exec", pod.Name, "--", "cat", "/var/run/secrets/kubernetes.io/serviceaccount/token"); read.Code != 0 || read.Stdout == "" {
+			return fmt.Errorf("the restarted container has no token: %s", read.Stderr)
+		}
+		return nil
+	})
 }
 
 // upgradeWithoutWriting runs the agent on the release's state while that is read-only, and while its disk is full. The

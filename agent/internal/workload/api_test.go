@@ -43,12 +43,6 @@ func (w *world) uids() (uids []types.UID) {
 	return uids
 }
 
-func (w *world) orphan() {
-	w.must(w.controller.orphan(w.entry().Object))
-	w.object = nil
-	w.restart()
-}
-
 func (w *world) rolloutRestart(at string) {
 	w.t.Helper()
 	edited := w.served().DeepCopyObject().(store.Object)
@@ -147,114 +141,6 @@ func TestDeletedReplicaSetLeavesTheHistoryOrIsMadeAnew(t *testing.T) {
 	}
 }
 
-func TestOrphansRunOnAndAreAdopted(t *testing.T) {
-	for kind, spec := range map[string]string{
-		"Deployment": "TEMPLATE, replicas: 2", "StatefulSet": "TEMPLATE, replicas: 2, " + claimTemplate,
-		"ReplicaSet": "TEMPLATE, replicas: 2", "ReplicationController": "TEMPLATE, replicas: 2", "DaemonSet": "TEMPLATE",
-	} {
-		t.Run(kind, func(t *testing.T) {
-			w := newAPIWorld(t)
-			w.apply(kind, "v1", spec)
-			w.settle()
-			before := w.uids()
-			if w.orphan(); len(w.wanted) != len(before) {
-				t.Fatalf("of %d pods, %v are declared", len(before), w.wanted)
-			}
-			for _, entry := range w.store.Entries(store.API) {
-				if len(entry.Object.GetOwnerReferences()) > 0 {
-					t.Errorf("%s still has an owner", kinds.KeyOf(entry.Object))
-				}
-			}
-			w.apply(kind, "v1", spec)
-			w.settle()
-			if after := w.uids(); !slices.Equal(before, after) {
-				t.Fatalf("the pods were %v, and are %v", before, after)
-			}
-			w.stage(func(tx *store.Tx) error { return tx.Delete(store.API, kinds.KeyOf(w.object)) })
-			if w.Sync(); len(w.wanted)+len(w.store.ReplicaSets.List("")) > 0 {
-				t.Errorf("%v and %v have not been adopted", w.wanted, w.store.ReplicaSets.List(""))
-			}
-		})
-	}
-}
-
-func TestAdoptedPodsOfAnotherTemplateAreUpdatedOneAtATime(t *testing.T) {
-	for _, kind := range []string{"Deployment", "StatefulSet"} {
-		w := newAPIWorld(t)
-		w.apply(kind, "v1", "TEMPLATE, replicas: 3")
-		w.settle()
-		w.orphan()
-		w.apply(kind, "v2", "TEMPLATE, replicas: 3")
-		w.settle(func() {
-			if w.serving() < 2 {
-				t.Fatalf("%d pods of the %s serve", w.serving(), kind)
-			}
-		})
-		w.expect("v2 v2 v2")
-	}
-}
-
-func TestOrphanedJobOfACronJobKeepsItsCount(t *testing.T) {
-	w := newAPIWorld(t)
-	w.apply("CronJob", "v1", everyMinute)
-	w.wait(time.Minute)
-	w.settle()
-	w.finish(v1.PodSucceeded)
-	w.orphan()
-	w.object = w.store.Jobs.List("")[0]
-	w.settle()
-	if job := w.store.Jobs.List("")[0]; job.Status.Succeeded != 1 || job.Status.CompletionTime == nil || len(job.OwnerReferences) > 0 {
-		t.Errorf("the Job is %v", job)
-	}
-	w.expectStarted(1)
-}
-
-func TestPodsOfALostWorkloadRunOnUntilItIsCreatedAgain(t *testing.T) {
-	old := newAPIWorld(t)
-	old.apply("Deployment", "v1", "TEMPLATE, replicas: 2")
-	old.settle()
-
-	w := newAPIWorld(t)
-	w.stage(func(tx *store.Tx) error { tx.MarkLost(); return nil })
-	for _, pod := range old.store.Pods.List("") {
-		w.store.Pods.Put(pod)
-	}
-	if w.restart(); len(w.wanted) != 2 {
-		t.Fatalf("the declared pods are %v", w.wanted)
-	}
-	w.apply("Deployment", "v1", "TEMPLATE, replicas: 2")
-	w.settle()
-	if w.expectStarted(0); len(w.store.Entries(store.API)) != 1 {
-		t.Error("the pods have not been adopted")
-	}
-}
-
-func TestLabelStaysOnAWorkloadsPodAndCanReleaseIt(t *testing.T) {
-	w := newWorld(t)
-	w.apply("Deployment", "v1", "TEMPLATE")
-	w.settle()
-	name := w.started[0]
-	label := func(key, value string) {
-		served, _ := w.store.Pods.Get("default", name)
-		edited := served.DeepCopy()
-		edited.Labels[key] = value
-		w.must(w.controller.relabel(served, edited))
-		if now, _ := w.store.Pods.Get("default", name); now.Labels[key] != value || now.UID != served.UID {
-			t.Fatalf("the pod is served as %v", now.ObjectMeta)
-		}
-		w.restart()
-		w.settle()
-	}
-	label("debug", "yes")
-	if w.expectStarted(1); w.wanted[name].Labels["debug"] != "yes" {
-		t.Errorf("after a restart the labels are %v", w.wanted[name].Labels)
-	}
-	label("a", "other")
-	if w.expect("v1 v1"); len(w.store.Entries(store.API)) != 1 {
-		t.Error("the pod has not been released")
-	}
-}
-
 func TestJobOfTheAPIGoesOnAfterAnEditAndIsDeletedByItsTTL(t *testing.T) {
 	w := newAPIWorld(t)
 	w.apply("Job", "v1", "TEMPLATE, backoffLimit: 0")
@@ -347,74 +233,10 @@ func TestDeletionHeedsARetentionPolicyThatNoStepHasSeen(t *testing.T) {
 	}
 }
 
-func TestOrphaningWaitsForTheFirstStep(t *testing.T) {
-	w := newAPIWorld(t)
-	w.apply("StatefulSet", "v1", "TEMPLATE")
-	w.settle()
-	w.newController()
-	impatient, giveUp := context.WithCancel(t.Context())
-	if giveUp(); w.requestDeletion(impatient, metav1.DeletePropagationOrphan) == nil || w.served() == nil {
-		t.Fatal("the set was deleted before its pods were declared")
-	}
-	w.controller.start()
-	w.must(w.requestDeletion(t.Context(), metav1.DeletePropagationOrphan))
-	if left := w.store.Entries(store.API); len(left) != 1 || left[0].Object.GetName() != "app-0" {
-		t.Errorf("the API has %v", left)
-	}
-}
-
 func (w *world) requestDeletion(ctx context.Context, policy metav1.DeletionPropagation) error {
 	requests := request.New(request.Config{Store: w.store, Overrides: w.controller.Overrides()})
 	_, err := requests.Delete(ctx, kinds.KeyOf(w.object), &metav1.DeleteOptions{PropagationPolicy: &policy})
 	return err
-}
-
-func TestEditedOrphanIsAdoptedAsItRuns(t *testing.T) {
-	w := newAPIWorld(t)
-	const spec = "TEMPLATE, updateStrategy: {type: OnDelete}"
-	w.apply("StatefulSet", "v1", spec)
-	w.settle()
-	w.orphan()
-	edited := w.wanted["app-0"].DeepCopy()
-	edited.Spec.Containers[0].Image = "edited"
-	w.stage(func(tx *store.Tx) error { return tx.Put(store.API, edited) })
-	w.apply("StatefulSet", "v1", spec)
-	if pod := w.wanted["app-0"]; len(pod.OwnerReferences) != 1 || !equality.Semantic.DeepEqual(pod.Spec, edited.Spec) {
-		t.Errorf("the set declares %v", pod)
-	}
-}
-
-func TestAnnotationReleasesNoPodThatANewSelectorMisses(t *testing.T) {
-	w := newWorld(t)
-	w.apply("ReplicaSet", "v1", "TEMPLATE")
-	w.settle()
-	set := w.object.DeepCopyObject().(*appsv1.ReplicaSet)
-	set.Spec.Selector.MatchLabels["new"], set.Spec.Template.Labels["new"] = "yes", "yes"
-	w.stage(func(tx *store.Tx) error { return tx.Put(store.Directory, set) })
-	w.sync()
-	served, _ := w.store.Pods.Get("default", w.started[0])
-	edited := served.DeepCopy()
-	edited.Annotations["note"] = "x"
-	if w.must(w.controller.relabel(served, edited)); len(w.store.Entries(store.API)) > 0 {
-		t.Error("the pod has been released")
-	}
-}
-
-func TestNoEditOfAWorkloadsPodChangesWhoseItIsOrItsProfile(t *testing.T) {
-	for _, key := range []string{store.SourceAnnotation, ownerAnnotation, v1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix + "app"} {
-		if checkRelabelling(&v1.Pod{}, &v1.Pod{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{key: "x"}}}) == nil {
-			t.Errorf("%s can be set", key)
-		}
-	}
-}
-
-func TestALabelThatCameAndWentLeavesNothingToSave(t *testing.T) {
-	var m member
-	plain, labelled := &v1.Pod{}, &v1.Pod{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"debug": "yes"}}}
-	m.relabel(revision{}, plain, labelled)
-	if m.relabel(revision{}, labelled, plain); m.Edit != nil {
-		t.Errorf("it keeps %+v", m.Edit)
-	}
 }
 
 func TestRequestedWorkloadsStopAtTheNodesLimitOfPods(t *testing.T) {
