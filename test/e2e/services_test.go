@@ -33,6 +33,10 @@ func applyService(n *node.Node, name, spec string) (served *v1.Service) {
 		}
 		return served != nil
 	})
+	// The address is stored with the Service. Its rules follow, and its Endpoints come after those.
+	node.Await(n, "/api/v1/endpoints", "the Endpoints of "+name, func(all []*v1.Endpoints) bool {
+		return slices.ContainsFunc(all, func(e *v1.Endpoints) bool { return e.Name == name })
+	})
 	return served
 }
 
