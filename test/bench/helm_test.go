@@ -4,6 +4,7 @@ package bench
 
 import (
 	"flag"
+	"fmt"
 	"os"
 	"testing"
 	"time"
@@ -55,16 +56,18 @@ func BenchmarkChartMemory(b *testing.B) {
 func (s *suite) installs(h helm, subject string, samples int) {
 	installed := measure{"helm install --wait of the starter chart", "s", []Target{{0.5, oneNodeKubernetes}}}
 	for i := range 1 + samples {
-		if took := h.install(); i > 0 {
+		// Helm's wait may end before the last Deployment has gone, and an install under its name would go with it.
+		release := fmt.Sprint("web", i)
+		if took := h.install(release); i > 0 {
 			s.record(installed, subject, took.Seconds())
 		}
-		h.run("uninstall", "web", "--wait", "--cascade=foreground") // so that its pod has gone before the next
+		h.run("uninstall", release, "--wait", "--cascade=foreground") // so that its pod has gone before the next
 	}
 }
 
 func (s *suite) miniletWithChart() float64 {
 	n := node.Start(s.t)
-	helmOnMinilet(s.t, n).install()
+	helmOnMinilet(s.t, n).install("web")
 	s.settle()
 	return process(n.AgentPID()).mebibytes(s.t, "Anonymous")
 }
@@ -99,8 +102,8 @@ func (h helm) run(args ...string) string {
 	return run(h.t, append([]string{"env", "HOME=" + h.home, "XDG_CACHE_HOME=" + h.home, "KUBECONFIG=" + h.kubeconfig, "helm"}, args...)...)
 }
 
-func (h helm) install() time.Duration {
+func (h helm) install(release string) time.Duration {
 	began := time.Now()
-	h.run("install", "web", h.chart, "--wait")
+	h.run("install", release, h.chart, "--wait", "--timeout=1m")
 	return time.Since(began)
 }

@@ -36,8 +36,7 @@ func startKubernetes(t testing.TB, n *node.Node) string {
 		}
 	}
 
-	// On the disk, as minilet's store is. This etcd cannot be asked for progress, without which a watch of Helm's may never begin.
-	startDaemon(t, n, "etcd", "--data-dir="+n.Dir+"/etcd", "--experimental-watch-progress-notify-interval=100ms")
+	startDaemon(t, n, "etcd", "--data-dir="+n.Dir+"/etcd") // on the disk, as minilet's store is
 	startDaemon(t, n, "kube-apiserver", "--etcd-servers=http://127.0.0.1:2379", "--advertise-address="+testhost.NodeIP, "--cert-dir="+n.Dir+"/certificates",
 		"--token-auth-file="+n.WriteFile("tokens", "bench,admin,admin,system:masters\n"), "--authorization-mode=Node,RBAC", "--service-cluster-ip-range=10.97.0.0/24",
 		"--service-account-key-file="+key, "--service-account-signing-key-file="+key, "--service-account-issuer=bench",
