@@ -29,7 +29,7 @@ func main() {
 	flag.StringVar(&opts.run, "run", "", "run only the tests that match this pattern")
 	flag.BoolVar(&opts.throwaway, "throwaway", false, "run the packages given as arguments in a throwaway host")
 	flag.StringVar(&opts.deb, "deb", "", "install this Debian package first")
-	flag.DurationVar(&opts.timeout, "timeout", 25*time.Minute, "limit for all boots together")
+	flag.DurationVar(&opts.timeout, "timeout", 35*time.Minute, "limit for all boots together, for a guest that has frozen")
 	inGuest := flag.Bool("guest", false, "be the runner inside the guest")
 	flag.Parse()
 	opts.packages = flag.Args()
