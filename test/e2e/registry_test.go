@@ -55,7 +55,7 @@ func TestPrivateRegistryServesThoseWithItsPassword(t *testing.T) {
 		first := pod.Await(node.Ready)
 
 		registry.Push(t, testhost.ImageArchive(t), "third", "1")
-		n.Apply("account.yaml", "{apiVersion: v1, kind: ServiceAccount, metadata: {name: puller}, imagePullSecrets: [{name: login}]}")
+		n.Apply("puller.yaml", "{apiVersion: v1, kind: ServiceAccount, metadata: {name: puller}, imagePullSecrets: [{name: login}]}")
 		n.ApplyPod("account", `{serviceAccountName: puller, containers: [{name: main, image: "`+registry.Host+`/third:1", args: [wait]}]}`).Await(node.Ready)
 
 		n.WriteFile("config.json", dockerConfig(registry.Host, registryPassword))
