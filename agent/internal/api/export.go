@@ -54,7 +54,7 @@ func belongsInFile(object store.Object) bool {
 			return false
 		}
 	}
-	if key := kinds.KeyOf(object); (key.Kind == "Service" || key.Kind == "Endpoints") && key.Namespace == v1.NamespaceDefault && key.Name == kinds.APIServiceName {
+	if key := kinds.KeyOf(object); (key.Kind == "Service" || key.Kind == "Endpoints") && kinds.IsBuiltinService(key.Namespace, key.Name) {
 		return false
 	}
 	return object.GetDeletionTimestamp() == nil && metav1.GetControllerOfNoCopy(object) == nil

@@ -73,8 +73,10 @@ func allocateBeside(others bystanders, services []*v1.Service, held allocations,
 	for _, s := range services {
 		a.assignNamed(s)
 	}
-	if i := slices.IndexFunc(services, isAPI); i >= 0 {
-		a.assignAddress(services[i], 0) // the first that is free, as in a cluster
+	for _, b := range builtins {
+		if i := slices.IndexFunc(services, b.is); i >= 0 {
+			a.assignAddress(services[i], b.place)
+		}
 	}
 	for _, s := range services {
 		a.assignAny(s)
@@ -117,7 +119,7 @@ func (a *allocator) assignNamed(s *v1.Service) {
 // assignAny starts each search at a place that depends on the name, so that like nodes tend to get like addresses.
 func (a *allocator) assignAny(s *v1.Service) {
 	has := a.allocated.of(s)
-	if !isAPI(s) {
+	if !isBuiltin(s) {
 		a.assignAddress(s, hashOf(nameOf(s).String()))
 	}
 	for _, port := range s.Spec.Ports {

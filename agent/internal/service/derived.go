@@ -10,6 +10,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"github.com/minilet/minilet/agent/internal/kinds"
@@ -24,13 +25,13 @@ func declareEndpoints(s *store.Store, views []view) {
 	derived := make([][]store.Object, len(views))
 	for i, v := range views {
 		own := v.endpointSlices()
-		if v.apiPort != 0 {
-			own = append(own, v.apiSlice())
+		if v.builtin != nil {
+			own = append(own, v.builtinSlice())
 		}
 		for _, slice := range slices.Concat(own, v.mirrored) {
 			derived[i] = append(derived[i], slice)
 		}
-		if len(v.Spec.Selector) > 0 || v.apiPort != 0 {
+		if len(v.Spec.Selector) > 0 || v.builtin != nil {
 			derived[i] = append(derived[i], v.asEndpoints(own))
 		}
 	}
@@ -44,11 +45,11 @@ func declareEndpoints(s *store.Store, views []view) {
 	})
 }
 
-// source is that of the derived objects. The API's Service is itself supplied, so nothing goes with it, and its successor
+// source is that of the derived objects. A builtin is itself supplied, so nothing goes with it, and its successor
 // has to replace them.
 func (v view) source() store.Source {
-	if v.Namespace == v1.NamespaceDefault && v.Name == kinds.APIServiceName {
-		return store.DerivedFrom("the API")
+	if kinds.IsBuiltinService(v.Namespace, v.Name) {
+		return store.DerivedFrom(types.UID(nameOf(v.Service).String()))
 	}
 	return store.DerivedFrom(v.UID)
 }

@@ -19,9 +19,11 @@ type view struct {
 	allocation
 	endpoints []endpoint
 	stopping  []endpoint // those that have left the Service, but whose preStop hook may call them on the host's network
+	lingering []endpoint // those that have left it, but keep their names by publishNotReadyAddresses
 	// written are the slices that do not come from a selector. mirrored are those of them that stand for an Endpoints object.
 	written, mirrored []*discoveryv1.EndpointSlice
-	apiPort           uint16 // of the agent's listener, if the Service leads there
+	builtin           *builtin // if the Service leads to minilet itself, at listener
+	listener          netip.AddrPort
 }
 
 type endpoint struct {
@@ -46,12 +48,21 @@ func resolve(services []*v1.Service, allocated allocations, pods []*v1.Pod, leav
 			case !ok:
 			case !leaving[pod.UID] && !store.Ending(pod):
 				views[i].endpoints = append(views[i].endpoints, endpoint{pod, address, s.Spec.PublishNotReadyAddresses || store.Holds(pod, v1.PodReady)})
-			case pod.Spec.HostNetwork && hasPreStop(pod):
-				views[i].stopping = append(views[i].stopping, endpoint{pod: pod, address: address})
+			default:
+				views[i].leave(endpoint{pod: pod, address: address})
 			}
 		}
 	}
 	return views
+}
+
+func (v *view) leave(e endpoint) {
+	if e.pod.Spec.HostNetwork && hasPreStop(e.pod) {
+		v.stopping = append(v.stopping, e)
+	}
+	if v.Spec.PublishNotReadyAddresses {
+		v.lingering = append(v.lingering, e)
+	}
 }
 
 func hasPreStop(pod *v1.Pod) bool {

@@ -26,6 +26,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/heartbeat"
 	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/runtime/traffic/snapshot"
 )
 
 const (
@@ -48,6 +49,10 @@ type Config struct {
 	RewriteHosts func(*v1.Pod) error
 	// ListenForPods has the API listen on an address, in place of any before. Without it, the API has no Service.
 	ListenForPods func(netip.Addr) (port uint16, err error)
+	// ListenForDNS is the same for the name server, which takes UDP and TCP on that port.
+	ListenForDNS func(netip.Addr) (port uint16, err error)
+	// SetServices, if set, returns once names are answered and Ingresses served by these Services. Each sync calls it.
+	SetServices func([]snapshot.Service) error
 
 	Store *store.Store
 	Log   *slog.Logger
@@ -68,13 +73,15 @@ type Manager struct {
 	started bool               // Sync has been called
 	serving bool               // the rules and names of the last run have been taken over
 	bridge  netip.Addr         // the pods' gateway, if there is one
-	api     netip.Addr         // where pods were last told that the API is
 	visited int                // how many pods and Services the last sync did
 	views   []view             // of the last sync, until Run has declared their endpoints
 	routes  []route            // in the kernel
 	written bool               // or else what is in the kernel is unknown
 	hosts   map[types.UID]bool // the pods whose /etc/hosts has the current names; nil while there are none to keep up
 	faults  map[fault]bool     // those that have had their event
+
+	listeners  []*listener
+	inSnapshot map[types.UID]bool // the pods to which SetServices has last given traffic
 }
 
 // fault is why a Service lacks something that it asks for.
@@ -91,10 +98,8 @@ func New(config Config) *Manager {
 	m.admission.store = config.Store
 	m.admission.cidr.Store(&config.CIDR)
 	config.Store.Services.SetAllocator(&m.admission)
-	if config.ListenForPods != nil {
-		m.api = apiAddressInKernel()
-		m.supplyAPIService()
-	}
+	m.listeners = newListeners(config)
+	m.supplyBuiltins()
 	return m
 }
 
@@ -125,7 +130,7 @@ func (m *Manager) Unlist(_ context.Context, uid types.UID) {
 func (m *Manager) CatchUp(uid types.UID) {
 	m.syncing.Lock()
 	defer m.syncing.Unlock()
-	listed := slices.ContainsFunc(m.routes, func(r route) bool { return r.leadsTo(uid) }) || m.names.Load().names.leadTo(uid)
+	listed := m.inSnapshot[uid] || slices.ContainsFunc(m.routes, func(r route) bool { return r.leadsTo(uid) }) || m.names.Load().names.leadTo(uid)
 	if listed && m.sync() != nil {
 		m.wake()
 	}
@@ -214,7 +219,7 @@ func (m *Manager) sync() error {
 	if !m.started {
 		return nil
 	}
-	m.supplyAPIService()
+	m.supplyBuiltins()
 	complete := m.config.Store.IsComplete() // read first, or the list could be older than the completion
 	defer m.synced.Store(int64(m.config.Store.Services.Declared.LastChange()))
 	declared := readServices(m.config.Store)
@@ -225,7 +230,7 @@ func (m *Manager) sync() error {
 	// The store may have lost its Services. Their rules and names go on working, so they stay until there is a need to write.
 	whole := complete || declared.supplied > 0 && len(declared.standIns) == 0 && !m.config.Store.Lost()
 	if m.serving = m.serving || whole || len(declared.services) > len(declared.standIns)+declared.supplied; !m.serving {
-		m.listenForPods(declared)
+		m.listen(declared)
 		return nil
 	}
 	return m.serve(declared)
@@ -244,19 +249,19 @@ func (m *Manager) serve(declared stored) error {
 
 	views, nodeIP := resolve(services, declared.held, pods, leaving), m.config.NodeIP()
 	faults = append(faults, addWritten(m.config.Store, views)...)
-	apiPort, apiFaults := m.listenForPods(declared)
-	leadToAPI(views, apiPort)
+	faults = append(faults, m.listen(declared)...)
+	leadToListeners(views, m.listeners)
 	m.views = views
 	reachLoopbackAt(m.bridge, views)
 	routes, clashes := planRoutes(views, nodeIP)
 	routeErr := m.writeRoutes(routes)
-	hostsErr := m.writeNames(namesOf(views))
+	hostsErr := errors.Join(m.writeSnapshot(views), m.writeNames(namesOf(views)))
 	if routeErr != nil {
 		for _, view := range views {
 			faults = append(faults, fault{service: nameOf(view.Service), message: routeErr.Error()})
 		}
 	}
-	m.publish(views, nodeIP, slices.Concat(faults, apiFaults, clashes))
+	m.publish(views, nodeIP, slices.Concat(faults, clashes))
 	return errors.Join(saveErr, routeErr, hostsErr)
 }
 
@@ -307,8 +312,8 @@ func (m *Manager) install(routes []route) error {
 		routes = nil
 	}
 	err := writeTable(routes, m.config.CIDR)
-	if err == nil || len(routes) == 0 { // without its rules, the API's address would be open to the LAN
-		err = errors.Join(err, routeAPI(routes))
+	if err == nil || len(routes) == 0 { // without its rules, a builtin's address would be open to the LAN
+		err = errors.Join(err, routeBuiltins(routes))
 	}
 	return errors.Join(clash, err, routeRange(m.config.CIDR, len(routes) > 0), routeNamedAddresses(routes, m.config.CIDR))
 }

@@ -14,15 +14,15 @@ import (
 
 // The table is written whole, in one transaction:
 //
-//	api-prerouting and api-output:
-//	    API-FRONTEND dnat to API-LISTENER
+//	builtin-prerouting and builtin-output:
+//	    FRONTEND dnat to LISTENER                                    for the API and the name server
 //	dispatch, from prerouting and output:
 //	    FRONTEND saddr @clients-of-A update @clients-of-A dnat to A  with sessionAffinity
 //	    FRONTEND numgen random mod 3 == 0 dnat to A
 //	    FRONTEND numgen random mod 2 == 0 dnat to B
 //	    FRONTEND dnat to C
 //	refuse, from input, forward and output:
-//	    API-LISTENER accept
+//	    LISTENER accept
 //	    FRONTEND ct state new reject                                 where no pod is ready
 //	    daddr SERVICE-CIDR reject
 //	guard, from input and forward:
@@ -120,8 +120,8 @@ func (b *batch) keepInside(connections nf.Clause) {
 }
 
 func (b *batch) addRoute(r route) error {
-	if r.apiPort != 0 {
-		b.addAPIRoute(r)
+	if r.builtin {
+		b.addBuiltinRoute(r)
 		return nil
 	}
 	matches := r.matches()
@@ -161,6 +161,16 @@ func (b *batch) addRoute(r route) error {
 		nf.Add(b.conn, b.dispatch, matches, oneIn(len(r.backends)-i), remember[i], nf.DNAT(to.address))
 	}
 	return nil
+}
+
+// addBuiltinRoute translates ahead of all other rules: a hostPort 443 or 53, or one of Docker's, takes every local address.
+func (b *batch) addBuiltinRoute(r route) {
+	listener := r.backends[0].address
+	for name, hook := range map[string]*nftables.ChainHook{"builtin-prerouting": nftables.ChainHookPrerouting, "builtin-output": nftables.ChainHookOutput} {
+		chain := &nftables.Chain{Table: table, Name: name, Type: nftables.ChainTypeNAT, Hooknum: hook, Priority: new(*nftables.ChainPriorityNATDest - 1)}
+		nf.Add(b.conn, b.conn.AddChain(chain), r.matches(), nf.DNAT(listener))
+	}
+	nf.Add(b.conn, b.refuse, nf.Destination.Is(r.address), nf.ToPort(r.protocol, listener.Port()), nf.Accept())
 }
 
 // clientsOf is the set of the clients that a Service has lately sent to one pod.

@@ -8,8 +8,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-
-	"github.com/minilet/minilet/agent/internal/kinds"
 )
 
 // route says where the connections to one address and port go.
@@ -20,7 +18,7 @@ type route struct {
 	toHost   bool // a backend may be on the host's network
 	affinity time.Duration
 	backends []backend
-	apiPort  uint16 // if set, they go to the agent, on this port of the same address
+	builtin  bool // the one backend is a listener of minilet's, on another port of the same address
 }
 
 // frontend is what clients connect to. Without an address it is a node port, on all of the host's addresses but loopback.
@@ -37,7 +35,7 @@ type backend struct {
 
 func (r route) equal(other route) bool {
 	return r.frontend == other.frontend && r.service == other.service && r.internal == other.internal &&
-		r.toHost == other.toHost && r.apiPort == other.apiPort && r.affinity == other.affinity && slices.Equal(r.backends, other.backends)
+		r.toHost == other.toHost && r.builtin == other.builtin && r.affinity == other.affinity && slices.Equal(r.backends, other.backends)
 }
 
 func (r route) leadsTo(pod types.UID) bool {
@@ -54,8 +52,8 @@ func planRoutes(views []view, nodeIP netip.Addr) (routes []route, clashes []faul
 			for _, r.frontend = range v.frontends(port, nodeIP) {
 				r.backends = v.backends(port, r.frontend)
 				r.toHost = toHost && len(r.backends) > 0
-				if r.apiPort = 0; r.frontend == (frontend{v.ClusterIP, kinds.APIServicePort, v1.ProtocolTCP}) {
-					r.apiPort = v.apiPort
+				if r.builtin = v.listensOn(r.frontend); r.builtin {
+					r.backends = []backend{{address: v.listener}}
 				}
 				switch owner, taken := owners[r.frontend]; {
 				case !taken:

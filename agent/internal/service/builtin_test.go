@@ -27,14 +27,14 @@ func TestOnlyTheAPIsOwnPortLeadsToTheAgent(t *testing.T) {
 	api, namesake := kinds.APIService(), kinds.APIService()
 	api.Spec.Type, namesake.Namespace = v1.ServiceTypeLoadBalancer, "shop"
 	views := viewsOf(nil, api, namesake)
-	leadToAPI(views, 6487)
+	leadToListeners(views, []*listener{{builtin: builtinAPI, address: testCIDR.Addr().Next(), bound: 6487}})
 	routes, _ := planRoutes(views, testNodeIP)
 	if len(routes) != 4 {
 		t.Fatalf("the routes are %v", routes)
 	}
 	for _, r := range routes {
-		if (r.apiPort == 6487) != (r.service == nameOf(api) && r.internal) {
-			t.Errorf("%v leads to the agent's port %d", r, r.apiPort)
+		if r.builtin != (r.service == nameOf(api) && r.internal) {
+			t.Errorf("%v leads to %v", r.frontend, r.backends)
 		}
 	}
 }
