@@ -36,6 +36,7 @@ import (
 	"github.com/minilet/minilet/runtime/network"
 	"github.com/minilet/minilet/runtime/private"
 	"github.com/minilet/minilet/runtime/sandbox"
+	"github.com/minilet/minilet/runtime/traffic"
 )
 
 // parts is all that it takes to run pods, or to remove them.
@@ -68,6 +69,7 @@ type parts struct {
 	podNetwork *network.Network
 	sandboxes  *sandbox.Manager
 	runtime    *runtime.Runtime
+	traffic    *traffic.Process
 
 	podsStopped bool // on the agent's way out
 
@@ -94,7 +96,7 @@ func prepareProcess(config Config) error {
 func assemble(ctx context.Context, config Config) (*parts, error) {
 	p := &parts{config: config, log: slog.Default(), routes: http.NewServeMux()}
 	for _, open := range []func(context.Context) error{
-		p.openDirectories, p.openStore, p.openAccess, p.planAddresses, p.openNode, p.openMetrics, p.openServices,
+		p.openDirectories, p.openStore, p.openAccess, p.planAddresses, p.openNode, p.openMetrics, p.openTraffic, p.openServices,
 		p.openContainerd, p.openLogs, p.openImages, p.openSandboxes, p.openRuntime, p.openPods,
 	} {
 		if err := open(ctx); err != nil {

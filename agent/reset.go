@@ -21,7 +21,7 @@ func Reset(ctx context.Context, config Config, claims bool) error {
 	node := reset.Node{
 		StateDir: config.StateDir, RunDir: config.RunDir, Credentials: config.credentials(), GracePeriod: config.ShutdownGracePeriod,
 		Store: p.store, Pods: p.pods, Services: p.services, Volumes: p.volumes, Cgroups: p.cgroups, Log: p.log,
-		Containerd: p.containerd, Private: p.private, Runtime: p.runtime, Images: p.images, Network: p.podNetwork, Logs: p.logs,
+		Containerd: p.containerd, Private: p.private, Runtime: p.runtime, Images: p.images, Network: p.podNetwork, Logs: p.logs, Traffic: p.traffic,
 	}
 	if err := errors.Join(node.Purge(ctx, claims), p.close()); err != nil {
 		return err

@@ -30,6 +30,7 @@ import (
 	"github.com/minilet/minilet/runtime/network"
 	"github.com/minilet/minilet/runtime/private"
 	"github.com/minilet/minilet/runtime/rpc"
+	"github.com/minilet/minilet/runtime/traffic"
 )
 
 // Node is the parts of an agent that is not running.
@@ -51,6 +52,7 @@ type Node struct {
 	Images     *images.Store
 	Network    *network.Network
 	Logs       *logs.Manager
+	Traffic    *traffic.Process
 }
 
 // Purge stops the pods and has each part remove what it owns, claims only if asked. Without containerd it removes nothing.
@@ -67,7 +69,7 @@ func (n Node) Purge(ctx context.Context, claims bool) error {
 	}
 	// With the containers gone, nothing stands in the way of the rest.
 	faults := []error{
-		n.Cgroups.Purge(ctx), n.Volumes.Purge(claims), n.Pods.Purge(), n.Services.Purge(),
+		n.Cgroups.Purge(ctx), n.Volumes.Purge(claims), n.Pods.Purge(), n.Services.Purge(), n.Traffic.Purge(ctx),
 		cidrs.Purge(n.StateDir), report.Purge(n.StateDir), eviction.Purge(n.RunDir), api.PurgeAuthority(n.StateDir), auth.Purge(n.StateDir),
 		cluster.Purge(n.Credentials, n.RunDir),
 	}

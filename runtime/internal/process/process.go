@@ -1,5 +1,5 @@
-// Package process finds, watches and stops the daemons that outlive the agent: the private containerd and the log keeper.
-// It never signals a process that has merely taken over a PID.
+// Package process finds, watches and stops the daemons that outlive the agent: the private containerd, the log keeper
+// and the traffic process. It never signals a process that has merely taken over a PID.
 package process
 
 import (
@@ -16,7 +16,7 @@ import (
 // stopTimeout is how long a daemon gets to obey one signal.
 const stopTimeout = 10 * time.Second
 
-// A Daemon is a running containerd or log keeper, our child or not. It is held by a pidfd, which
+// A Daemon is a running process, our child or not. It is held by a pidfd, which
 // never comes to mean another process as a PID does.
 type Daemon struct {
 	PID    int
@@ -26,8 +26,11 @@ type Daemon struct {
 
 // Find returns a daemon that matches, or nil. It asks the process table, as a PID file can be
 // stale, or not yet written when the agent is killed.
-func Find(matches func(pid int) bool) (*Daemon, error) {
-	wanted := func(pid int) bool { return matches(pid) && isDaemon(pid) }
+func Find(matches func(pid int) bool) (*Daemon, error) { return FindOf(os.Geteuid(), matches) }
+
+// FindOf is Find for a daemon that runs as another user.
+func FindOf(user int, matches func(pid int) bool) (*Daemon, error) {
+	wanted := func(pid int) bool { return matches(pid) && isDaemon(pid, user) }
 	entries, err := os.ReadDir("/proc")
 	for _, entry := range entries {
 		pid, err := strconv.Atoi(entry.Name())
@@ -53,13 +56,13 @@ func CommandLine(pid int) string {
 }
 
 // isDaemon rules out look-alikes: another user's process, one in a container, and a child before its exec.
-func isDaemon(pid int) bool {
+func isDaemon(pid, user int) bool {
 	dir := "/proc/" + strconv.Itoa(pid)
 	var owner unix.Stat_t
 	session, _ := unix.Getsid(pid)
 	theirs, _ := os.Readlink(dir + "/ns/pid")
 	ours, _ := os.Readlink("/proc/self/ns/pid")
-	return session == pid && theirs == ours && unix.Stat(dir, &owner) == nil && int(owner.Uid) == os.Geteuid()
+	return session == pid && theirs == ours && unix.Stat(dir, &owner) == nil && int(owner.Uid) == user
 }
 
 // Hold watches a process until Release.
@@ -98,11 +101,25 @@ func (d *Daemon) Release() {
 	_ = d.pidfd.Close()
 }
 
+// Signal does nothing to a process that has ended.
+func (d *Daemon) Signal(signal unix.Signal) error {
+	raw, err := d.pidfd.SyscallConn()
+	if err == nil {
+		var sendErr error
+		err = raw.Control(func(pidfd uintptr) { sendErr = unix.PidfdSendSignal(int(pidfd), signal, nil, 0) })
+		err = errors.Join(err, sendErr)
+	}
+	if err != nil && !errors.Is(err, unix.ESRCH) {
+		return fmt.Errorf("signal process %d: %w", d.PID, err)
+	}
+	return nil
+}
+
 // Stop sends one signal after the other, until the process has ended.
 func (d *Daemon) Stop(ctx context.Context, signals ...unix.Signal) error {
 	for _, signal := range signals {
-		if err := unix.PidfdSendSignal(int(d.pidfd.Fd()), signal, nil, 0); err != nil && !errors.Is(err, unix.ESRCH) {
-			return fmt.Errorf("signal process %d: %w", d.PID, err)
+		if err := d.Signal(signal); err != nil {
+			return err
 		}
 		select {
 		case <-d.Exited:
