@@ -36,6 +36,7 @@ type endpoint struct {
 	address    netip.Addr
 	link       string // the host's interface on the same segment, if there is one
 	masquerade bool
+	unfiltered bool // on the user's network: see CheckFiltered
 	ports      []hostPort
 }
 
@@ -47,7 +48,10 @@ func (a *attachment) endpoints() (all []endpoint) {
 		if !onBridge {
 			link = linkTo(address)
 		}
-		all = append(all, endpoint{address: address, link: link, masquerade: masquerade || onBridge, ports: a.servedPorts(address)})
+		all = append(all, endpoint{
+			address: address, link: link, ports: a.servedPorts(address),
+			masquerade: masquerade || onBridge, unfiltered: !onBridge && CheckFiltered(address) != nil,
+		})
 	}
 	return all
 }
@@ -88,6 +92,9 @@ func (n *Network) ExpectOtherNodes() {
 	defer n.rules.mu.Unlock()
 	n.rules.inCluster = true
 }
+
+// Forward has the host forward as it does for pods, though there may be none yet.
+func (n *Network) Forward() error { return n.rules.update(func() { n.rules.active = true }) }
 
 // syncRules writes what differs from the kernel's, once there has been a pod.
 func (n *Network) syncRules() error { return n.rules.update(func() {}) }
@@ -164,6 +171,12 @@ func (r *hostRules) noteForwarding() {
 
 // sync turns forwarding on last, when it is on record and the guard is in place.
 func (r *hostRules) sync() error {
+	if r.bridge != nil {
+		_ = loadBridgeNetfilter() // pods do without: they are masqueraded, and CheckFiltered says so
+		if err := filterOwnBridge(); err != nil {
+			return err
+		}
+	}
 	if err := r.syncTables(); err != nil {
 		return err
 	}
@@ -195,6 +208,7 @@ func (r *hostRules) plan(f family) tablePlan {
 	found, podsOnly := r.changes.Forwarding[f]
 	p := tablePlan{family: f, inCluster: r.inCluster, podsOnly: podsOnly, forwardingLinks: found.Links}
 	if r.bridge != nil {
+		p.unfiltered = !hasBridgeNetfilter()
 		if own, cluster := r.bridge.ranges(); familyOf(own.Addr()) == f {
 			p.bridge, p.cluster = own, cluster
 		}
@@ -207,7 +221,7 @@ func (r *hostRules) plan(f family) tablePlan {
 			if p.ports = append(p.ports, e.ports...); p.bridge.IsValid() {
 				continue
 			}
-			p.pods = append(p.pods, e.address)
+			p.pods, p.unfiltered = append(p.pods, e.address), p.unfiltered || e.unfiltered
 			if e.masquerade {
 				p.masqueraded = append(p.masqueraded, e.address)
 			}

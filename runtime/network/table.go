@@ -27,6 +27,8 @@ type tablePlan struct {
 	// Those of the user's CNI are known one by one, with the interfaces that lead to them.
 	pods, masqueraded []netip.Addr
 	links             []string
+	// unfiltered says that a pod's answer to its neighbour may bypass netfilter.
+	unfiltered bool
 
 	ports     []hostPort
 	inCluster bool
@@ -149,8 +151,12 @@ func (t *tableWriter) addHostPorts() {
 func (t *tableWriter) addMasquerading() {
 	rule := t.chain("postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, *nftables.ChainPriorityNATSource)
 	rule(nf.Source.In(loopbacks[t.family]), t.isPod(nf.Destination), nf.Masquerade())
-	// A pod that is redirected to a neighbour would get its answer straight over the bridge, from the wrong address.
+	// A pod that is redirected to itself, or to a neighbour whose answer bypasses netfilter, would hear from the wrong address.
 	switch {
+	case !t.unfiltered:
+		for _, port := range t.ports {
+			rule(nf.Source.Is(port.target.Addr()), nf.Destination.Is(port.target.Addr()), nf.Masquerade())
+		}
 	case t.bridge.IsValid():
 		rule(t.isPod(nf.Source), nf.DestinationNATed(), nf.Masquerade())
 	case t.inCluster: // what kube-proxy redirects must keep its source, for the CNI's policies
