@@ -186,13 +186,16 @@ func (n *Node) reset() {
 	if n.agentRuns() {
 		n.KillAgent()
 	}
+	if said, _ := os.ReadFile(n.RunDir + "/traffic/output"); len(said) > 0 { // a panic, or a data race
+		n.t.Errorf("the traffic process has said:\n%s", said)
+	}
 	n.reviveContainerd()
 	n.Minilet(append([]string{"reset", "--claims"}, n.AgentFlags()...)...)
 	if mounts := n.mounts(); len(mounts) > 0 {
 		n.t.Fatalf("mounts are left after `minilet reset`: %s", strings.Join(mounts, ", "))
 	}
-	if keepers := n.LogKeepers(); len(keepers) > 0 {
-		n.t.Fatalf("log keepers are left after `minilet reset`: %v", keepers)
+	if keepers, traffic := n.LogKeepers(), n.TrafficProcesses(); len(keepers)+len(traffic) > 0 {
+		n.t.Fatalf("the log keepers %v and the traffic processes %v are left after `minilet reset`", keepers, traffic)
 	}
 }
 

@@ -118,7 +118,7 @@ func TestRestartsDisturbNoPodOfAPrivateContainerd(t *testing.T) {
 	h.sh("systemctl start minilet")
 	const daemon = "pgrep --exact --cgroup /system.slice/minilet-containerd.scope containerd || true"
 	first, web := h.sh(daemon), h.startWitness()
-	h.expectLogsToOutliveTheService(web)
+	h.expectTrafficToOutlive(func() { h.expectLogsToOutliveTheService(web) })
 	h.rideOutRestarts(web, func() {
 		if now := h.sh(daemon); now != first || now == "" {
 			t.Fatalf("containerd in its scope was process %q, and is %q", first, now)

@@ -11,11 +11,16 @@ import (
 )
 
 // LogKeepers returns the process IDs of the node's log keepers, of which there should be at most one.
-func (n *Node) LogKeepers() (pids []int) {
+func (n *Node) LogKeepers() []int { return processesOf("minilet-logs", n.LogDir) }
+
+// TrafficProcesses returns the IDs of the processes for DNS and Ingress. There are two while an upgrade's old one has connections.
+func (n *Node) TrafficProcesses() []int { return processesOf("minilet-traffic", n.RunDir+"/traffic") }
+
+func processesOf(name, argument string) (pids []int) {
 	files, _ := filepath.Glob("/proc/[0-9]*/cmdline")
 	for _, file := range files {
 		command, _ := os.ReadFile(file) // empty if it has ended
-		if strings.HasPrefix(string(command), "minilet-logs\x00"+n.LogDir+"\x00") {
+		if strings.HasPrefix(string(command), name+"\x00"+argument+"\x00") {
 			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(file)))
 			pids = append(pids, pid)
 		}
