@@ -8,15 +8,16 @@ import (
 
 	"github.com/minilet/minilet/agent/internal/service"
 	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
 func (c Config) domain() string { return cmp.Or(c.Cluster.Domain, "cluster.local") }
 
 func (p *parts) openServices(context.Context) error {
 	p.services = service.New(service.Config{
-		CIDR: p.addresses.Ranges.Services.CIDR, Domain: p.config.domain(),
+		CIDRs: ipfamily.Prefixes{p.addresses.Ranges.Services.CIDR}, Domain: p.config.domain(),
 		ListenForPods: p.tls.ListenForPods,
-		NodeIP:        p.node.IP,
+		NodeIPs:       p.node.Addresses,
 		Serves:        func(pod *v1.Pod) bool { return !store.FromCluster(pod) },
 		RewriteHosts:  func(pod *v1.Pod) error { return p.sandboxes.RewriteHosts(pod) }, // they are opened later
 		Store:         p.store, Log: p.log,

@@ -15,6 +15,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
 const (
@@ -62,6 +64,9 @@ func (n *Network) Join(own, cluster netip.Prefix) error {
 	b.joined, b.conflict = true, nil
 	return nil
 }
+
+// Ranges are those of the built-in bridge.
+func (n *Network) Ranges() ipfamily.Prefixes { return ipfamily.Prefixes{n.bridge.subnet()} }
 
 // IPv4Only says whether pods are known to get no IPv6 address.
 func (n *Network) IPv4Only() bool { return n.cfg.ConfDir == "" && n.bridge.subnet().Addr().Is4() }

@@ -13,6 +13,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/pod"
 	"github.com/minilet/minilet/agent/internal/service"
 	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/runtime/ipfamily"
 	"github.com/minilet/minilet/runtime/network"
 	"github.com/minilet/minilet/runtime/sandbox"
 )
@@ -41,7 +42,7 @@ func (f *Follower) Apply(host hostnet.Host) error {
 	if err := cidrs.Save(f.StateDir, ranges); err != nil { // a full disk must not leave the host cut off
 		f.Log.Warn("Cannot keep the node's address ranges for the next start", "error", err)
 	}
-	f.Services.HostChanged(ranges.Services.CIDR, host.Bridge.Addr())
+	f.Services.HostChanged(ipfamily.Prefixes{ranges.Services.CIDR}, ipfamily.Addrs{host.Bridge.Addr()})
 	moved := f.Node.SetHost(host)
 
 	bridge := network.BridgeSettings{MTU: host.PodMTU(ranges.Pods.CIDR.Addr().Is6(), f.Node.IP())}

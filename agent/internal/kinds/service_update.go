@@ -52,3 +52,8 @@ func GetsNodePorts(spec *v1.ServiceSpec) bool {
 	allocates := spec.AllocateLoadBalancerNodePorts
 	return spec.Type == v1.ServiceTypeNodePort || spec.Type == v1.ServiceTypeLoadBalancer && (allocates == nil || *allocates)
 }
+
+// OnlyNamesEndpoints is true of a headless Service without a selector. It needs no range, and so may have any family.
+func OnlyNamesEndpoints(spec *v1.ServiceSpec) bool {
+	return spec.ClusterIP == v1.ClusterIPNone && len(spec.Selector) == 0
+}

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/minilet/minilet/agent/internal/hostnet"
+	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
 // ServiceCIDRAnnotation shows the range of the directory's Services on the Node, as spec.podCIDR does the pods'.
@@ -27,6 +28,9 @@ type addresses struct {
 
 // IP is the node's address.
 func (n *Node) IP() netip.Addr { return n.addresses.Load().own }
+
+// Addresses are the node's, the primary first.
+func (n *Node) Addresses() ipfamily.Addrs { return ipfamily.Addrs{n.IP()} }
 
 // IPs are the node's addresses. The caller must not change them.
 func (n *Node) IPs() []string { return n.addresses.Load().ips }

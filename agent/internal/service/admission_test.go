@@ -16,6 +16,7 @@ import (
 
 	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/agent/internal/store/storetest"
+	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
 func withNodePort(number int32) func(*v1.ServiceSpec) {
@@ -24,7 +25,7 @@ func withNodePort(number int32) func(*v1.ServiceSpec) {
 
 func TestRequestForWhatCannotBeHadIsRefusedButAFileWaits(t *testing.T) {
 	s := store.New(slog.New(slog.DiscardHandler), "node")
-	New(Config{CIDR: testCIDR, Store: s})
+	New(Config{CIDRs: testCIDRs, Store: s})
 	first := newService("first", withIP("10.86.0.5"), withNodePort(30080))
 	storetest.Declare(t, s, first)
 	for _, test := range []struct {
@@ -53,9 +54,9 @@ func TestRequestForWhatCannotBeHadIsRefusedButAFileWaits(t *testing.T) {
 
 func TestOnlyAllocatedAddressesFollowTheirRange(t *testing.T) {
 	s := store.New(slog.New(slog.DiscardHandler), "node")
-	m, moved := New(Config{CIDR: testCIDR, Store: s}), netip.MustParsePrefix("10.99.0.0/24")
+	m, moved := New(Config{CIDRs: testCIDRs, Store: s}), netip.MustParsePrefix("10.99.0.0/24")
 	storetest.Declare(t, s, newService("any"), newService("named", withIP("10.86.0.5")))
-	m.admission.cidr.Store(&moved)
+	m.admission.cidrs.Store(&ipfamily.Prefixes{moved})
 	_, _, changed, err := m.admission.settle(readServices(s))
 	all := s.Services.List("")
 	if err != nil || !changed || !moved.Contains(netip.MustParseAddr(all[0].Spec.ClusterIP)) || all[1].Spec.ClusterIP != "10.86.0.5" {

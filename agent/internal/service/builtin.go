@@ -13,6 +13,7 @@ import (
 
 	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
 // A builtin is a Service that leads to minilet itself, which listens on the cluster IP. A local route makes that address the
@@ -67,7 +68,7 @@ func (m *Manager) supplyBuiltins() {
 			continue
 		}
 		_ = m.config.Store.Stage(func(tx *store.Tx) error { // refused only if the name has just been declared
-			state, err := json.Marshal(allocation{Since: time.Now(), ClusterIP: l.address})
+			state, err := json.Marshal(l.lastAllocation())
 			if err := errors.Join(err, tx.Put(store.Builtin("Service of "+l.server), l.service.DeepCopy())); err != nil {
 				return err
 			}
@@ -75,6 +76,19 @@ func (m *Manager) supplyBuiltins() {
 			return tx.SetState(entry.Object, state)
 		})
 	}
+}
+
+// lastAllocation lets the API stay in a family that is no longer the primary one, since containers have its address in
+// their variables. The name server must be where all pods reach it, and their files follow.
+func (l *listener) lastAllocation() allocation {
+	last := allocation{Since: time.Now()}
+	if l.address.IsValid() {
+		last.ClusterIPs = ipfamily.Addrs{l.address}
+	}
+	if l.builtin == builtinAPI {
+		last.Families = last.ClusterIPs.Families()
+	}
+	return last
 }
 
 // listen moves each listener to the address that its Service holds.
@@ -85,9 +99,9 @@ func (m *Manager) listen(declared stored) (faults []fault) {
 		if i < 0 {
 			continue
 		}
-		address := declared.held.of(declared.services[i]).ClusterIP
+		address := declared.held.of(declared.services[i]).ClusterIPs.Primary()
 		err := errors.New("this Service needs an address in the service-cidr")
-		if m.config.CIDR.Contains(address) { // as a local address, any other might be taken from the host's networks
+		if m.config.CIDRs.Contains(address) { // as a local address, any other might be taken from the host's networks
 			l.address = address
 			l.bound, err = l.moveTo(address)
 		}
@@ -116,7 +130,7 @@ func (v view) listensOn(f frontend) bool {
 
 // builtinSlice gives the Service's own address and ports, since the listener's port is closed to pods.
 func (v view) builtinSlice() *discoveryv1.EndpointSlice {
-	slice := v.newSlice(v.Name, nil)
+	slice := v.newSlice(v.Name, ipfamily.Of(v.listener.Addr()), nil)
 	for _, port := range v.builtin.service.Spec.Ports {
 		slice.Ports = append(slice.Ports, discoveryv1.EndpointPort{Name: &port.Name, Protocol: &port.Protocol, Port: &port.Port})
 	}

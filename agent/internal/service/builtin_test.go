@@ -7,17 +7,18 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/minilet/minilet/agent/internal/kinds"
+	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
 func TestAPIGetsTheFirstAddressThatNoServiceHolds(t *testing.T) {
 	first := netip.MustParseAddr("10.86.0.1")
 	for want, held := range map[netip.Addr]allocations{
 		first:        nil,
-		first.Next(): {"shop/a": {Since: dawn, ClusterIP: first}},
+		first.Next(): {"shop/a": {Since: dawn, ClusterIPs: ipfamily.Addrs{first}}},
 	} {
 		api := kinds.APIService()
-		allocated, faults := allocate([]*v1.Service{newService("a"), newService("b"), newService("c"), newService("d"), newService("e"), api}, held, testCIDR, dawn)
-		if got := allocated.of(api).ClusterIP; got != want || len(faults) > 0 || held != nil && allocated["shop/a"].ClusterIP != first {
+		allocated, faults := allocate([]*v1.Service{newService("a"), newService("b"), newService("c"), newService("d"), newService("e"), api}, held, testCIDRs, dawn)
+		if got := allocated.of(api).ClusterIPs.Primary(); got != want || len(faults) > 0 || held != nil && allocated["shop/a"].ClusterIPs.Primary() != first {
 			t.Errorf("where %v is held, the API gets %s, and the others %v: %v", held, got, allocated, faults)
 		}
 	}

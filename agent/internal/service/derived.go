@@ -15,6 +15,7 @@ import (
 
 	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
 // declareEndpoints derives the EndpointSlices and Endpoints of each Service. They go with it, and give way to written ones.
@@ -65,12 +66,12 @@ func (v view) derivedMetadata(name string, inherited, own labels.Set) metav1.Obj
 	}
 }
 
-func (v view) newSlice(name string, inherited labels.Set) *discoveryv1.EndpointSlice {
+func (v view) newSlice(name string, family v1.IPFamily, inherited labels.Set) *discoveryv1.EndpointSlice {
 	own := labels.Set{discoveryv1.LabelServiceName: v.Name, discoveryv1.LabelManagedBy: "minilet.dev"}
-	return &discoveryv1.EndpointSlice{ObjectMeta: v.derivedMetadata(name, inherited, own), AddressType: discoveryv1.AddressTypeIPv4}
+	return &discoveryv1.EndpointSlice{ObjectMeta: v.derivedMetadata(name, inherited, own), AddressType: discoveryv1.AddressType(family)}
 }
 
-// endpointSlices has one slice for each set of port numbers that the pods have, in the order of their names.
+// endpointSlices has one slice for each family and set of port numbers that the pods have, in the order of their names.
 func (v view) endpointSlices() (all []*discoveryv1.EndpointSlice) {
 	byPorts := map[string]*discoveryv1.EndpointSlice{}
 	for _, e := range v.endpoints {
@@ -83,9 +84,10 @@ func (v view) endpointSlices() (all []*discoveryv1.EndpointSlice) {
 				ports = append(ports, discoveryv1.EndpointPort{Name: new(port.Name), Protocol: new(port.Protocol), Port: &number, AppProtocol: port.AppProtocol})
 			}
 		}
-		name := sliceName(v.Name, fmt.Sprint(numbers))
+		family := ipfamily.Of(e.address)
+		name := sliceName(v.Name, family, fmt.Sprint(numbers))
 		if byPorts[name] == nil {
-			byPorts[name] = v.newSlice(name, v.Labels)
+			byPorts[name] = v.newSlice(name, family, v.Labels)
 			byPorts[name].Ports = ports
 		}
 		byPorts[name].Endpoints = append(byPorts[name].Endpoints, discoveryv1.Endpoint{
@@ -101,15 +103,21 @@ func (v view) endpointSlices() (all []*discoveryv1.EndpointSlice) {
 }
 
 // sliceName has a suffix of one length, so that no two Services can make the same name.
-func sliceName(service, distinction string) string {
+func sliceName(service string, family v1.IPFamily, distinction string) string {
+	if family != v1.IPv4Protocol {
+		distinction += string(family)
+	}
 	sum := sha256.Sum256([]byte(distinction))
 	return fmt.Sprintf("%s-%x", service, sum[:5])
 }
 
-// asEndpoints puts a Service's slices in the older form. The two share their strings and references.
+// asEndpoints puts a Service's slices in the older form, which has only the primary family. The two share their strings and references.
 func (v view) asEndpoints(own []*discoveryv1.EndpointSlice) *v1.Endpoints {
 	endpoints := &v1.Endpoints{ObjectMeta: v.derivedMetadata(v.Name, v.Labels, nil)}
 	for _, slice := range own {
+		if slices.Index(v.Families, v1.IPFamily(slice.AddressType)) != 0 {
+			continue
+		}
 		var subset v1.EndpointSubset
 		for _, port := range slice.Ports {
 			subset.Ports = append(subset.Ports, v1.EndpointPort{Name: *port.Name, Protocol: *port.Protocol, Port: *port.Port, AppProtocol: port.AppProtocol})

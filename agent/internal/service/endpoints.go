@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
 // view is a Service with what it holds, and the pods that it selects.
@@ -26,6 +27,7 @@ type view struct {
 	listener          netip.AddrPort
 }
 
+// endpoint is one address of a pod. A pod has one for each family that it shares with the Service.
 type endpoint struct {
 	pod     *v1.Pod
 	address netip.Addr
@@ -44,12 +46,13 @@ func resolve(services []*v1.Service, allocated allocations, pods []*v1.Pod, leav
 			if pod.Namespace != s.Namespace || !selector.Matches(labels.Set(pod.Labels)) || store.Finished(pod) {
 				continue
 			}
-			switch address, ok := ipv4Of(pod); {
-			case !ok:
-			case !leaving[pod.UID] && !store.Ending(pod):
-				views[i].endpoints = append(views[i].endpoints, endpoint{pod, address, s.Spec.PublishNotReadyAddresses || store.Holds(pod, v1.PodReady)})
-			default:
-				views[i].leave(endpoint{pod: pod, address: address})
+			for _, address := range addressesOf(pod, views[i].Families) {
+				switch {
+				case !leaving[pod.UID] && !store.Ending(pod):
+					views[i].endpoints = append(views[i].endpoints, endpoint{pod, address, s.Spec.PublishNotReadyAddresses || store.Holds(pod, v1.PodReady)})
+				default:
+					views[i].leave(endpoint{pod: pod, address: address})
+				}
 			}
 		}
 	}
@@ -81,13 +84,17 @@ func (v view) hostnameOf(pod *v1.Pod) string {
 	return pod.Spec.Hostname
 }
 
-func ipv4Of(pod *v1.Pod) (netip.Addr, bool) {
-	for _, ip := range pod.Status.PodIPs {
-		if address, err := netip.ParseAddr(ip.IP); err == nil && address.Is4() {
-			return address, true
+// addressesOf are a pod's first address in each of these families, if it has one.
+func addressesOf(pod *v1.Pod, families []v1.IPFamily) (addresses ipfamily.Addrs) {
+	for _, family := range families {
+		for _, ip := range pod.Status.PodIPs {
+			if address, _ := netip.ParseAddr(ip.IP); ipfamily.Of(address) == family {
+				addresses = append(addresses, address)
+				break
+			}
 		}
 	}
-	return netip.Addr{}, false
+	return addresses
 }
 
 // targetPort finds a named port in each pod anew, so its number may change from one version to the next.

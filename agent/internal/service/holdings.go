@@ -8,40 +8,43 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
 // holdings index what the store's Services hold while none of them lacks anything. Then a change to some Services
 // cannot affect the others, and is allocated without reading those.
 type holdings struct {
-	cidr      netip.Prefix
+	cidrs     ipfamily.Prefixes
 	addresses map[netip.Addr]*v1.Service
 	ports     map[nodePort]*v1.Service
 	byService map[types.NamespacedName]holding
 }
 
 type holding struct {
-	address netip.Addr
-	ports   []nodePort
+	addresses ipfamily.Addrs
+	ports     []nodePort
 }
 
-func newHoldings(cidr netip.Prefix) *holdings {
-	return &holdings{cidr, map[netip.Addr]*v1.Service{}, map[nodePort]*v1.Service{}, map[types.NamespacedName]holding{}}
+func newHoldings(cidrs ipfamily.Prefixes) *holdings {
+	return &holdings{cidrs, map[netip.Addr]*v1.Service{}, map[nodePort]*v1.Service{}, map[types.NamespacedName]holding{}}
 }
 
 // replace forgets what the changed Services had, and notes what those that are left have now.
 func (h *holdings) replace(changed []store.Key, services []*v1.Service, allocated allocations) {
 	for _, key := range changed {
 		name := types.NamespacedName{Namespace: key.Namespace, Name: key.Name}
-		delete(h.addresses, h.byService[name].address)
+		for _, address := range h.byService[name].addresses {
+			delete(h.addresses, address)
+		}
 		for _, port := range h.byService[name].ports {
 			delete(h.ports, port)
 		}
 		delete(h.byService, name)
 	}
 	for _, s := range services {
-		has := holding{address: allocated.of(s).ClusterIP}
-		if has.address.IsValid() {
-			h.addresses[has.address] = s
+		has := holding{addresses: allocated.of(s).ClusterIPs}
+		for _, address := range has.addresses {
+			h.addresses[address] = s
 		}
 		for _, port := range s.Spec.Ports {
 			if held := (nodePort{allocated.of(s).NodePorts[port.Name], port.Protocol}); held.number != 0 {

@@ -12,13 +12,14 @@ import (
 
 	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/agent/internal/store/storetest"
+	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
 // One store forgets its holdings before each change, and so allocates from all Services. The other must get the same.
 func TestHoldingsChangeNoAllocation(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 0))
 	quick, thorough := store.New(slog.New(slog.DiscardHandler), "node"), store.New(slog.New(slog.DiscardHandler), "node")
-	remembering, forgetful := New(Config{CIDR: testCIDR, Store: quick}), New(Config{CIDR: testCIDR, Store: thorough})
+	remembering, forgetful := New(Config{CIDRs: testCIDRs, Store: quick}), New(Config{CIDRs: testCIDRs, Store: thorough})
 	indexed := 0
 	for step := range 500 {
 		service, removes := newService(fmt.Sprint("s", random.IntN(8)), withType(v1.ServiceTypeNodePort)), random.IntN(3) == 0
@@ -49,7 +50,7 @@ func TestHoldingsChangeNoAllocation(t *testing.T) {
 func TestAServiceCostsNoMoreAmongMany(t *testing.T) {
 	cost := func(others int) float64 {
 		s := store.New(slog.New(slog.DiscardHandler), "node")
-		New(Config{CIDR: netip.MustParsePrefix("10.86.0.0/16"), Store: s})
+		New(Config{CIDRs: ipfamily.Prefixes{netip.MustParsePrefix("10.86.0.0/16")}, Store: s})
 		for i := range others {
 			storetest.Declare(t, s, newService(fmt.Sprint("s", i)))
 		}

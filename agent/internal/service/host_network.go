@@ -4,29 +4,32 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
-// HostChanged takes the Services' range, and the address of the pods' bridge if it has one, after a change of the host's network.
-func (m *Manager) HostChanged(cidr netip.Prefix, bridge netip.Addr) {
+// HostChanged takes the Services' ranges, and the addresses of the pods' bridge if it has any, after a change of the host's network.
+func (m *Manager) HostChanged(cidrs ipfamily.Prefixes, bridge ipfamily.Addrs) {
 	m.syncing.Lock()
 	defer m.syncing.Unlock()
-	if cidr != m.config.CIDR || checkRange(cidr) != nil {
-		m.config.CIDR, m.written = cidr, false
-		m.admission.cidr.Store(&cidr)
+	if !slices.Equal(cidrs, m.config.CIDRs) || checkRange(cidrs.Primary()) != nil {
+		m.config.CIDRs, m.written = cidrs, false
+		m.admission.cidrs.Store(&cidrs)
 	}
 	m.bridge = bridge
 	m.wake()
 }
 
 // reachLoopbackAt gives the hostNetwork pods of a host with no network an address that other pods can reach too.
-func reachLoopbackAt(bridge netip.Addr, views []view) {
+func reachLoopbackAt(bridge ipfamily.Addrs, views []view) {
 	for _, v := range views {
 		for i, e := range v.endpoints {
-			if e.address.IsLoopback() && bridge.Is4() {
-				v.endpoints[i].address = bridge
+			if gateway := bridge.Of(ipfamily.Of(e.address)); e.address.IsLoopback() && gateway.IsValid() {
+				v.endpoints[i].address = gateway
 			}
 		}
 	}

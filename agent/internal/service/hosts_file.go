@@ -27,8 +27,8 @@ func (all names) leadTo(pod types.UID) bool {
 // namesOf lists last the names that come and go with pods, so that the others keep their place in a file that is being read.
 func namesOf(views []view) (all names) {
 	for _, v := range views {
-		if v.ClusterIP.IsValid() {
-			all = append(all, name{v.ClusterIP, v.Name, v.Namespace, ""})
+		if v.ClusterIPs.Primary().IsValid() {
+			all = append(all, name{v.ClusterIPs.Primary(), v.Name, v.Namespace, ""})
 		}
 	}
 	for _, v := range views {

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/runtime/ipfamily"
 	"github.com/minilet/minilet/test/testhost"
 )
 
@@ -23,8 +24,8 @@ func onHost(t *testing.T, cidr string) *Manager {
 	testhost.Require(t)
 	log := slog.New(slog.DiscardHandler)
 	m := New(Config{
-		CIDR: netip.MustParsePrefix(cidr), Store: store.New(log, "node"), Log: log,
-		NodeIP: func() netip.Addr { return testNodeIP }, Serves: func(*v1.Pod) bool { return true },
+		CIDRs: ipfamily.Prefixes{netip.MustParsePrefix(cidr)}, Store: store.New(log, "node"), Log: log,
+		NodeIPs: func() ipfamily.Addrs { return ipfamily.Addrs{testNodeIP} }, Serves: func(*v1.Pod) bool { return true },
 	})
 	t.Cleanup(func() {
 		if err := m.Purge(); err != nil || tableExists() || routedRanges(t) != "" {

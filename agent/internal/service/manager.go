@@ -26,6 +26,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/heartbeat"
 	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/runtime/ipfamily"
 	"github.com/minilet/minilet/runtime/traffic/snapshot"
 )
 
@@ -39,10 +40,10 @@ const (
 
 // Config is what Services are served with.
 type Config struct {
-	CIDR   netip.Prefix // until HostChanged gives another
-	Domain string       // ends the Services' full names
-	// NodeIP is where a LoadBalancer answers. Store.Nodes changes when it does.
-	NodeIP func() netip.Addr
+	CIDRs  ipfamily.Prefixes // until HostChanged gives others
+	Domain string            // ends the Services' full names
+	// NodeIPs are where a LoadBalancer answers. Store.Nodes changes when they do.
+	NodeIPs func() ipfamily.Addrs
 	// Serves says whether a pod belongs to the same source as the Services.
 	Serves func(*v1.Pod) bool
 	// RewriteHosts writes a pod's /etc/hosts again, with what Manager.Hosts now gives.
@@ -72,7 +73,7 @@ type Manager struct {
 	syncing heartbeat.Mutex    // guards what follows
 	started bool               // Sync has been called
 	serving bool               // the rules and names of the last run have been taken over
-	bridge  netip.Addr         // the pods' gateway, if there is one
+	bridge  ipfamily.Addrs     // the pods' gateways, if there are any
 	visited int                // how many pods and Services the last sync did
 	views   []view             // of the last sync, until Run has declared their endpoints
 	routes  []route            // in the kernel
@@ -96,7 +97,7 @@ func New(config Config) *Manager {
 	m := &Manager{config: config, changed: make(chan struct{}, 1), leaving: map[types.UID]bool{}, hosts: map[types.UID]bool{}}
 	m.names.Store(new(hostsFiles))
 	m.admission.store = config.Store
-	m.admission.cidr.Store(&config.CIDR)
+	m.admission.cidrs.Store(&config.CIDRs)
 	config.Store.Services.SetAllocator(&m.admission)
 	m.listeners = newListeners(config)
 	m.supplyBuiltins()
@@ -247,7 +248,7 @@ func (m *Manager) serve(declared stored) error {
 	m.visited = len(services) + len(pods)
 	pods = slices.DeleteFunc(pods, func(pod *v1.Pod) bool { return !m.config.Serves(pod) })
 
-	views, nodeIP := resolve(services, declared.held, pods, leaving), m.config.NodeIP()
+	views, nodeIP := resolve(services, declared.held, pods, leaving), m.config.NodeIPs().Primary()
 	faults = append(faults, addWritten(m.config.Store, views)...)
 	faults = append(faults, m.listen(declared)...)
 	leadToListeners(views, m.listeners)
@@ -306,16 +307,16 @@ func (m *Manager) writeRoutes(routes []route) error {
 func (m *Manager) install(routes []route) error {
 	var clash error
 	if len(routes) > 0 {
-		clash = checkRange(m.config.CIDR)
+		clash = checkRange(m.config.CIDRs.Primary())
 	}
 	if clash != nil {
 		routes = nil
 	}
-	err := writeTable(routes, m.config.CIDR)
+	err := writeTable(routes, m.config.CIDRs.Primary())
 	if err == nil || len(routes) == 0 { // without its rules, a builtin's address would be open to the LAN
 		err = errors.Join(err, routeBuiltins(routes))
 	}
-	return errors.Join(clash, err, routeRange(m.config.CIDR, len(routes) > 0), routeNamedAddresses(routes, m.config.CIDR))
+	return errors.Join(clash, err, routeRange(m.config.CIDRs.Primary(), len(routes) > 0), routeNamedAddresses(routes, m.config.CIDRs.Primary()))
 }
 
 // writeNames also covers each pod that is new in the store: its file may date from just before the last change.

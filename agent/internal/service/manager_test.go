@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/netip"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -17,6 +16,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/heartbeat"
 	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/agent/internal/store/storetest"
+	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
 // headlessNode follows one headless Service, which needs no rules, on synctest's clock.
@@ -31,8 +31,8 @@ type headlessNode struct {
 func startHeadlessNode(t *testing.T) *headlessNode {
 	n, log := &headlessNode{files: map[string][]byte{}}, slog.New(slog.DiscardHandler)
 	n.Manager = New(Config{
-		CIDR: testCIDR, Domain: "edge.test", Store: store.New(log, "node"), Log: log,
-		NodeIP: func() netip.Addr { return testNodeIP }, Serves: func(pod *v1.Pod) bool { return !store.FromCluster(pod) },
+		CIDRs: testCIDRs, Domain: "edge.test", Store: store.New(log, "node"), Log: log,
+		NodeIPs: func() ipfamily.Addrs { return ipfamily.Addrs{testNodeIP} }, Serves: func(pod *v1.Pod) bool { return !store.FromCluster(pod) },
 		RewriteHosts: func(pod *v1.Pod) error {
 			n.mu.Lock()
 			defer n.mu.Unlock()

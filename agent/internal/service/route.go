@@ -57,7 +57,7 @@ func planRoutes(views []view, nodeIP netip.Addr) (routes []route, clashes []faul
 				}
 				switch owner, taken := owners[r.frontend]; {
 				case !taken:
-					owners[r.frontend], r.internal = r.service, r.address.IsValid() && r.address == v.ClusterIP
+					owners[r.frontend], r.internal = r.service, r.address.IsValid() && r.address == v.ClusterIPs.Primary()
 					routes = append(routes, r)
 				case owner != r.service:
 					clashes = append(clashes, fault{service: r.service, message: fmt.Sprintf("Port %d/%s of %s is taken by Service %s.", r.port, r.protocol, r.address, owner)})
@@ -72,7 +72,7 @@ func (v view) frontends(port v1.ServicePort, nodeIP netip.Addr) (frontends []fro
 	if v.headless() {
 		return nil
 	}
-	addresses := []netip.Addr{v.ClusterIP}
+	addresses := []netip.Addr{v.ClusterIPs.Primary()}
 	for _, ip := range v.Spec.ExternalIPs {
 		address, _ := netip.ParseAddr(ip)
 		addresses = append(addresses, address)

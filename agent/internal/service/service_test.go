@@ -18,10 +18,12 @@ import (
 
 	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/agent/internal/store/storetest"
+	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
 var (
 	testCIDR   = netip.MustParsePrefix("10.86.0.0/29")
+	testCIDRs  = ipfamily.Prefixes{testCIDR}
 	testNodeIP = netip.MustParseAddr("192.0.2.2")
 	dawn       = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 )
@@ -58,7 +60,7 @@ func newPod(n int, port int32, edits ...func(*v1.Pod)) *v1.Pod {
 }
 
 func viewsOf(pods []*v1.Pod, services ...*v1.Service) []view {
-	allocated, _ := allocate(services, nil, testCIDR, dawn)
+	allocated, _ := allocate(services, nil, testCIDRs, dawn)
 	return resolve(services, allocated, pods, nil)
 }
 
@@ -198,18 +200,18 @@ func TestAddressesAndPortsAreUniqueAndStay(t *testing.T) {
 			storetest.Declare(t, objects, declared[name])
 		}
 		before := readServices(objects)
-		allocated, faults := allocate(before.services, before.held, testCIDR, dawn.Add(time.Duration(step)))
+		allocated, faults := allocate(before.services, before.held, testCIDRs, dawn.Add(time.Duration(step)))
 		taken := map[string]bool{}
 		for _, s := range declared {
 			has, had := allocated.of(s), last.of(s)
-			if had.ClusterIP.IsValid() && has.ClusterIP != had.ClusterIP || had.NodePorts[""] != 0 && has.NodePorts[""] != had.NodePorts[""] {
+			if had.ClusterIPs.Primary().IsValid() && has.ClusterIPs.Primary() != had.ClusterIPs.Primary() || had.NodePorts[""] != 0 && has.NodePorts[""] != had.NodePorts[""] {
 				t.Fatalf("%s had %v, and has %v", s.Name, had, has)
 			}
 			told := slices.ContainsFunc(faults, func(f fault) bool { return f.service.Name == s.Name })
-			if whole := has.ClusterIP.IsValid() && has.NodePorts[""] != 0; whole == told {
+			if whole := has.ClusterIPs.Primary().IsValid() && has.NodePorts[""] != 0; whole == told {
 				t.Fatalf("%s has %v, and the faults are %v", s.Name, has, faults)
 			}
-			for _, holding := range []string{has.ClusterIP.String(), fmt.Sprint(has.NodePorts[""])} {
+			for _, holding := range []string{has.ClusterIPs.Primary().String(), fmt.Sprint(has.NodePorts[""])} {
 				if taken[holding] && holding != "invalid IP" && holding != "0" || holding == "10.86.0.0" || holding == "10.86.0.7" {
 					t.Fatalf("%s has %s among %v", s.Name, holding, allocated)
 				}
@@ -227,13 +229,13 @@ func TestNodePortOutlastsItsPortsRenaming(t *testing.T) {
 	withPorts := func(ports ...v1.ServicePort) []*v1.Service {
 		return []*v1.Service{newService("web", withType(v1.ServiceTypeNodePort), func(s *v1.ServiceSpec) { s.Ports = ports })}
 	}
-	held, _ := allocate(withPorts(v1.ServicePort{Port: 80}), nil, testCIDR, dawn)
+	held, _ := allocate(withPorts(v1.ServicePort{Port: 80}), nil, testCIDRs, dawn)
 	want := held["shop/web"].NodePorts[""]
 	for _, ports := range [][]v1.ServicePort{
 		{{Name: "admin", Port: 81}, {Name: "http", Port: 80}}, // a second port makes the first need a name
 		{{Name: "other", Port: 80}, {Name: "http", Port: 8080}},
 	} {
-		if held, _ = allocate(withPorts(ports...), held, testCIDR, dawn); held["shop/web"].NodePorts["http"] != want {
+		if held, _ = allocate(withPorts(ports...), held, testCIDRs, dawn); held["shop/web"].NodePorts["http"] != want {
 			t.Fatalf("the node port was %d, and with %v there are %v", want, ports, held["shop/web"].NodePorts)
 		}
 	}

@@ -2,7 +2,6 @@ package service
 
 import (
 	"fmt"
-	"net/netip"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -40,8 +39,8 @@ func snapshotOf(views []view) []snapshot.Service {
 		switch {
 		case v.Spec.Type == v1.ServiceTypeExternalName:
 			s.ExternalName = v.Spec.ExternalName
-		case v.ClusterIP.IsValid():
-			s.ClusterIPs, s.Endpoints = []netip.Addr{v.ClusterIP}, v.snapshotEndpoints()
+		case len(v.ClusterIPs) > 0:
+			s.ClusterIPs, s.Endpoints = v.ClusterIPs, v.snapshotEndpoints()
 		case v.headless():
 			s.Endpoints = v.snapshotEndpoints()
 		default:

@@ -10,6 +10,7 @@ import (
 
 	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
 // stored is the store's Services at one moment.
@@ -53,19 +54,41 @@ func readEntries(keys []store.Key, lookUp func(store.Key) (store.Entry, bool)) s
 	return read
 }
 
-func decodeAllocation(state json.RawMessage) (held allocation) {
-	if json.Unmarshal(state, &held) != nil { // a new Service has no State
+// stateVersion is that of a Service's State. The first had no number, and one IPv4 address.
+const stateVersion = 2
+
+// storedState is an allocation as it is stored.
+type storedState struct {
+	Version int `json:"version"`
+	plainAllocation
+	FirstVersionIP netip.Addr `json:"clusterIP,omitzero"`
+}
+
+type plainAllocation allocation // without its MarshalJSON
+
+// MarshalJSON adds the version.
+func (a allocation) MarshalJSON() ([]byte, error) {
+	return json.Marshal(storedState{Version: stateVersion, plainAllocation: plainAllocation(a)})
+}
+
+func decodeAllocation(encoded json.RawMessage) allocation {
+	var read storedState
+	if json.Unmarshal(encoded, &read) != nil { // a new Service has no State
 		return allocation{}
 	}
-	return held
+	if read.Version < stateVersion {
+		read.Families = []v1.IPFamily{v1.IPv4Protocol}
+		if read.FirstVersionIP.IsValid() {
+			read.ClusterIPs = ipfamily.Addrs{read.FirstVersionIP}
+		}
+	}
+	return allocation(read.plainAllocation)
 }
 
 // ClusterIPs are the addresses that the store's Services hold.
 func ClusterIPs(s *store.Store) (ips []netip.Addr) {
 	for _, held := range readServices(s).held {
-		if held.ClusterIP.IsValid() {
-			ips = append(ips, held.ClusterIP)
-		}
+		ips = append(ips, held.ClusterIPs...)
 	}
 	return ips
 }
