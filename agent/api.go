@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"net"
-	"net/netip"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -26,7 +25,7 @@ func (p *parts) addAPI() error {
 	}))
 	kubeconfig, err := p.tls.ListenForClients(api.ClientConfig{
 		Address: p.config.API.Listen, Access: p.access,
-		NodeIP: func() netip.Addr { return netip.MustParseAddr(p.node.IPs()[0]) },
+		NodeIP: p.node.IP,
 		Warn:   func(reason, message string) { p.store.Record(p.node.Reference(), v1.EventTypeWarning, reason, message) },
 	})
 	if err != nil {

@@ -3,11 +3,11 @@ package agent
 import (
 	"context"
 	"fmt"
-	"net/netip"
 
 	"github.com/minilet/minilet/agent/internal/api"
 	"github.com/minilet/minilet/agent/internal/cluster"
 	"github.com/minilet/minilet/agent/internal/metrics"
+	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
 // ClusterConfig says which cluster the node joins.
@@ -26,7 +26,7 @@ func (p *parts) addCluster(recovered <-chan struct{}) error {
 		Policy: p.config.policy(), Store: p.store, Node: p.node, Pods: p.pods, Log: p.log,
 	}
 	if p.config.CNIConfDir == "" {
-		config.SetPodCIDR = func(own netip.Prefix) error { return p.podNetwork.Join(own, c.CIDR) }
+		config.SetPodCIDRs = func(offered ipfamily.Prefixes) (ipfamily.Prefixes, error) { return p.podNetwork.Join(offered, c.CIDRs) }
 	} else {
 		config.CheckCNI = p.podNetwork.Check
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
-	"net/netip"
 	"path/filepath"
 	"slices"
 	"time"
@@ -20,6 +19,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/pod"
 	"github.com/minilet/minilet/agent/internal/source/directory"
 	"github.com/minilet/minilet/cgroups"
+	"github.com/minilet/minilet/runtime/ipfamily"
 	"github.com/minilet/minilet/runtime/rpc"
 )
 
@@ -49,18 +49,18 @@ type Config struct {
 	RegistryTimeout       time.Duration
 	CNITimeout            time.Duration
 
-	CNIConfDir  string
-	CNIBinDirs  []string
-	PodCIDR     netip.Prefix // not valid: chosen
-	ServiceCIDR netip.Prefix // the same
-	ResolvConf  string
+	CNIConfDir   string
+	CNIBinDirs   []string
+	PodCIDRs     ipfamily.Prefixes // none: chosen
+	ServiceCIDRs ipfamily.Prefixes // the same
+	ResolvConf   string
 
 	CgroupRoot   string
 	CgroupDriver cgroups.Driver
 	PodMaxPids   int64
 
 	NodeName         string
-	NodeIP           netip.Addr
+	NodeIPs          ipfamily.Addrs
 	MaxPods          int64
 	SystemReserved   v1.ResourceList
 	ReserveHugepages map[int64]int64 // the number of pages for each size in bytes

@@ -12,8 +12,11 @@ import (
 )
 
 func (c Config) cidrSettings() cidrs.Settings {
-	joined := c.Cluster.Kubeconfig != "" && cluster.HasPodCIDR(c.StateDir)
-	return cidrs.Settings{Pods: c.PodCIDR, Services: c.ServiceCIDR, Cluster: c.Cluster.CIDR, PodsElsewhere: joined || c.CNIConfDir != ""}
+	settings := cidrs.Settings{Pods: c.PodCIDRs, Services: c.ServiceCIDRs, Cluster: c.Cluster.CIDRs, PodsElsewhere: c.CNIConfDir != ""}
+	if !settings.PodsElsewhere && c.Cluster.Kubeconfig != "" && cluster.HasPodCIDR(c.StateDir) {
+		settings.PodsElsewhere, settings.Joined = true, cluster.PodCIDRs(c.StateDir)
+	}
+	return settings
 }
 
 // planOffline does without the store, and so may be called before anything is touched.
@@ -28,7 +31,7 @@ func (p *parts) planAddresses(context.Context) (err error) {
 
 // followNetwork keeps the ranges, the node's address, and the pods' MTU and resolvers in line with the host.
 func (p *parts) followNetwork() {
-	p.log.Info("Address ranges", "pods", p.addresses.Ranges.Pods.CIDR, "services", p.addresses.Ranges.Services.CIDR)
+	p.log.Info("Address ranges", "pods", p.addresses.Ranges.Pods.CIDRs(), "services", p.addresses.Ranges.Services.CIDRs())
 	follower := &hostsync.Follower{
 		StateDir: p.config.StateDir, Settings: p.config.cidrSettings, Ranges: p.addresses.Previous,
 		Store: p.store, Node: p.node, Pods: p.pods, Services: p.services, Network: p.podNetwork, Sandboxes: p.sandboxes, Log: p.log,

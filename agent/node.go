@@ -26,7 +26,7 @@ func (c Config) cgroupsConfig() cgroups.Config {
 // nodeConfig has the settings, and not yet the parts that the node works with.
 func (c Config) nodeConfig() node.Config {
 	return node.Config{
-		Name: c.NodeName, Version: Version(), IP: c.NodeIP, Labels: c.Node.Labels, Taints: c.Node.Taints,
+		Name: c.NodeName, Version: Version(), IPs: c.NodeIPs, Labels: c.Node.Labels, Taints: c.Node.Taints,
 		MaxPods: c.MaxPods, Extended: c.Node.ExtendedResources, Reserved: c.SystemReserved, Withheld: c.evictionPolicy().Withheld,
 		StateDir: c.StateDir, CheckAllowed: c.policy().CheckAllowed, Log: slog.Default(),
 	}
@@ -45,6 +45,7 @@ func (p *parts) openNode(ctx context.Context) (err error) {
 	p.closers = append(p.closers, p.cgroups.Close)
 	config := c.nodeConfig()
 	config.Host, config.Store, config.Cgroups = p.addresses.Host, p.store, p.cgroups
+	config.Families = c.cidrSettings().NodeFamilies(p.addresses.Ranges)
 	p.node, err = node.New(ctx, config)
 	return err
 }

@@ -87,7 +87,7 @@ func (c Config) networkConfig() network.Config {
 func (p *parts) openSandboxes(context.Context) (err error) {
 	c := p.config
 	config := c.networkConfig()
-	config.PodCIDR = p.addresses.Ranges.Pods.CIDR
+	config.PodCIDRs = p.addresses.Ranges.Pods.CIDRs()
 	if p.podNetwork, err = network.Open(config); err != nil {
 		return err
 	}

@@ -8,14 +8,13 @@ import (
 
 	"github.com/minilet/minilet/agent/internal/service"
 	"github.com/minilet/minilet/agent/internal/store"
-	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
 func (c Config) domain() string { return cmp.Or(c.Cluster.Domain, "cluster.local") }
 
 func (p *parts) openServices(context.Context) error {
 	p.services = service.New(service.Config{
-		CIDRs: ipfamily.Prefixes{p.addresses.Ranges.Services.CIDR}, Domain: p.config.domain(),
+		CIDRs: p.addresses.Ranges.Services.CIDRs(), Domain: p.config.domain(),
 		ListenForPods: p.tls.ListenForPods,
 		NodeIPs:       p.node.Addresses,
 		Serves:        func(pod *v1.Pod) bool { return !store.FromCluster(pod) },

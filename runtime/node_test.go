@@ -22,6 +22,7 @@ import (
 
 	"github.com/minilet/minilet/cgroups"
 	"github.com/minilet/minilet/runtime/images"
+	"github.com/minilet/minilet/runtime/ipfamily"
 	"github.com/minilet/minilet/runtime/logs"
 	"github.com/minilet/minilet/runtime/logs/keeper"
 	"github.com/minilet/minilet/runtime/network"
@@ -95,7 +96,7 @@ func (n *testNode) open() {
 	cfg.Logs, err = logs.Open(logConfig)
 	n.must(err)
 	n.images = images.New(client, images.Config{Snapshotter: cfg.Snapshotter, StateDir: stateDir, Log: cfg.Log})
-	n.network, err = network.Open(network.Config{StateDir: stateDir, BinDirs: []string{"/usr/lib/cni"}, PodCIDR: netip.MustParsePrefix("10.88.0.0/24"), Log: cfg.Log})
+	n.network, err = network.Open(network.Config{StateDir: stateDir, BinDirs: []string{"/usr/lib/cni"}, PodCIDRs: ipfamily.Prefixes{netip.MustParsePrefix("10.88.0.0/24")}, Log: cfg.Log})
 	n.must(err)
 	cfg.Sandboxes, err = sandbox.Open(sandbox.Config{RunDir: cfg.RunDir, Network: n.network, Log: cfg.Log})
 	n.must(err)

@@ -2,7 +2,6 @@ package main
 
 import (
 	"log/slog"
-	"net/netip"
 	"os"
 	"strings"
 	"time"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/minilet/minilet/agent"
 	"github.com/minilet/minilet/cgroups"
+	"github.com/minilet/minilet/runtime/ipfamily"
 	"github.com/minilet/minilet/systemd"
 )
 
@@ -69,8 +69,8 @@ func runtimeSettings(flags *pflag.FlagSet, c *agent.Config) {
 }
 
 func networkSettings(flags *pflag.FlagSet, c *agent.Config) {
-	flags.TextVar(&c.PodCIDR, "pod-cidr", netip.Prefix{}, "address `range` of the built-in bridge network (default 10.87.0.0/16, or another if the host's networks use that)")
-	flags.TextVar(&c.ServiceCIDR, "service-cidr", netip.Prefix{}, "address `range` of the Services in the manifest directory (default 10.86.0.0/16, or another if the host's networks use that)")
+	flags.TextVar(&c.PodCIDRs, "pod-cidr", ipfamily.Prefixes{}, "address `range` of the built-in bridge network: IPv4, IPv6, or both with a comma (default 10.87.0.0/16, or another if the host's networks use that)")
+	flags.TextVar(&c.ServiceCIDRs, "service-cidr", ipfamily.Prefixes{}, "address `range` of the node's own Services: IPv4, IPv6, or both with a comma (default 10.86.0.0/16 and, for IPv6 pods, fd00:10:86::/112, or others if the host's networks use those)")
 	flags.StringVar(&c.CNIConfDir, "cni-conf-dir", "", "`directory` of a CNI configuration to use instead of the built-in bridge")
 	flags.StringSliceVar(&c.CNIBinDirs, "cni-bin-dirs", []string{"/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"}, "`directories` searched for CNI plugins")
 	flags.DurationVar(&c.CNITimeout, "cni-timeout", time.Minute, "time that the CNI plugins together get to connect or disconnect a pod")
@@ -79,7 +79,7 @@ func networkSettings(flags *pflag.FlagSet, c *agent.Config) {
 
 func nodeSettings(flags *pflag.FlagSet, c *agent.Config) {
 	flags.StringVar(&c.NodeName, "node-name", "", "`name` of this node (default the host's name)")
-	flags.TextVar(&c.NodeIP, "node-ip", netip.Addr{}, "`address` of this node (default the one on the default route, or else on the LAN)")
+	flags.TextVar(&c.NodeIPs, "node-ip", ipfamily.Addrs{}, "`address` of this node: IPv4, IPv6, or both with a comma (default the one on the default route, or else on the LAN)")
 	flags.Int64Var(&c.MaxPods, "max-pods", 110, "most pods that may run at once")
 	flags.Var(resourceList(&c.SystemReserved), "system-reserved", "what pods may not use, such as cpu=200m,memory=256Mi,ephemeral-storage=1Gi,pid=1000")
 	flags.Var(pairs(&c.ReserveHugepages, parsePageSize, parseCount), "reserve-hugepages", "pages of each size to reserve at start, such as 2Mi=512,1Gi=2")

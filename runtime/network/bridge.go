@@ -2,10 +2,12 @@ package network
 
 import (
 	"cmp"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -14,6 +16,7 @@ import (
 	"sync"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/minilet/minilet/runtime/ipfamily"
@@ -30,57 +33,109 @@ type bridge struct {
 	leaseDir string
 
 	mu       sync.Mutex
-	cidr     netip.Prefix
-	cluster  netip.Prefix // if valid, the pods of all nodes
-	joined   bool         // cidr is a cluster's to say
-	mtu      int          // zero until configured
-	conflict error        // see BridgeSettings
+	cidrs    ipfamily.Prefixes
+	cluster  ipfamily.Prefixes // the pods of all nodes, if they are known
+	joined   bool              // cidrs are a cluster's to say
+	mtu      int               // zero until configured
+	conflict error             // see BridgeSettings
 }
 
-func (b *bridge) subnet() netip.Prefix {
+func (b *bridge) ranges() (own, cluster ipfamily.Prefixes) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.cidr
+	return b.cidrs, b.cluster
 }
 
-func (b *bridge) ranges() (own, cluster netip.Prefix) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.cidr, b.cluster
+// serves reports whether the bridge has a range of a family.
+func (b *bridge) serves(f family) bool {
+	own, _ := b.ranges()
+	return own.Has(f.name())
 }
 
-// Join moves the bridge, with the next pod, to a range that is this node's part of a cluster's.
-func (n *Network) Join(own, cluster netip.Prefix) error {
-	if !hasRoom(own) {
-		return fmt.Errorf("pod CIDR %q has no room for a gateway and a pod", own)
+// Join moves the bridge, with the next pod, to the ranges that are this node's part of a cluster's, and returns those
+// that it takes. It does without a second family that the cluster's ranges leave out, or that the host has turned off.
+func (n *Network) Join(offered, cluster ipfamily.Prefixes) (ipfamily.Prefixes, error) {
+	if err := checkRoom(offered); err != nil {
+		return nil, err
 	}
-	if cluster.IsValid() && !cluster.Contains(own.Addr()) {
-		return fmt.Errorf("the node's pod CIDR %s is outside --cluster-cidr %s", own, cluster)
+	var own ipfamily.Prefixes
+	for i, cidr := range offered.Masked() {
+		f := familyOf(cidr.Addr())
+		if i > 0 && (len(cluster) > 0 && !cluster.Has(f.name()) || f == ipv6 && readSysctl(f.sysctl("lo", "disable_ipv6")) != "0") {
+			continue
+		}
+		if len(cluster) > 0 && !cluster.Contains(cidr.Addr()) {
+			return nil, fmt.Errorf("the node's pod CIDR %s is outside --cluster-cidr %s", cidr, cluster)
+		}
+		own = append(own, cidr)
 	}
 	b := n.bridge
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.cidr, b.cluster = own.Masked(), cluster.Masked()
+	b.cidrs, b.cluster = own, cluster.Masked()
 	b.joined, b.conflict = true, nil
-	return nil
+	return own, nil
 }
 
 // Ranges are those of the built-in bridge.
-func (n *Network) Ranges() ipfamily.Prefixes { return ipfamily.Prefixes{n.bridge.subnet()} }
+func (n *Network) Ranges() ipfamily.Prefixes {
+	own, _ := n.bridge.ranges()
+	return own
+}
 
 // IPv4Only says whether pods are known to get no IPv6 address.
-func (n *Network) IPv4Only() bool { return n.cfg.ConfDir == "" && n.bridge.subnet().Addr().Is4() }
+func (n *Network) IPv4Only() bool { return n.cfg.ConfDir == "" && !n.bridge.serves(ipv6) }
 
-func hasRoom(cidr netip.Prefix) bool { return cidr.IsValid() && cidr.Addr().BitLen()-cidr.Bits() >= 2 }
+func checkRoom(cidrs ipfamily.Prefixes) error {
+	tight := func(cidr netip.Prefix) bool { return cidr.Addr().BitLen()-cidr.Bits() < 2 }
+	if len(cidrs) == 0 || slices.ContainsFunc(cidrs, tight) {
+		return fmt.Errorf("pod CIDR %q has no room for a gateway and a pod", cidrs)
+	}
+	return nil
+}
 
-// chain has the bridge plugin make the bridge, give it the first address and turn forwarding on. forceAddress lets it
+// readyForIPv6 makes the bridge ahead of the plugin, to turn off duplicate address detection before it has an address.
+// That would leave the first pods without a gateway for two seconds, and nobody else hands out addresses there.
+func (b *bridge) readyForIPv6() error {
+	if !b.serves(ipv6) || readSysctl(ipv6.sysctl(bridgeName, "accept_dad")) == "0" {
+		return nil
+	}
+	attributes := netlink.NewLinkAttrs()
+	b.mu.Lock()
+	attributes.MTU = cmp.Or(b.mtu, ethernetMTU)
+	b.mu.Unlock()
+	attributes.Name, attributes.HardwareAddr = bridgeName, randomMAC() // or it would change with the bridge's ports
+	if err := netlink.LinkAdd(&netlink.Bridge{LinkAttrs: attributes}); err != nil && !errors.Is(err, unix.EEXIST) {
+		return fmt.Errorf("making bridge %s: %w", bridgeName, err)
+	}
+	// A host may have IPv6 off for new interfaces. accept_dad is last, since it stands for all three.
+	for _, name := range []string{"accept_ra", "disable_ipv6", "accept_dad"} {
+		if err := writeSysctl(ipv6.sysctl(bridgeName, name), "0"); err != nil {
+			return fmt.Errorf("setting up IPv6 on %s: %w", bridgeName, err)
+		}
+	}
+	return nil
+}
+
+func randomMAC() net.HardwareAddr {
+	const locallyAdministered = 0x02
+	mac := net.HardwareAddr{locallyAdministered, 0, 0, 0, 0, 0}
+	_, _ = rand.Read(mac[1:]) // it never fails
+	return mac
+}
+
+// chain has the bridge plugin make the bridge, give it each range's first address and turn forwarding on. forceAddress lets it
 // follow a change of CIDR. There is no ipMasq, which would run iptables for each pod.
 func (b *bridge) chain() chain {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	dataDir, _ := json.Marshal(b.leaseDir) // a string always encodes
+	var ranges []string
+	for _, cidr := range b.cidrs {
+		ranges = append(ranges, fmt.Sprintf(`[{"subnet":%q}]`, cidr))
+	}
 	source := fmt.Appendf(nil, `{"type":"bridge","bridge":%q,"mtu":%d,"isDefaultGateway":true,"forceAddress":true,"hairpinMode":true,`+
-		`"ipam":{"type":"host-local","dataDir":%s,"ranges":[[{"subnet":%q}]]}}`, bridgeName, cmp.Or(b.mtu, ethernetMTU), dataDir, b.cidr)
+		`"ipam":{"type":"host-local","dataDir":%s,"ranges":[%s]}}`, bridgeName, cmp.Or(b.mtu, ethernetMTU), dataDir, strings.Join(ranges, ","))
 	// 0.4.0 is the newest version that the plugins of all current distributions speak.
 	return chain{CNIVersion: "0.4.0", Name: networkName, Plugins: []plugin{{kind: "bridge", source: source}}}
 }

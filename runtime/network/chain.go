@@ -125,7 +125,7 @@ func (n *Network) add(ctx context.Context, a *attachment, netnsPath string) ([]n
 	if len(ips) == 0 {
 		return nil, fmt.Errorf("the plugins gave %s no address: check the configuration's ipam section", podInterface)
 	}
-	ipv4First(ips)
+	n.primaryFirst(ips)
 	return ips, nil
 }
 

@@ -11,6 +11,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/minilet/minilet/runtime/ipfamily"
 	"github.com/minilet/minilet/test/testhost"
 )
 
@@ -97,7 +98,7 @@ func TestStaleRecordOpensNoUplinkToLoopback(t *testing.T) {
 
 // An upgrade keeps such a range until the host reboots.
 func TestLANWithinThePodsRangeStillReachesTheirPorts(t *testing.T) {
-	n := newNode(t, func(c *Config) { c.PodCIDR = netip.MustParsePrefix("198.51.0.0/16") })
+	n := newNode(t, func(c *Config) { c.PodCIDRs = ipfamily.Prefixes{netip.MustParsePrefix("198.51.0.0/16")} })
 	outside, web := newRouterPosition(t), newSandbox(t, "web", webPort)
 	serve(t, web.netns, ":80")
 	pod := n.attach(web).String() + ":80"
@@ -106,7 +107,7 @@ func TestLANWithinThePodsRangeStillReachesTheirPorts(t *testing.T) {
 }
 
 func TestIPv6IsGuardedAndKeepsItsRouterAdvertisements(t *testing.T) {
-	n := newNode(t, func(c *Config) { c.PodCIDR = netip.MustParsePrefix("fd00:88::/64") })
+	n := newNode(t, func(c *Config) { c.PodCIDRs = ipfamily.Prefixes{netip.MustParsePrefix("fd00:88::/64")} })
 	outside, web := newRouterPosition(t), newSandbox(t, "web")
 	shell(t, "echo 1 >/proc/sys/net/ipv6/conf/wan/accept_ra; echo 0 >/proc/sys/net/ipv6/conf/plant/accept_ra")
 	serve(t, web.netns, "[::]:80")
@@ -208,7 +209,7 @@ func TestOtherNodesReachThePodsOfAJoinedNode(t *testing.T) {
 	n := newNode(t, nil)
 	outside, web := newRouterPosition(t), newSandbox(t, "web")
 	n.ExpectOtherNodes()
-	if err := n.Join(netip.MustParsePrefix("10.244.1.0/24"), netip.MustParsePrefix("10.244.0.0/16")); err != nil {
+	if _, err := n.Join(ipfamily.Prefixes{netip.MustParsePrefix("10.244.1.0/24")}, ipfamily.Prefixes{netip.MustParsePrefix("10.244.0.0/16")}); err != nil {
 		t.Fatal(err)
 	}
 	shell(t, "iptables -P FORWARD DROP")

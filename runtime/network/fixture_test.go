@@ -22,6 +22,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/minilet/minilet/runtime/ipfamily"
 	"github.com/minilet/minilet/test/testhost"
 )
 
@@ -43,7 +44,7 @@ func newNode(t *testing.T, adjust func(*Config)) *node {
 	n := &node{t: t, Network: &Network{cfg: Config{
 		StateDir: t.TempDir(),
 		BinDirs:  []string{t.TempDir(), "/usr/lib/cni"},
-		PodCIDR:  netip.MustParsePrefix("10.88.0.0/24"),
+		PodCIDRs: ipfamily.Prefixes{netip.MustParsePrefix("10.88.0.0/24")},
 		Log:      slog.New(slog.NewTextHandler(t.Output(), nil)),
 	}}}
 	n.restart(adjust)

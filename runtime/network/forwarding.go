@@ -15,6 +15,7 @@ import (
 
 	"github.com/google/nftables"
 	"github.com/google/renameio/v2"
+	v1 "k8s.io/api/core/v1"
 
 	"github.com/minilet/minilet/runtime/netfilter"
 	"github.com/minilet/minilet/runtime/versioned"
@@ -35,6 +36,14 @@ func familyOf(address netip.Addr) family {
 		return ipv6
 	}
 	return ipv4
+}
+
+// name is the family's in Kubernetes.
+func (f family) name() v1.IPFamily {
+	if f == ipv6 {
+		return v1.IPv6Protocol
+	}
+	return v1.IPv4Protocol
 }
 
 func (f family) table() *nftables.Table {

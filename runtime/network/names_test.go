@@ -11,6 +11,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
 func podWith(name string, spec v1.PodSpec) *v1.Pod {
@@ -172,7 +174,7 @@ func TestPortmapRunsOnlyForHostPortsAndWithSettingsOfTheUsers(t *testing.T) {
 		{plain, v1.PodSpec{Containers: []v1.Container{{Ports: ports}}}, []string{"ptp"}},
 		{"", v1.PodSpec{Containers: []v1.Container{{Ports: []v1.ContainerPort{{ContainerPort: 80}}}}}, []string{"bridge"}},
 	} {
-		n, err := Open(Config{StateDir: t.TempDir(), ConfDir: test.confDir, PodCIDR: netip.MustParsePrefix("10.88.0.0/24")})
+		n, err := Open(Config{StateDir: t.TempDir(), ConfDir: test.confDir, PodCIDRs: ipfamily.Prefixes{netip.MustParsePrefix("10.88.0.0/24")}})
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -24,6 +24,8 @@ import (
 	"github.com/moby/locker"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
 // pluginTimeout is how long one run of a plugin chain may take. Some queue for the iptables lock when many pods start at once.
@@ -31,11 +33,11 @@ const pluginTimeout = time.Minute
 
 // Config says which network pods join.
 type Config struct {
-	StateDir string        // the network keeps its files in a folder of its own in here
-	ConfDir  string        // the user's CNI configuration; "" is the built-in bridge
-	BinDirs  []string      // where the plugins are
-	PodCIDR  netip.Prefix  // the built-in bridge's addresses
-	Timeout  time.Duration // for one run of a plugin chain; 0 is pluginTimeout
+	StateDir string            // the network keeps its files in a folder of its own in here
+	ConfDir  string            // the user's CNI configuration; "" is the built-in bridge
+	BinDirs  []string          // where the plugins are
+	PodCIDRs ipfamily.Prefixes // the built-in bridge's addresses. On any network, the first one's family is a pod's primary.
+	Timeout  time.Duration     // for one run of a plugin chain; 0 is pluginTimeout
 	Log      *slog.Logger
 }
 
@@ -65,14 +67,14 @@ type Network struct {
 
 // Open readies the network's folder. The kernel is not touched until a pod is attached.
 func Open(cfg Config) (*Network, error) {
-	if cfg.ConfDir == "" && !hasRoom(cfg.PodCIDR) {
-		return nil, fmt.Errorf("pod CIDR %q has no room for a gateway and a pod: set --pod-cidr to a range such as 10.88.0.0/24", cfg.PodCIDR)
+	if err := checkRoom(cfg.PodCIDRs); err != nil && cfg.ConfDir == "" {
+		return nil, fmt.Errorf("%w: set --pod-cidr to a range such as 10.88.0.0/24", err)
 	}
 	dir := filepath.Join(cfg.StateDir, "network")
 	n := &Network{
 		cfg:     cfg,
 		dir:     dir,
-		bridge:  &bridge{cidr: cfg.PodCIDR.Masked(), leaseDir: filepath.Join(dir, "leases")},
+		bridge:  &bridge{cidrs: cfg.PodCIDRs.Masked(), leaseDir: filepath.Join(dir, "leases")},
 		timeout: cmp.Or(cfg.Timeout, pluginTimeout),
 
 		recheckEvery: rulesRecheck,
@@ -180,6 +182,11 @@ func (n *Network) prepare(a *attachment) (err error) {
 	if err := a.Chain.installed(n.cfg.BinDirs); err != nil {
 		return err
 	}
+	if n.cfg.ConfDir == "" {
+		if err := n.bridge.readyForIPv6(); err != nil {
+			return err
+		}
+	}
 	return n.recordIntent(a)
 }
 
@@ -243,7 +250,11 @@ func (n *Network) lock(uid types.UID) (unlock func()) {
 	return func() { _ = n.pods.Unlock(string(uid)) } // fails only for a lock that is not held
 }
 
-// ipv4First orders a dual-stack pod's addresses as Kubernetes does by default.
-func ipv4First(ips []netip.Addr) {
-	slices.SortStableFunc(ips, func(a, b netip.Addr) int { return a.BitLen() - b.BitLen() })
+// primaryFirst orders a dual-stack pod's addresses as the node's ranges are.
+func (n *Network) primaryFirst(ips []netip.Addr) {
+	order := 1
+	if n.Ranges().Primary().Addr().Is6() {
+		order = -1
+	}
+	slices.SortStableFunc(ips, func(a, b netip.Addr) int { return order * (a.BitLen() - b.BitLen()) })
 }

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
 var webPort = v1.ContainerPort{ContainerPort: 80, HostPort: 8080}
@@ -33,7 +35,7 @@ func TestPodsReachEachOtherAndTheOutsideWithNoDefaultRoute(t *testing.T) {
 }
 
 func TestIPv6PodsAreMasqueraded(t *testing.T) {
-	n := newNode(t, func(c *Config) { c.PodCIDR = netip.MustParsePrefix("fd00:88::/64") })
+	n := newNode(t, func(c *Config) { c.PodCIDRs = ipfamily.Prefixes{netip.MustParsePrefix("fd00:88::/64")} })
 	outside := newOutside(t)
 	shell(t, "ip addr add fd00:1::1/64 dev wan nodad && ip -n outside addr add fd00:1::2/64 dev eth0 nodad")
 	serve(t, outside, "[fd00:1::2]:80")
@@ -144,7 +146,7 @@ func TestANewPodCIDRTakesOverTheBridge(t *testing.T) {
 	n, old, fresh := newNode(t, nil), newSandbox(t, "old"), newSandbox(t, "fresh")
 	serve(t, newOutside(t), ":80")
 	n.attach(old)
-	n.restart(func(c *Config) { c.PodCIDR = netip.MustParsePrefix("10.89.0.0/24") })
+	n.restart(func(c *Config) { c.PodCIDRs = ipfamily.Prefixes{netip.MustParsePrefix("10.89.0.0/24")} })
 	n.attach(fresh)
 	n.detach(old)
 	n.wantHeld(1)

@@ -11,15 +11,20 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
 // BridgeSettings are what the built-in bridge takes from the host's network, which can change at any time.
 type BridgeSettings struct {
-	// CIDR is the pods' range. Without one, and once a cluster has been joined, the bridge keeps its own.
-	CIDR netip.Prefix
-	MTU  int
-	// Conflict, if set, is why the host needs the range for itself. The bridge then has no address, and takes no pod.
+	// CIDRs are the pods' ranges. Without any, and once a cluster has been joined, the bridge keeps its own.
+	CIDRs ipfamily.Prefixes
+	// Needed is the family of the name server. A pod may lack the other, if it is older than that range.
+	Needed v1.IPFamily
+	MTU    int
+	// Conflict, if set, is why the host needs a range for itself. The bridge then has no address, and takes no pod.
 	Conflict error
 }
 
@@ -48,12 +53,12 @@ func (b *bridge) configure(settings BridgeSettings) BridgeSettings {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.joined {
-		settings.CIDR, settings.Conflict = netip.Prefix{}, nil
+		settings.CIDRs, settings.Conflict = nil, nil
 	}
-	if settings.CIDR.IsValid() {
-		b.cidr = settings.CIDR
+	if len(settings.CIDRs) > 0 {
+		b.cidrs = settings.CIDRs
 	}
-	if b.cidr.Addr().Is6() {
+	if b.cidrs.Has(v1.IPv6Protocol) {
 		settings.MTU = max(settings.MTU, leastIPv6MTU)
 	}
 	b.mtu, b.conflict = settings.MTU, settings.Conflict
@@ -69,11 +74,11 @@ func (n *Network) reconfigurePod(uid types.UID, netnsPath string, settings Bridg
 	} else if err != nil {
 		return true, err
 	}
-	subnet, onBridge := a.Chain.bridgeSubnet()
-	switch cidr := settings.CIDR; {
+	subnets, onBridge := a.Chain.bridgeSubnets()
+	switch {
 	case !onBridge || !a.complete() || !isNamespace(netnsPath):
 		return true, nil
-	case cidr.IsValid() && (subnet.Addr() != cidr.Addr() || !cidr.Contains(a.IPs[0])):
+	case len(settings.CIDRs) > 0 && !settings.suit(a.IPs, subnets):
 		return false, nil
 	}
 	if err := setPodMTU(netnsPath, settings.MTU); err != nil {
@@ -82,18 +87,32 @@ func (n *Network) reconfigurePod(uid types.UID, netnsPath string, settings Bridg
 	return true, nil
 }
 
-// bridgeSubnet is the range that the built-in bridge had when it made this chain, if it did.
-func (c chain) bridgeSubnet() (subnet netip.Prefix, ok bool) {
+// suit reports whether a pod can go on with the addresses that it got from these subnets.
+func (s BridgeSettings) suit(ips ipfamily.Addrs, subnets ipfamily.Prefixes) bool {
+	for _, ip := range ips {
+		// A range that has only grown or shrunk still has the pod's gateway.
+		if f := ipfamily.Of(ip); !s.CIDRs.Contains(ip) || s.CIDRs.Of(f).Addr() != subnets.Of(f).Addr() {
+			return false
+		}
+	}
+	return s.Needed == "" || ips.Of(s.Needed).IsValid()
+}
+
+// bridgeSubnets are the ranges that the built-in bridge had when it made this chain, if it did.
+func (c chain) bridgeSubnets() (subnets ipfamily.Prefixes, ok bool) {
 	var conf struct {
 		Bridge string
 		IPAM   struct {
-			Ranges [1][1]struct{ Subnet netip.Prefix }
+			Ranges [][1]struct{ Subnet netip.Prefix }
 		}
 	}
 	if len(c.Plugins) == 0 || json.Unmarshal(c.Plugins[0].source, &conf) != nil {
-		return netip.Prefix{}, false
+		return nil, false
 	}
-	return conf.IPAM.Ranges[0][0].Subnet, conf.Bridge == bridgeName
+	for _, r := range conf.IPAM.Ranges {
+		subnets = append(subnets, r[0].Subnet)
+	}
+	return subnets, conf.Bridge == bridgeName
 }
 
 // setPodMTU goes by the host's end of the link, and so leaves a pod that has set its own MTU alone until the next change.
@@ -128,37 +147,44 @@ func (n *Network) reconfigureBridge(settings BridgeSettings) error {
 			return fmt.Errorf("setting the MTU of %s: %w", bridgeName, err)
 		}
 	}
-	if !settings.CIDR.IsValid() {
+	if len(settings.CIDRs) == 0 {
 		return nil
 	}
-	var gateway *net.IPNet
-	if cidr := settings.CIDR; settings.Conflict == nil {
-		gateway = &net.IPNet{IP: cidr.Addr().Next().AsSlice(), Mask: net.CIDRMask(cidr.Bits(), cidr.Addr().BitLen())}
+	if err := n.bridge.readyForIPv6(); err != nil {
+		return err
 	}
-	if err := setOnlyAddress(link, gateway); err != nil {
-		return fmt.Errorf("setting the address of %s: %w", bridgeName, err)
+	var gateways []*net.IPNet
+	for _, cidr := range settings.CIDRs {
+		if settings.Conflict == nil {
+			gateways = append(gateways, &net.IPNet{IP: cidr.Addr().Next().AsSlice(), Mask: net.CIDRMask(cidr.Bits(), cidr.Addr().BitLen())})
+		}
+	}
+	if err := setAddresses(link, gateways); err != nil {
+		return fmt.Errorf("setting the addresses of %s: %w", bridgeName, err)
 	}
 	return n.syncRules()
 }
 
-// setOnlyAddress takes nil for none.
-func setOnlyAddress(link netlink.Link, wanted *net.IPNet) error {
+// setAddresses leaves a link these addresses and its link-local one.
+func setAddresses(link netlink.Link, wanted []*net.IPNet) error {
 	held, err := netlink.AddrList(link, netlink.FAMILY_ALL)
 	if err != nil {
 		return err
 	}
-	isWanted := func(a netlink.Addr) bool { return a.IPNet.String() == wanted.String() }
+	missing := slices.Clone(wanted)
 	for _, address := range held {
-		if !isWanted(address) && !address.IP.IsLinkLocalUnicast() {
+		if i := slices.IndexFunc(missing, func(w *net.IPNet) bool { return w.String() == address.IPNet.String() }); i >= 0 {
+			missing = slices.Delete(missing, i, i+1)
+		} else if !address.IP.IsLinkLocalUnicast() {
 			if err := netlink.AddrDel(link, &address); err != nil && !errors.Is(err, unix.EADDRNOTAVAIL) {
 				return err
 			}
 		}
 	}
-	if wanted == nil || slices.ContainsFunc(held, isWanted) {
-		return nil
+	for _, address := range missing {
+		err = errors.Join(err, netlink.AddrReplace(link, &netlink.Addr{IPNet: address}))
 	}
-	return netlink.AddrReplace(link, &netlink.Addr{IPNet: wanted})
+	return err
 }
 
 func ignoreMissingLink(err error) error {

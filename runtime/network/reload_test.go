@@ -13,6 +13,8 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
 // useBridge configures a network of the bridge plugin that masquerades, followed by these plugins.
@@ -175,7 +177,7 @@ func TestUDPClientFollowsAHostPortFromPodToPod(t *testing.T) {
 }
 
 func TestHostPortsKeepToTheirAddressProtocolAndFamily(t *testing.T) {
-	n := newNode(t, func(c *Config) { c.PodCIDR = netip.MustParsePrefix("fd00:88::/64") })
+	n := newNode(t, func(c *Config) { c.PodCIDRs = ipfamily.Prefixes{netip.MustParsePrefix("fd00:88::/64")} })
 	outside := newOutside(t)
 	shell(t, "for i in 1 3; do ip addr add fd00:1::$i/64 dev wan nodad; done; ip -n outside addr add fd00:1::2/64 dev eth0 nodad")
 	web := newSandbox(t, "web", webPort, v1.ContainerPort{ContainerPort: 80, HostPort: 8081, HostIP: "fd00:1::3"},

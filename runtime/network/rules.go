@@ -42,7 +42,7 @@ type endpoint struct {
 
 func (a *attachment) endpoints() (all []endpoint) {
 	masquerade := slices.ContainsFunc(a.Chain.Plugins, func(p plugin) bool { return p.masquerades })
-	_, onBridge := a.Chain.bridgeSubnet()
+	_, onBridge := a.Chain.bridgeSubnets()
 	for _, address := range a.IPs {
 		link := bridgeName // no route leads there after a reboot, until the first pod
 		if !onBridge {
@@ -157,7 +157,7 @@ func (r *hostRules) invalidate() {
 func (r *hostRules) families() []family {
 	return slices.DeleteFunc(slices.Clone(families), func(f family) bool {
 		_, guarded := r.changes.Forwarding[f]
-		unused := r.bridge != nil && f != familyOf(r.bridge.subnet().Addr())
+		unused := r.bridge != nil && !r.bridge.serves(f)
 		return unused && !guarded || readSysctl(f.forwardingSwitch()) == ""
 	})
 }
@@ -209,8 +209,8 @@ func (r *hostRules) plan(f family) tablePlan {
 	p := tablePlan{family: f, inCluster: r.inCluster, podsOnly: podsOnly, forwardingLinks: found.Links}
 	if r.bridge != nil {
 		p.unfiltered = !hasBridgeNetfilter()
-		if own, cluster := r.bridge.ranges(); familyOf(own.Addr()) == f {
-			p.bridge, p.cluster = own, cluster
+		if own, cluster := r.bridge.ranges(); own.Has(f.name()) {
+			p.bridge, p.cluster = own.Of(f.name()), cluster.Of(f.name())
 		}
 	}
 	for _, uid := range slices.Sorted(maps.Keys(r.pods)) {
@@ -251,8 +251,11 @@ func (r *hostRules) setSysctls() error {
 	if err := r.changes.set(values); err != nil || r.bridge == nil {
 		return err
 	}
-	f := familyOf(r.bridge.subnet().Addr())
-	if _, ours := r.changes.Forwarding[f]; !ours || readSysctl(f.forwardingSwitch()) != "0" {
+	return errors.Join(r.turnOnForwarding(ipv4), r.turnOnForwarding(ipv6))
+}
+
+func (r *hostRules) turnOnForwarding(f family) error {
+	if _, ours := r.changes.Forwarding[f]; !ours || !r.bridge.serves(f) || readSysctl(f.forwardingSwitch()) != "0" {
 		return nil
 	}
 	defer r.watches[f].written() // this write is not another program's

@@ -1,25 +1,10 @@
 package cidrs
 
 import (
-	"errors"
 	"net/netip"
 
 	"github.com/minilet/minilet/agent/internal/hostnet"
 )
-
-// Validate names, by its flag, a range that cannot work on any host.
-func (s Settings) Validate() error {
-	switch cidr := s.Services; {
-	case !cidr.IsValid(): // it is chosen
-		return nil
-	case !cidr.Addr().Is4() || cidr.Bits() < 8 || cidr.Bits() > 30:
-		return errors.New("service-cidr: must be an IPv4 range between /8 and /30, such as 10.86.0.0/16")
-	case cidr.Overlaps(s.Pods):
-		return errors.New("service-cidr: must not overlap pod-cidr")
-	default:
-		return nil
-	}
-}
 
 // A Plan is the host's network, and the ranges that an agent starts with on it.
 type Plan struct {
@@ -44,7 +29,7 @@ func NewPlan(stateDir string, settings Settings, clusterIPs []netip.Addr) (plan 
 // InUse leaves out the pods' range where they get their addresses elsewhere.
 func (p Plan) InUse() []NamedRange {
 	if p.podsElsewhere {
-		return p.Ranges.Named()[1:]
+		return Ranges{Services: p.Ranges.Services}.Named()
 	}
 	return p.Ranges.Named()
 }

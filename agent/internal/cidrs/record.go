@@ -3,6 +3,7 @@ package cidrs
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -11,14 +12,35 @@ import (
 
 	"github.com/minilet/minilet/agent/internal/durable"
 	"github.com/minilet/minilet/agent/internal/hostnet"
+	"github.com/minilet/minilet/runtime/ipfamily"
 	"github.com/minilet/minilet/runtime/versioned"
 )
 
-const recordVersion = 1
+const recordVersion = 2
 
 type record struct {
 	Version int `json:"version"`
 	Ranges
+}
+
+// firstRecord is version 1, which had one range of each kind, and IPv4 for Services.
+type firstRecord struct {
+	Pods     Range `json:"pods"`
+	Services Range `json:"services"`
+}
+
+func readRecord(stateDir string) (Ranges, error) {
+	r, err := versioned.Read[record](recordPath(stateDir), recordVersion)
+	if !errors.Is(err, versioned.ErrDamaged) {
+		return r.Ranges, err
+	}
+	first, err := versioned.Read[firstRecord](recordPath(stateDir), 1)
+	first.Services.Inherited = !first.Services.Configured // Choose takes the mark off, unless pods have only IPv6
+	return Ranges{Stack{first.Pods}, Stack{first.Services}}, err
+}
+
+func (s Stack) isSound() bool {
+	return len(s) > 0 && !slices.ContainsFunc(s, func(r Range) bool { return !r.CIDR.IsValid() })
 }
 
 func recordPath(stateDir string) string { return filepath.Join(stateDir, "cidrs.json") }
@@ -26,18 +48,21 @@ func recordPath(stateDir string) string { return filepath.Join(stateDir, "cidrs.
 // Load returns the ranges on record. Without a sound record, Choose takes over those that the kernel has. A reboot has
 // left nothing there, and then the addresses that Services hold tell theirs.
 func Load(stateDir string, host hostnet.Host, clusterIPs []netip.Addr) (Ranges, error) {
-	switch r, err := versioned.Read[record](recordPath(stateDir), recordVersion); {
+	switch r, err := readRecord(stateDir); {
 	case err != nil && !versioned.Lost(err):
 		return Ranges{}, fmt.Errorf("the node's address ranges: %w", err)
-	case r.Pods.CIDR.IsValid() && r.Services.CIDR.Addr().Is4():
-		return r.Ranges, nil
+	case r.Pods.isSound() && r.Services.isSound():
+		return r, nil
 	}
-	for _, cidr := range candidates(defaultServices) {
-		if !host.ServiceRange.IsValid() && slices.ContainsFunc(clusterIPs, cidr.Contains) {
-			return Ranges{Services: Range{CIDR: cidr}}, nil
+	var found Ranges
+	for _, usual := range defaultServices {
+		all := candidates(usual)
+		i := slices.IndexFunc(all, func(cidr netip.Prefix) bool { return slices.ContainsFunc(clusterIPs, cidr.Contains) })
+		if i >= 0 && !host.ServiceRanges.Has(ipfamily.Of(usual.Addr())) {
+			found.Services = append(found.Services, Range{CIDR: all[i]})
 		}
 	}
-	return Ranges{}, nil
+	return found, nil
 }
 
 // Save puts the ranges on record, unless they are.

@@ -6,7 +6,7 @@
 // when the API server has said so.
 //
 //	STATE/cluster/client.pem    the node's certificate and key
-//	STATE/cluster/network.json  the Node's podCIDR
+//	STATE/cluster/network.json  the Node's podCIDRs
 //	RUN/cluster/UID.json        a pod's ConfigMaps, Secrets and tokens, for an agent that starts while cut off
 package cluster
 
@@ -15,7 +15,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"sync"
@@ -29,6 +28,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/node"
 	"github.com/minilet/minilet/agent/internal/pod"
 	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
 // Config says which cluster to join, and as what.
@@ -40,8 +40,8 @@ type Config struct {
 	Port          int32 // of the kubelet's API
 	LeaseDuration time.Duration
 	Policy        admit.Policy
-	// SetPodCIDR moves the built-in bridge. It is nil with a CNI configuration of the user's.
-	SetPodCIDR func(netip.Prefix) error
+	// SetPodCIDRs moves the built-in bridge, and returns the ranges that it takes. It is nil with a CNI configuration of the user's.
+	SetPodCIDRs func(offered ipfamily.Prefixes) (taken ipfamily.Prefixes, err error)
 	// CheckCNI says what the user's CNI configuration lacks. It is nil with the built-in bridge.
 	CheckCNI func() error
 
@@ -60,7 +60,7 @@ type Member struct {
 	pods     *podSync
 
 	registered atomic.Pointer[v1.Node] // as the cluster has it
-	podCIDR    atomic.Pointer[netip.Prefix]
+	podCIDRs   atomic.Pointer[ipfamily.Prefixes]
 }
 
 // Open reads the credentials and what an earlier agent has kept. It needs no API server, and no sound credentials.
@@ -76,7 +76,7 @@ func Open(config Config) (*Member, error) {
 	if m.dependencyManager, err = openDependencies(config, m.api); err != nil {
 		return nil, fmt.Errorf("read what the cluster's pods were given: %w", err)
 	}
-	m.restorePodCIDR()
+	m.restorePodCIDRs()
 	return m, nil
 }
 

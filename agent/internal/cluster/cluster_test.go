@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"net/netip"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -19,6 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
 // clientOf is for what a real API server cannot be brought to do in a test's time.
@@ -72,14 +72,15 @@ func TestKeptRangeIsRestoredUnlessDamagedOrAnotherClusters(t *testing.T) {
 	}{
 		{stored, nil, true},
 		{stored, errors.New("it is outside --cluster-cidr"), false},
+		{`{"version":2,"podCIDRs":"10.244.1.0/24"}`, nil, true},
 		{"", nil, false},
 		{`{"version": 1}`, nil, false},
 	} {
-		var bridge netip.Prefix
+		var bridge ipfamily.Prefixes
 		m := &Member{Config: newConfig(t)}
-		m.SetPodCIDR = func(cidr netip.Prefix) error { bridge = cidr; return test.verdict }
+		m.SetPodCIDRs = func(cidrs ipfamily.Prefixes) (ipfamily.Prefixes, error) { bridge = cidrs; return cidrs, test.verdict }
 		write(t, m.networkFile(), test.record)
-		if m.restorePodCIDR(); (m.NetworkReady() == nil) != test.ready || test.ready && bridge.String() != "10.244.1.0/24" {
+		if m.restorePodCIDRs(); (m.NetworkReady() == nil) != test.ready || test.ready && bridge.String() != "10.244.1.0/24" {
 			t.Errorf("%+v: the bridge has %v, and the network says %v", test, bridge, m.NetworkReady())
 		}
 	}
@@ -89,7 +90,7 @@ func TestNodeWhoseRangeDoesNotFitIsReportedNotReady(t *testing.T) {
 	var patches atomic.Pointer[string]
 	patches.Store(new(""))
 	m, cidrErr := &Member{Config: newConfig(t)}, errors.New("it is outside --cluster-cidr")
-	m.NodeName, m.SetPodCIDR = "box", func(netip.Prefix) error { return cidrErr }
+	m.NodeName, m.SetPodCIDRs = "box", func(ipfamily.Prefixes) (ipfamily.Prefixes, error) { return nil, cidrErr }
 	m.api, _ = clientOf(t, func(w http.ResponseWriter, r *http.Request) {
 		patch, _ := io.ReadAll(r.Body)
 		patches.Store(new(*patches.Load() + string(patch)))

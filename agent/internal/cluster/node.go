@@ -88,7 +88,7 @@ func (m *Member) syncNode(ctx context.Context, local *v1.Node, labelled map[stri
 		return err
 	}
 	// A range that does not fit must not hold up the status, which is how the cluster learns of it.
-	cidrErr := m.adoptPodCIDR(registered.Spec.PodCIDR)
+	cidrErr := m.adoptPodCIDRs(registered.Spec)
 	return errors.Join(cidrErr, m.updateNode(ctx, local, registered, labelled))
 }
 

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
 // Settings are the flags that say which cluster the node joins. Without a Kubeconfig it joins none.
@@ -18,7 +19,7 @@ type Settings struct {
 	Kubeconfig, BootstrapKubeconfig string
 	LeaseDuration                   time.Duration
 
-	CIDR   netip.Prefix
+	CIDRs  ipfamily.Prefixes
 	DNS    []string
 	Domain string
 
@@ -32,7 +33,7 @@ func (c Settings) Validate() error {
 		return fmt.Errorf("cluster-domain: %s", strings.Join(faults, "; "))
 	}
 	if c.Kubeconfig == "" {
-		if c.BootstrapKubeconfig+c.CertFile+c.KeyFile+c.ClientCAFile != "" || len(c.DNS) > 0 || c.CIDR.IsValid() {
+		if c.BootstrapKubeconfig+c.CertFile+c.KeyFile+c.ClientCAFile != "" || len(c.DNS) > 0 || len(c.CIDRs) > 0 {
 			return errors.New("kubeconfig: must be set for the other settings of a cluster to be used; to bootstrap, name the file to write")
 		}
 		return nil

@@ -7,6 +7,10 @@ import (
 	"math"
 	"net/netip"
 	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
 const (
@@ -20,10 +24,12 @@ type Host struct {
 	Routes    []Route
 	// The MTU of the route to the outside, or zero if there is none.
 	OutboundMTU4, OutboundMTU6 int
+	// NoIPv6 says that the kernel lacks IPv6, or that it is turned off even on loopback.
+	NoIPv6 bool
 
 	// What minilet has added, if it has.
-	Bridge       netip.Prefix // the address of the pods' bridge
-	ServiceRange netip.Prefix // the route to the Services
+	Bridge        ipfamily.Prefixes // the addresses of the pods' bridge
+	ServiceRanges ipfamily.Prefixes // the routes to the Services
 }
 
 // Address is an address of the host, with the length of its subnet.
@@ -67,15 +73,43 @@ func (h Host) Holds(ip netip.Addr) bool {
 	return slices.ContainsFunc(h.Addresses, func(a Address) bool { return a.Addr() == ip })
 }
 
-// NodeAddress is the address on the default route or, where the LAN has no gateway, that on the LAN. Among equals it stays
-// current. A host with no network has only loopback.
-func (h Host) NodeAddress(current netip.Addr) netip.Addr {
+// Speaks reports whether the host can have addresses of a family.
+func (h Host) Speaks(family v1.IPFamily) bool { return family != v1.IPv6Protocol || !h.NoIPv6 }
+
+// NodeAddresses are those that are set, and then the host's best in each other family that the node uses. A node that
+// uses only IPv4 has one address, and so has one whose host has none of its families.
+func (h Host) NodeAddresses(set ipfamily.Addrs, families []v1.IPFamily, current ipfamily.Addrs) ipfamily.Addrs {
+	all, usesIPv6 := slices.Clone(set), slices.Contains(families, v1.IPv6Protocol)
+	for _, family := range families {
+		best := h.only(family).bestAddress(current.Of(family))
+		if usesIPv6 && best.IsValid() && !all.Of(family).IsValid() {
+			all = append(all, best)
+		}
+	}
+	if len(all) > 0 {
+		return all
+	}
+	loopback := netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	if slices.Index(families, v1.IPv6Protocol) == 0 {
+		loopback = netip.IPv6Loopback()
+	}
+	return ipfamily.Addrs{cmp.Or(h.bestAddress(current.Primary()), loopback)}
+}
+
+func (h Host) only(family v1.IPFamily) Host {
+	h.Addresses = slices.DeleteFunc(slices.Clone(h.Addresses), func(a Address) bool { return ipfamily.Of(a.Addr()) != family })
+	return h
+}
+
+// bestAddress is the address on the default route or, where the LAN has no gateway, that on the LAN. Among equals it stays
+// current. A host with no network has none.
+func (h Host) bestAddress(current netip.Addr) netip.Addr {
 	candidates := slices.DeleteFunc(slices.Clone(h.Addresses), func(a Address) bool {
 		usable := a.Addr().IsGlobalUnicast() || a.Addr().Is4() && a.Addr().IsLinkLocalUnicast()
 		return !usable || !a.Link.Up || a.Link.Kind == Guests && h.gatewayMetric(a) == noGateway
 	})
 	if len(candidates) == 0 {
-		return netip.AddrFrom4([4]byte{127, 0, 0, 1})
+		return netip.Addr{}
 	}
 	return slices.MinFunc(candidates, func(a, b Address) int {
 		prefer := func(good func(Address) bool) int { return compareBool(good(b), good(a)) }
@@ -114,12 +148,14 @@ func compareBool(a, b bool) int {
 	}
 }
 
-// PodMTU is Ethernet's, or less where the way out is narrower, as through a tunnel or in some clouds. With no way out it
-// goes by the link that has the node's address.
-func (h Host) PodMTU(ipv6 bool, node netip.Addr) int {
-	mtu := h.OutboundMTU4
-	if ipv6 {
-		mtu = h.OutboundMTU6
+// PodMTU is Ethernet's, or less where the way out is narrower in one of the pods' families, as through a tunnel or in
+// some clouds. With no way out it goes by the link that has the node's address.
+func (h Host) PodMTU(families []v1.IPFamily, node netip.Addr) int {
+	var mtu int
+	for family, outbound := range map[v1.IPFamily]int{v1.IPv4Protocol: h.OutboundMTU4, v1.IPv6Protocol: h.OutboundMTU6} {
+		if outbound > 0 && slices.Contains(families, family) {
+			mtu = min(cmp.Or(mtu, outbound), outbound)
+		}
 	}
 	if i := slices.IndexFunc(h.Addresses, func(a Address) bool { return a.Addr() == node }); i >= 0 && mtu == 0 {
 		mtu = h.Addresses[i].Link.MTU

@@ -6,7 +6,12 @@ import (
 	"testing"
 
 	"github.com/vishvananda/netlink"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/runtime/ipfamily"
 )
+
+var onlyIPv4, onlyIPv6 = []v1.IPFamily{v1.IPv4Protocol}, []v1.IPFamily{v1.IPv6Protocol}
 
 func address(prefix, link string, kind LinkKind) Address {
 	return Address{Prefix: netip.MustParsePrefix(prefix), Link: Link{Name: link, Kind: kind, MTU: 1400, Up: true, Carrier: true}}
@@ -48,8 +53,41 @@ func TestNodeAddress(t *testing.T) {
 		"IPv4, which Services need": {addresses: []Address{wired6, wired}, routes: []Route{via("fe80::1", "eth0", 0)}, want: wired},
 		"only IPv6, and a VPN":      {addresses: []Address{vpn, zeroconf, wired6}, routes: []Route{via("fe80::1", "eth0", 0)}, want: wired6},
 	} {
-		if got := (Host{Addresses: test.addresses, Routes: test.routes}).NodeAddress(test.current.Addr()); got != test.want.Addr() {
+		host := Host{Addresses: test.addresses, Routes: test.routes}
+		if got := host.NodeAddresses(nil, onlyIPv4, ipfamily.Addrs{test.current.Addr()}); got.String() != test.want.Addr().String() {
 			t.Errorf("%s: got %s, want %s", name, got, test.want.Addr())
+		}
+	}
+}
+
+func TestNodeHasAnAddressInEachFamilyThatItUses(t *testing.T) {
+	wired, wired6 := address("192.168.1.5/24", "eth0", Physical), address("2001:db8::5/64", "eth0", Physical)
+	temporary := address("2001:db8::abcd/64", "eth0", Physical)
+	temporary.Secondary = true
+	both, ipv6First := []Address{wired, temporary, wired6}, []v1.IPFamily{v1.IPv6Protocol, v1.IPv4Protocol}
+	for _, test := range []struct {
+		host      []Address
+		families  []v1.IPFamily
+		set, want string
+	}{
+		{both, onlyIPv4, "", "192.168.1.5"},
+		{both, onlyIPv4, "2001:db8::9", "2001:db8::9"},
+		{both, onlyIPv4, "10.0.0.9,2001:db8::9", "10.0.0.9,2001:db8::9"},
+		{both, onlyIPv6, "", "2001:db8::5"},
+		{both, onlyIPv6, "10.0.0.9", "10.0.0.9,2001:db8::5"},
+		{both, ipfamily.Both, "", "192.168.1.5,2001:db8::5"},
+		{both, ipv6First, "", "2001:db8::5,192.168.1.5"},
+		{[]Address{wired}, ipv6First, "", "192.168.1.5"},
+		{[]Address{wired}, onlyIPv6, "", "192.168.1.5"},
+		{nil, ipfamily.Both, "", "127.0.0.1"},
+		{nil, onlyIPv6, "", "::1"},
+	} {
+		var set ipfamily.Addrs
+		if err := set.UnmarshalText([]byte(test.set)); err != nil {
+			t.Fatal(err)
+		}
+		if got := (Host{Addresses: test.host}).NodeAddresses(set, test.families, nil); got.String() != test.want {
+			t.Errorf("%+v: got %s", test, got)
 		}
 	}
 }
@@ -61,9 +99,13 @@ func TestPodMTUIsThatOfTheWayOutUpToEthernets(t *testing.T) {
 		1400: {Addresses: []Address{lan}},
 		1500: {Addresses: []Address{lan}, OutboundMTU4: 9000},
 	} {
-		if got := host.PodMTU(false, lan.Addr()); got != want {
+		if got := host.PodMTU(onlyIPv4, lan.Addr()); got != want {
 			t.Errorf("%+v: got %d, want %d", host, got, want)
 		}
+	}
+	tunnelled := Host{OutboundMTU4: 1500, OutboundMTU6: 1480}
+	if single, dual := tunnelled.PodMTU(onlyIPv4, lan.Addr()), tunnelled.PodMTU(ipfamily.Both, lan.Addr()); single != 1500 || dual != 1480 {
+		t.Errorf("with IPv6 through a tunnel, IPv4 pods get %d and dual-stack ones %d", single, dual)
 	}
 }
 

@@ -6,11 +6,14 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"regexp"
 	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
 const (
@@ -49,6 +52,8 @@ func read() (Host, error) {
 	links := describeLinks(listed)
 	// Documentation addresses, which only a default route covers. Nothing is sent.
 	h := Host{OutboundMTU4: mtuTowards("203.0.113.1", links), OutboundMTU6: mtuTowards("2001:db8::1", links)}
+	disabled, _ := os.ReadFile("/proc/sys/net/ipv6/conf/lo/disable_ipv6") // missing in a kernel without IPv6
+	h.NoIPv6 = string(disabled) != "0\n"
 	for _, a := range addresses {
 		h.addAddress(a, links[a.LinkIndex])
 	}
@@ -63,7 +68,7 @@ func (h *Host) addAddress(a netlink.Addr, link Link) {
 	switch address := prefixOf(a.IPNet); {
 	case !address.IsValid() || linkLocal6(address):
 	case link.Name == podBridge:
-		h.Bridge = cmp.Or(h.Bridge, address)
+		h.Bridge = withFirstOfFamily(h.Bridge, address)
 	default:
 		h.Addresses = append(h.Addresses, Address{address, link, a.Flags&secondary != 0})
 	}
@@ -74,15 +79,23 @@ func (h *Host) addRoute(r netlink.Route, links map[int]Link) {
 		r.LinkIndex, r.Gw = r.MultiPath[0].LinkIndex, r.MultiPath[0].Gw
 	}
 	switch to, link := prefixOf(r.Dst), links[r.LinkIndex].Name; {
-	case r.Type != unix.RTN_UNICAST || !to.IsValid() || linkLocal6(to) || link == podBridge:
-	case r.Protocol == ServiceRouteProtocol:
+	case !to.IsValid():
+	case r.Protocol == ServiceRouteProtocol: // of any type
 		if !to.IsSingleIP() {
-			h.ServiceRange = to
+			h.ServiceRanges = withFirstOfFamily(h.ServiceRanges, to)
 		}
+	case r.Type != unix.RTN_UNICAST || linkLocal6(to) || link == podBridge:
 	default:
 		gateway, _ := netip.AddrFromSlice(r.Gw)
 		h.Routes = append(h.Routes, Route{To: to, Gateway: gateway.Unmap(), Link: link, Metric: r.Priority, Main: r.Table == unix.RT_TABLE_MAIN})
 	}
+}
+
+func withFirstOfFamily(found ipfamily.Prefixes, another netip.Prefix) ipfamily.Prefixes {
+	if found.Has(ipfamily.Of(another.Addr())) {
+		return found
+	}
+	return append(found, another)
 }
 
 // describeLinks returns the links by their index.

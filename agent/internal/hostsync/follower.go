@@ -4,6 +4,7 @@ package hostsync
 import (
 	"fmt"
 	"log/slog"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -42,14 +43,15 @@ func (f *Follower) Apply(host hostnet.Host) error {
 	if err := cidrs.Save(f.StateDir, ranges); err != nil { // a full disk must not leave the host cut off
 		f.Log.Warn("Cannot keep the node's address ranges for the next start", "error", err)
 	}
-	f.Services.HostChanged(ipfamily.Prefixes{ranges.Services.CIDR}, ipfamily.Addrs{host.Bridge.Addr()})
-	moved := f.Node.SetHost(host)
+	pods, services := ranges.Pods.CIDRs(), ranges.Services.CIDRs()
+	f.Services.HostChanged(services, host.Bridge.Addrs())
+	moved := f.Node.SetHost(host, settings.NodeFamilies(ranges))
 
-	bridge := network.BridgeSettings{MTU: host.PodMTU(ranges.Pods.CIDR.Addr().Is6(), f.Node.IP())}
+	bridge := network.BridgeSettings{MTU: host.PodMTU(pods.Families(), f.Node.IP())}
 	if !settings.PodsElsewhere {
-		bridge.CIDR = ranges.Pods.CIDR
+		bridge.CIDRs, bridge.Needed = pods, services.Families()[0]
 	}
-	f.Node.SetRanges(bridge.CIDR, ranges.Services.CIDR)
+	f.Node.SetRanges(bridge.CIDRs, services)
 	if ranges.CutsOffHost(host) {
 		bridge.Conflict = fmt.Errorf("pods have no network, so that the host keeps its own: %w", ranges.Refusal())
 	}
@@ -63,20 +65,28 @@ func (f *Follower) Apply(host hostnet.Host) error {
 func (f *Follower) configureBridge(bridge network.BridgeSettings) error {
 	stranded, err := f.Network.ConfigureBridge(bridge, f.Sandboxes.NetworkNamespaces)
 	for _, uid := range stranded {
-		f.Node.Evict(uid, node.PodCIDRChanged(bridge.CIDR))
+		f.Node.Evict(uid, node.PodCIDRChanged(bridge.CIDRs))
 	}
 	return err
 }
 
 // report makes an event of each range that has moved, and of each new overlap.
 func (f *Follower) report(next cidrs.Ranges) {
-	for i, now := range next.Named() {
-		before := f.Ranges.Named()[i]
-		if before.CIDR.IsValid() && before.CIDR != now.CIDR {
-			f.Store.Record(f.Node.Reference(), v1.EventTypeWarning, "CIDRChanged", fmt.Sprintf("The %s was %s, and is now %s.", now.Setting, before.CIDR, now.CIDR))
+	f.reportMove("pod-cidr", f.Ranges.Pods.CIDRs(), next.Pods.CIDRs())
+	f.reportMove("service-cidr", f.Ranges.Services.CIDRs(), next.Services.CIDRs())
+	for _, now := range next.Named() {
+		problem := now.Problem()
+		known := func(before cidrs.NamedRange) bool {
+			return before.Setting == now.Setting && before.Problem() == problem
 		}
-		if problem := now.Problem(); problem != "" && problem != before.Problem() {
+		if problem != "" && !slices.ContainsFunc(f.Ranges.Named(), known) {
 			f.Store.Record(f.Node.Reference(), v1.EventTypeWarning, "CIDROverlap", fmt.Sprintf("%s: %s; %s", now.Setting, problem, now.Advice()))
 		}
+	}
+}
+
+func (f *Follower) reportMove(setting string, before, now ipfamily.Prefixes) {
+	if len(before) > 0 && !slices.Equal(before, now) {
+		f.Store.Record(f.Node.Reference(), v1.EventTypeWarning, "CIDRChanged", fmt.Sprintf("The %s was %s, and is now %s.", setting, before, now))
 	}
 }

@@ -14,53 +14,57 @@ import (
 	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
-// ServiceCIDRAnnotation shows the range of the directory's Services on the Node, as spec.podCIDR does the pods'.
+// ServiceCIDRAnnotation shows the ranges of the directory's Services on the Node, as spec.podCIDRs does the pods'.
 const ServiceCIDRAnnotation = "minilet.dev/service-cidr"
 
-// addresses is the node's own address, the host that it was chosen on, and its ranges. One goroutine replaces it.
+// addresses is the node's own addresses, the host that they were chosen on, and its ranges. One goroutine replaces it.
 type addresses struct {
-	own  netip.Addr
-	ips  []string // own, as statuses have it
+	own  ipfamily.Addrs
+	ips  []string // own, as statuses have them
 	host hostnet.Host
 
-	pods, services netip.Prefix
+	pods, services ipfamily.Prefixes
 }
 
-// IP is the node's address.
-func (n *Node) IP() netip.Addr { return n.addresses.Load().own }
+// IP is the node's primary address.
+func (n *Node) IP() netip.Addr { return n.Addresses().Primary() }
 
-// Addresses are the node's, the primary first.
-func (n *Node) Addresses() ipfamily.Addrs { return ipfamily.Addrs{n.IP()} }
+// Addresses are the node's, the primary first. The caller must not change them.
+func (n *Node) Addresses() ipfamily.Addrs { return n.addresses.Load().own }
 
-// IPs are the node's addresses. The caller must not change them.
+// IPs are Addresses as text. The caller must not change them.
 func (n *Node) IPs() []string { return n.addresses.Load().ips }
 
 // Superseded reports whether an address that the node once had no longer leads to it, and it has a real one now.
 func (n *Node) Superseded(ip netip.Addr) bool {
 	now := n.addresses.Load()
-	return ip != now.own && !now.own.IsLoopback() && (ip.IsLoopback() || !now.host.Holds(ip))
+	return !slices.Contains(now.own, ip) && !now.own.Primary().IsLoopback() && (ip.IsLoopback() || !now.host.Holds(ip))
 }
 
-// SetHost gives the node its address on this network, and reports whether that has changed or the host has lost another.
-func (n *Node) SetHost(host hostnet.Host) (changed bool) {
+// SetHost gives the node its addresses on this network, and reports whether they have changed or the host has lost another.
+func (n *Node) SetHost(host hostnet.Host, families []v1.IPFamily) (changed bool) {
 	last := cmp.Or(n.addresses.Load(), new(addresses))
-	own := cmp.Or(n.config.IP, host.NodeAddress(last.own))
-	n.addresses.Store(&addresses{own, []string{own.String()}, host, last.pods, last.services})
-	if own == last.own {
+	own := host.NodeAddresses(n.config.IPs, families, last.own)
+	n.addresses.Store(&addresses{own, own.Strings(), host, last.pods, last.services})
+	if slices.Equal(own, last.own) {
 		return slices.ContainsFunc(last.host.Addresses, func(a hostnet.Address) bool { return !host.Holds(a.Addr()) })
 	}
-	if last.own.IsValid() {
+	if len(last.own) > 0 {
 		n.config.Log.Info("The node's address has changed", "address", own)
 	}
+	var shown []v1.NodeAddress
+	for _, address := range own {
+		shown = append(shown, v1.NodeAddress{Type: v1.NodeInternalIP, Address: address.String()})
+	}
 	n.update(func() {
-		n.status.Addresses = []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: own.String()}, {Type: v1.NodeHostName, Address: n.config.Name}}
+		n.status.Addresses = append(shown, v1.NodeAddress{Type: v1.NodeHostName, Address: n.config.Name})
 	})
 	return true
 }
 
-// SetRanges shows the ranges on the Node. pods is not valid where they get their addresses elsewhere.
-func (n *Node) SetRanges(pods, services netip.Prefix) {
-	if next := *n.addresses.Load(); next.pods != pods || next.services != services {
+// SetRanges shows the ranges on the Node. pods is empty where they get their addresses elsewhere.
+func (n *Node) SetRanges(pods, services ipfamily.Prefixes) {
+	if next := *n.addresses.Load(); !slices.Equal(next.pods, pods) || !slices.Equal(next.services, services) {
 		next.pods, next.services = pods, services
 		n.update(func() { n.addresses.Store(&next) })
 	}
@@ -68,16 +72,16 @@ func (n *Node) SetRanges(pods, services netip.Prefix) {
 
 func (n *Node) showRanges(node *v1.Node) {
 	now := cmp.Or(n.addresses.Load(), new(addresses))
-	if now.pods.IsValid() {
-		node.Spec.PodCIDR, node.Spec.PodCIDRs = now.pods.String(), []string{now.pods.String()}
+	if len(now.pods) > 0 {
+		node.Spec.PodCIDR, node.Spec.PodCIDRs = now.pods.Primary().String(), now.pods.Strings()
 	}
-	if now.services.IsValid() {
+	if len(now.services) > 0 {
 		node.Annotations = maps.Clone(node.Annotations)
 		metav1.SetMetaDataAnnotation(&node.ObjectMeta, ServiceCIDRAnnotation, now.services.String())
 	}
 }
 
 // PodCIDRChanged is the eviction of a pod whose address the bridge no longer serves.
-func PodCIDRChanged(cidr netip.Prefix) Eviction {
-	return Eviction{Reason: "PodCIDRChanged", Message: fmt.Sprintf("The node's pods now have the range %s.", cidr)}
+func PodCIDRChanged(cidrs ipfamily.Prefixes) Eviction {
+	return Eviction{Reason: "PodCIDRChanged", Message: fmt.Sprintf("The node's pods now have the range %s.", cidrs)}
 }

@@ -11,7 +11,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net/netip"
 	"sync"
 	"sync/atomic"
 
@@ -23,14 +22,16 @@ import (
 	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/cgroups"
 	"github.com/minilet/minilet/hugepages"
+	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
 // Config describes the node where it cannot be measured.
 type Config struct {
 	Name     string
-	Version  string       // minilet's
-	IP       netip.Addr   // invalid: follow the host
-	Host     hostnet.Host // its network, until SetHost gives another
+	Version  string         // minilet's
+	IPs      ipfamily.Addrs // none: follow the host
+	Host     hostnet.Host   // its network, until SetHost gives another
+	Families []v1.IPFamily  // in which it needs an address, the same
 	Labels   map[string]string
 	Taints   []v1.Taint
 	MaxPods  int64
@@ -80,7 +81,7 @@ func New(ctx context.Context, config Config) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n.SetHost(config.Host)
+	n.SetHost(config.Host, config.Families)
 	pools, err := hugepages.Pools()
 	if err != nil {
 		return nil, err

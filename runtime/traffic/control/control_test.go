@@ -72,7 +72,9 @@ func TestNoneIsNotUnchanged(t *testing.T) {
 }
 
 func TestBadMessagesAreRefused(t *testing.T) {
-	framed := func(body string) []byte { return append(binary.BigEndian.AppendUint32(nil, uint32(len(body))), body...) }
+	framed := func(body string) []byte {
+		return append(binary.BigEndian.AppendUint32(nil, uint32(len(body))), body...)
+	}
 	for want, sent := range map[string][]byte{
 		"has version 2":   framed(`{"version": 2, "snapshot": "in another form"}`),
 		"is damaged":      framed(`{"version": 1, "snapshot": "secret"}`),
