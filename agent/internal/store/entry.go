@@ -28,6 +28,8 @@ const (
 	Agent Source = "agent"
 	// Retained has the objects that nothing declares any more, and that stay until they are deleted by name.
 	Retained Source = "retained"
+	// Issued has the certificates that the agent has ordered for missing Secrets. They are saved, and give way to anybody's.
+	Issued Source = "issued"
 )
 
 const derivedPrefix = "derived from "

@@ -34,7 +34,7 @@ func (e *Entry) isRequestedNamespace() bool {
 // emptyNamespace deletes all in a namespace that no file declares.
 func (tx *Tx) emptyNamespace(name string) {
 	for _, key := range tx.KeysIn(name) {
-		if entry := tx.entry(key); entry != nil && (entry.Source == API || entry.Source == Retained) {
+		if entry := tx.entry(key); entry != nil && (entry.Source == API || entry.Source == Retained || entry.Source == Issued) {
 			tx.finalize(key, metav1.DeletePropagationBackground)
 		}
 	}

@@ -162,8 +162,8 @@ func (tx *Tx) set(key Key, entry Entry) {
 // Put declares an admitted object, which the caller must not change afterwards. The store gives it a UID, a creation time
 // and a generation, unless it brings a UID; another UID than before makes it another object.
 //
-// It fails with an OwnedError if the object is another source's, but for three cases: anybody takes over a Retained
-// object, a file takes over one from the API, and what is declared outright displaces what is derived.
+// It fails with an OwnedError if the object is another source's, but for three cases: anybody takes over a Retained or
+// Issued object, a file takes over one from the API, and what is declared outright displaces what is derived.
 func (tx *Tx) Put(from Source, object Object) error {
 	key, next := kinds.KeyOf(object), Entry{Source: from, Object: shallowCopy(object), StateLost: tx.lost && !from.IsDerived()}
 	next.Object.GetObjectKind().SetGroupVersionKind(kinds.Of(object).GroupVersionKind)
@@ -200,7 +200,7 @@ func (tx *Tx) Put(from Source, object Object) error {
 }
 
 func mayTakeOver(from, owner Source) bool {
-	return from == owner || !from.IsDerived() && (owner == Retained || owner.IsDerived() || owner == API && from == Directory)
+	return from == owner || !from.IsDerived() && (owner == Retained || owner == Issued || owner.IsDerived() || owner == API && from == Directory)
 }
 
 func giveIdentity(object Object, last *Entry) {

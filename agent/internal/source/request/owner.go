@@ -13,7 +13,7 @@ import (
 
 // isOwn says whether requests may change an object that exists: it is the API's, or nobody has declared it.
 func (w *Write) isOwn() bool {
-	return w.Entry.Source == store.API || w.Entry.Source == store.Retained || w.isSupplied()
+	return w.Entry.Source == store.API || w.Entry.Source == store.Retained || w.Entry.Source == store.Issued || w.isSupplied()
 }
 
 // isSupplied is true of what minilet supplies until somebody declares it: a built-in object, or an implied namespace.

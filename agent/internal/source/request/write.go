@@ -51,7 +51,9 @@ func (s *Source) create(ctx context.Context, w *Write, options Options) (Result,
 	// As in Kubernetes, an invalid object hears of that even if its name is taken.
 	fresh := &Write{Key: w.Key, Object: w.Object, DryRun: w.DryRun}
 	warnings, err := s.admit(ctx, fresh, options)
-	if err == nil && w.Served != nil {
+	if w.Entry.Source == store.Issued { // it only stands in for the one that is missing
+		fresh.Entry = w.Entry
+	} else if err == nil && w.Served != nil {
 		err = s.refuseDuplicate(w)
 	}
 	if err != nil {
@@ -186,6 +188,7 @@ func (s *Source) put(ctx context.Context, w *Write) (store.Object, error) {
 			if err := s.checkNamespace(w); err != nil {
 				return err
 			}
+			_ = tx.Delete(store.Issued, w.Key) // which is all that a creation can find in its place
 		}
 		if err := s.checkRoom(w); err != nil {
 			return err
