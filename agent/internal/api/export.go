@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/minilet/minilet/agent/internal/acme"
 	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/store"
 )
@@ -46,7 +47,7 @@ func belongsInFile(object store.Object) bool {
 	case *coordinationv1.Lease, *v1.Event:
 		return false
 	case *v1.Secret:
-		if object.Type == helmReleaseType {
+		if object.Type == helmReleaseType || acme.IsIssued(object) {
 			return false
 		}
 	case *v1.ServiceAccount: // the agent saves a namespace's own account once it has a token

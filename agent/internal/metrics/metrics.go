@@ -70,7 +70,7 @@ func New(config Config) *Metrics {
 	m.Resource = Resource(config.Log, config.Usage)
 	m.All = handler(config.Log,
 		build, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		stateCollector{config.Store}, m.podStarts, m.probes, m.evictions, m.reports, m.lastReport, resources)
+		stateCollector{config.Store}, certificateCollector{config.Store}, m.podStarts, m.probes, m.evictions, m.reports, m.lastReport, resources)
 	return m
 }
 

@@ -11,6 +11,7 @@ import (
 
 	containerd "github.com/containerd/containerd/v2/client"
 
+	"github.com/minilet/minilet/agent/internal/acme"
 	"github.com/minilet/minilet/agent/internal/api"
 	"github.com/minilet/minilet/agent/internal/auth"
 	"github.com/minilet/minilet/agent/internal/cidrs"
@@ -71,7 +72,7 @@ func (n Node) Purge(ctx context.Context, claims bool) error {
 	faults := []error{
 		n.Cgroups.Purge(ctx), n.Volumes.Purge(claims), n.Pods.Purge(), n.Services.Purge(), n.Traffic.Purge(ctx),
 		cidrs.Purge(n.StateDir), report.Purge(n.StateDir), eviction.Purge(n.RunDir), api.PurgeAuthority(n.StateDir), auth.Purge(n.StateDir),
-		cluster.Purge(n.Credentials, n.RunDir),
+		cluster.Purge(n.Credentials, n.RunDir), acme.Purge(n.StateDir),
 	}
 	emptied, err := n.Store.Purge()
 	if faults = append(faults, err); emptied {
