@@ -1,6 +1,6 @@
 #!/bin/sh
-# packages.sh run|test|race|vm installs the Debian packages that `make run`, `make test`, RACE=1 or `make test-vm` lacks.
-# On other systems it names them.
+# packages.sh run|test|bench|race|vm installs the Debian packages that `make run`, `make test`, `make bench-peers`, RACE=1
+# or `make test-vm` lacks. On other systems it names them.
 set -eu
 
 missing=
@@ -24,6 +24,10 @@ if [ "$1" = test ]; then
 	need git command -v git
 	need crun command -v crun
 	need docker-registry command -v docker-registry
+	need pebble command -v pebble
+	need wrk command -v wrk
+elif [ "$1" = bench ]; then
+	need nginx command -v nginx
 elif [ "$1" = race ]; then
 	need gcc command -v cc
 	need libc6-dev sh -c 'echo "#include <stdlib.h>" | cc -E -'
@@ -43,7 +47,9 @@ echo "Installing:$missing"
 sudo=
 [ "$(id -u)" = 0 ] || sudo=sudo
 $sudo apt-get -qq update
-# The package would serve a registry on every interface, and the tests need only its program.
-case $missing in *docker-registry*) [ ! -d /run/systemd/system ] || $sudo systemctl --quiet mask docker-registry.service ;; esac
+# These packages would serve on every interface, and the tests need only their programs.
+for server in docker-registry nginx; do
+	case $missing in *$server*) [ ! -d /run/systemd/system ] || $sudo systemctl --quiet mask $server.service ;; esac
+done
 # shellcheck disable=SC2086
 $sudo env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends $missing

@@ -62,7 +62,7 @@ func (s *suite) idleCosts(x *subject) {
 	at := fmt.Sprintf(" at %d pods", s.crowd)
 	s.settle()
 	for i := 0; i < s.windows && x.agent != 0; i++ {
-		percent, wakeUps := s.watch(x.agent)
+		percent, wakeUps := s.watch(x.withTraffic()...)
 		s.record(measure{"Agent's idle CPU" + at, "% of a core", []Target{{0.05, "kubelet"}}}, x.name, percent)
 		s.record(measure{"Agent's idle wake-ups" + at, "a second", nil}, x.name, wakeUps)
 		s.record(measure{"Agent's RSS" + at, "MiB", []Target{{0.4, "kubelet"}}}, x.name, x.agent.mebibytes(s.t, "Rss"))
@@ -75,7 +75,7 @@ func (s *suite) probedNode(x *subject) {
 	probing := measure{fmt.Sprintf("Agent's CPU with %d HTTP probes a second", s.crowd), "% of a core", []Target{{Limit: 5}}}
 	x.start(probedPod, s.crowd)
 	for range s.windows {
-		percent, _ := s.watch(x.agent)
+		percent, _ := s.watch(x.withTraffic()...)
 		s.record(probing, x.name, percent)
 	}
 	x.clear()
@@ -84,9 +84,18 @@ func (s *suite) probedNode(x *subject) {
 // settle lets the last work of a start pass, which is not what is measured.
 func (s *suite) settle() { time.Sleep(s.window) }
 
-func (s *suite) watch(p process) (percentOfACore, wakeUpsASecond float64) {
-	began, cpu, wakeUps := time.Now(), p.cpuTime(s.t), p.wakeUps(s.t)
+// watch adds up what some processes do in one window.
+func (s *suite) watch(processes ...process) (percentOfACore, wakeUpsASecond float64) {
+	read := func() (cpu time.Duration, wakeUps float64) {
+		for _, p := range processes {
+			cpu, wakeUps = cpu+p.cpuTime(s.t), wakeUps+p.wakeUps(s.t)
+		}
+		return cpu, wakeUps
+	}
+	began := time.Now()
+	cpuBefore, wakeUpsBefore := read()
 	time.Sleep(s.window)
 	took := time.Since(began).Seconds()
-	return 100 * (p.cpuTime(s.t) - cpu).Seconds() / took, max(0, p.wakeUps(s.t)-wakeUps) / took
+	cpu, wakeUps := read()
+	return 100 * (cpu - cpuBefore).Seconds() / took, max(0, wakeUps-wakeUpsBefore) / took
 }

@@ -42,8 +42,17 @@ func (p process) mebibytes(t testing.TB, kind string) float64 {
 	return kibibytes / 1024
 }
 
+// withTraffic is the agent, and the process that it has for DNS and Ingress, if it is minilet.
+func (s *subject) withTraffic() []process {
+	all := []process{s.agent}
+	for _, pid := range s.node.TrafficProcesses() {
+		all = append(all, process(pid))
+	}
+	return all
+}
+
 // stackMiB is the PSS of all that is there to run the pods, without their own containers.
-// No other subject runs meanwhile, so every shim and log keeper on the host is this one's.
+// No other subject runs meanwhile, so every shim, log keeper and traffic process on the host is this one's.
 func (s *subject) stackMiB() (sum float64) {
 	for _, daemon := range []process{s.agent, s.containerd} {
 		if daemon != 0 {
@@ -54,7 +63,7 @@ func (s *subject) stackMiB() (sum float64) {
 	must(s.t, err)
 	for _, dir := range all {
 		name, _ := os.ReadFile(dir + "/comm") // What has ended since takes no memory.
-		if slices.Contains([]string{"minilet-logs", "containerd-shim", "conmon", "catatonit"}, strings.TrimSpace(string(name))) {
+		if slices.Contains([]string{"minilet-logs", "minilet-traffic", "containerd-shim", "conmon", "catatonit"}, strings.TrimSpace(string(name))) {
 			kibibytes, _ := field(dir+"/smaps_rollup", "Pss")
 			sum += kibibytes / 1024
 		}

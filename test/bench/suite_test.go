@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -80,7 +81,7 @@ func TestEveryMeasureYieldsAReading(t *testing.T) {
 	s.growingAPI(agent)
 	for _, reading := range s.results.Readings {
 		for _, target := range reading.Targets {
-			if target.Of != "" && target.Of != "kubelet" && target.Of != "podman" && s.results.index(reading.Measure, target.Of) < 0 {
+			if target.Of != "" && !slices.Contains(peers, target.Of) && s.results.index(reading.Measure, target.Of) < 0 {
 				t.Errorf("%q was not measured of %s", reading.Measure, target.Of)
 			}
 		}
@@ -135,20 +136,30 @@ func (s *suite) recordAgainst(m measure, subject string, sample float64, targets
 
 // withPeer runs a sub-benchmark if the peer is installed, and else has the report say so.
 func withPeer(b *testing.B, program string, benchmark func(*testing.B)) {
-	if _, err := exec.LookPath(program); err != nil {
-		measured.note(program + " is left out: it is not installed. `make bench-peers` installs it")
-		return
+	if isInstalled(program) {
+		b.Run(program, func(b *testing.B) {
+			noteVersion(b, program)
+			benchmark(b)
+		})
 	}
-	b.Run(program, func(b *testing.B) {
-		noteVersion(b, program)
-		benchmark(b)
-	})
+}
+
+// isInstalled has the report say so of a peer that is not.
+func isInstalled(program string) bool {
+	_, err := exec.LookPath(program)
+	if err != nil {
+		measured.note(program + " is left out: it is not installed. `make bench-peers` installs it")
+	}
+	return err == nil
 }
 
 func noteVersion(t testing.TB, program string) {
 	ask := "--version"
-	if program == "helm" {
+	switch program {
+	case "helm", "caddy", "traefik":
 		ask = "version"
+	case "nginx":
+		ask = "-v"
 	}
 	measured.note(program + " " + regexp.MustCompile(`\d+\.\d+\.\d+`).FindString(run(t, program, ask)))
 }
