@@ -70,9 +70,6 @@ func (v *Validator) endpointIP(value string, path *field.Path) netip.Addr {
 		v.Fail(path, "%q must be an IP address, such as 10.9.8.7", value)
 	case ip.IsUnspecified() || ip.IsLoopback() || ip.IsLinkLocalUnicast() || ip.IsLinkLocalMulticast():
 		v.Fail(path, "%s must not be a loopback, link-local or unspecified address", ip)
-	case ip.Is6():
-		v.Warn(path, "gets no traffic: %s", onlyIPv4)
-		return ip
 	default:
 		return ip
 	}

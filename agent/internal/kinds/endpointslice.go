@@ -19,7 +19,7 @@ func init() {
 		Namespaced:       true, History: shortHistory,
 	}, rules[*discoveryv1.EndpointSlice]{
 		support: supportTable{
-			"EndpointSlice":      {honoured("apiVersion kind metadata endpoints ports"), warned("addressType", onlyIPv4).when("FQDN")},
+			"EndpointSlice":      {honoured("apiVersion kind metadata endpoints ports"), warned("addressType", "Services lead to addresses only").when("FQDN")},
 			"Endpoint":           {honoured("addresses conditions hostname targetRef nodeName zone"), warned("hints deprecatedTopology", oneNode)},
 			"EndpointConditions": {honoured("ready serving terminating")},
 		},

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"math"
-	"net/netip"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -17,7 +16,6 @@ import (
 )
 
 const (
-	onlyIPv4   = "Services have IPv4 addresses only"
 	noBalancer = "a LoadBalancer answers on the node's address"
 )
 
@@ -30,13 +28,12 @@ func init() {
 	}, rules[*v1.Service]{
 		support: supportTable{
 			"ServiceSpec": {
-				honoured(`selector ports clusterIP clusterIPs ipFamilies externalIPs publishNotReadyAddresses sessionAffinity
+				honoured(`selector ports clusterIP clusterIPs ipFamilies ipFamilyPolicy externalIPs publishNotReadyAddresses sessionAffinity
 			sessionAffinityConfig allocateLoadBalancerNodePorts internalTrafficPolicy externalTrafficPolicy`),
 				warned("loadBalancerIP loadBalancerClass healthCheckNodePort", noBalancer),
 				warned("trafficDistribution", oneNode),
 				unsupported("type", "an ExternalName needs a DNS server").when("ExternalName"),
 				unsupported("externalName", "an ExternalName needs a DNS server"),
-				unsupported("ipFamilyPolicy", onlyIPv4).when("RequireDualStack"),
 				unsupported("loadBalancerSourceRanges", "clients are not filtered; use the host's firewall"),
 			},
 			"ServicePort": {
@@ -62,13 +59,7 @@ func defaultService(spec *v1.ServiceSpec) {
 	setIfZero(&spec.Type, v1.ServiceTypeClusterIP)
 	setIfZero(&spec.SessionAffinity, v1.ServiceAffinityNone)
 	setIfZero(&spec.InternalTrafficPolicy, new(v1.ServiceInternalTrafficPolicyCluster))
-	setIfZero(&spec.IPFamilyPolicy, new(v1.IPFamilyPolicySingleStack))
-	if len(spec.IPFamilies) == 0 {
-		spec.IPFamilies = []v1.IPFamily{v1.IPv4Protocol}
-	}
-	if spec.ClusterIP != "" && len(spec.ClusterIPs) == 0 {
-		spec.ClusterIPs = []string{spec.ClusterIP}
-	}
+	defaultFamilies(spec)
 	if spec.SessionAffinity == v1.ServiceAffinityClientIP {
 		setIfZero(&spec.SessionAffinityConfig, &v1.SessionAffinityConfig{})
 		setIfZero(&spec.SessionAffinityConfig.ClientIP, &v1.ClientIPConfig{})
@@ -124,35 +115,10 @@ func (v *Validator) serviceAddresses(spec *v1.ServiceSpec, path *field.Path) {
 	} else if hasNodePorts(spec) {
 		v.Fail(path.Child("clusterIP"), "cannot be None for the type %s", spec.Type)
 	}
-	if len(spec.ClusterIPs) > 1 {
-		v.Fail(path.Child("clusterIPs"), "unsupported: %s", onlyIPv4)
-	} else if len(spec.ClusterIPs) == 1 && spec.ClusterIPs[0] != spec.ClusterIP {
-		v.Fail(path.Child("clusterIPs"), "must begin with clusterIP")
-	}
 	for i, ip := range spec.ExternalIPs {
 		v.matches(path.Child("externalIPs").Index(i), ip, isServiceIP)
 	}
-	for i, family := range spec.IPFamilies {
-		if path := path.Child("ipFamilies").Index(i); family == v1.IPv6Protocol {
-			v.Fail(path, "unsupported: %s", onlyIPv4)
-		} else {
-			oneOf(v, path, family, v1.IPv4Protocol)
-		}
-	}
-	oneOf(v, path.Child("ipFamilyPolicy"), *spec.IPFamilyPolicy,
-		v1.IPFamilyPolicySingleStack, v1.IPFamilyPolicyPreferDualStack, v1.IPFamilyPolicyRequireDualStack)
-}
-
-func isServiceIP(value string) []string {
-	switch ip, err := netip.ParseAddr(value); {
-	case err != nil:
-		return []string{"must be an IP address, such as 10.9.8.7"}
-	case !ip.Is4():
-		return []string{"unsupported: " + onlyIPv4}
-	case !ip.IsGlobalUnicast():
-		return []string{"must not be a loopback, link-local, multicast or unspecified address"}
-	}
-	return nil
+	v.serviceFamilies(spec, path)
 }
 
 func (v *Validator) servicePorts(spec *v1.ServiceSpec, path *field.Path) {
@@ -185,7 +151,7 @@ func (v *Validator) servicePorts(spec *v1.ServiceSpec, path *field.Path) {
 }
 
 func (v *Validator) serviceUpdate(old, updated *v1.Service) {
-	if old.Spec.ClusterIP != "" && updated.Spec.ClusterIP != "" { // left out, it means the address that the Service has
+	if old.Spec.ClusterIP != "" && updated.Spec.ClusterIP != "" && !sameIP(old.Spec.ClusterIP, updated.Spec.ClusterIP) { // left out, it means the address that the Service has
 		immutable(v, specPath.Child("clusterIP"), old.Spec.ClusterIP, updated.Spec.ClusterIP)
 	}
 	if old.Spec.Type == v1.ServiceTypeLoadBalancer && updated.Spec.Type == v1.ServiceTypeLoadBalancer {

@@ -12,11 +12,8 @@ import (
 // were allocated, and the fields that only its former type has. So an allocated address stays free to follow its range.
 func prepareServiceUpdate(asDeclared, asServed, asEdited Object) *field.Error {
 	declared, served, edited := &asDeclared.(*v1.Service).Spec, &asServed.(*v1.Service).Spec, &asEdited.(*v1.Service).Spec
-	if edited.ClusterIP != "" && served.ClusterIP != "" && edited.ClusterIP != served.ClusterIP {
-		return field.Invalid(specPath.Child("clusterIPs").Index(0), []string{edited.ClusterIP}, "may not change once set")
-	}
-	if len(edited.ClusterIPs) == 0 || slices.Equal(edited.ClusterIPs, served.ClusterIPs) {
-		edited.ClusterIP, edited.ClusterIPs = declared.ClusterIP, slices.Clone(declared.ClusterIPs)
+	if fault := prepareFamiliesUpdate(declared, served, edited); fault != nil {
+		return fault
 	}
 	if served.Type == v1.ServiceTypeLoadBalancer && edited.Type != v1.ServiceTypeLoadBalancer {
 		dropIfSame(&edited.AllocateLoadBalancerNodePorts, served.AllocateLoadBalancerNodePorts)
@@ -51,9 +48,4 @@ func dropIfSame[T any](field *T, old T) {
 func GetsNodePorts(spec *v1.ServiceSpec) bool {
 	allocates := spec.AllocateLoadBalancerNodePorts
 	return spec.Type == v1.ServiceTypeNodePort || spec.Type == v1.ServiceTypeLoadBalancer && (allocates == nil || *allocates)
-}
-
-// OnlyNamesEndpoints is true of a headless Service without a selector. It needs no range, and so may have any family.
-func OnlyNamesEndpoints(spec *v1.ServiceSpec) bool {
-	return spec.ClusterIP == v1.ClusterIPNone && len(spec.Selector) == 0
 }
