@@ -1,5 +1,7 @@
 package snapshot
 
+import "strings"
+
 // Ingress is what the proxy needs beside the Services. The agent has settled all conflicts.
 type Ingress struct {
 	Routes       []Route       `json:"routes,omitempty"`
@@ -88,3 +90,11 @@ type RequestCounters struct {
 
 // LatencyBounds are in seconds.
 var LatencyBounds = [...]float64{0.005, 0.025, 0.1, 0.5, 2.5, 10}
+
+// HostsCovering lists the hosts of routes and certificates that apply to a name, the closest first. A wildcard stands for one label.
+func HostsCovering(name string) [3]string {
+	if dot := strings.IndexByte(name, '.'); dot > 0 {
+		return [3]string{name, "*" + name[dot:], ""}
+	}
+	return [3]string{name, name, ""}
+}
