@@ -16,6 +16,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/api"
 	"github.com/minilet/minilet/agent/internal/dirs"
 	"github.com/minilet/minilet/agent/internal/eviction"
+	"github.com/minilet/minilet/agent/internal/ingress"
 	"github.com/minilet/minilet/agent/internal/pod"
 	"github.com/minilet/minilet/agent/internal/source/directory"
 	"github.com/minilet/minilet/cgroups"
@@ -54,6 +55,8 @@ type Config struct {
 	PodCIDRs     ipfamily.Prefixes // none: chosen
 	ServiceCIDRs ipfamily.Prefixes // the same
 	ResolvConf   string
+
+	IngressClasses []string
 
 	CgroupRoot   string
 	CgroupDriver cgroups.Driver
@@ -113,7 +116,7 @@ func (c Config) Validate() error {
 		c.nodeConfig().Validate(), evictionErr, c.Report.Validate(), c.Cluster.Validate(), c.cidrSettings().Validate(),
 		c.layout().Validate(c.Manifests, c.ImageDir), c.cgroupsConfig().Validate(), admit.ValidateLevel(c.PodSecurity),
 		rpc.ValidateTimeout(c.RuntimeRequestTimeout), c.imagesConfig().Validate(), c.networkConfig().Validate(), c.logsConfig().Validate(),
-		c.restartBackoff().Validate(),
+		c.restartBackoff().Validate(), ingress.Classes(c.IngressClasses).Validate(),
 		api.ValidateListen("api-listen", c.API.Listen, 6443), api.ValidateListen("metrics-listen", c.MetricsListen, 10249),
 	}
 	if c.Containerd != privateContainerd && !filepath.IsAbs(c.Containerd) {

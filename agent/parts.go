@@ -18,6 +18,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/cidrs"
 	"github.com/minilet/minilet/agent/internal/dirs"
 	"github.com/minilet/minilet/agent/internal/disruption"
+	"github.com/minilet/minilet/agent/internal/ingress"
 	"github.com/minilet/minilet/agent/internal/legacy"
 	"github.com/minilet/minilet/agent/internal/metrics"
 	"github.com/minilet/minilet/agent/internal/node"
@@ -54,6 +55,7 @@ type parts struct {
 	pods      *pod.Manager
 	workloads *workload.Controller
 	services  *service.Manager
+	ingress   *ingress.Controller
 	budgets   *disruption.Budgets
 	usage     *usage.Collector
 	metrics   *metrics.Metrics
@@ -96,7 +98,7 @@ func prepareProcess(config Config) error {
 func assemble(ctx context.Context, config Config) (*parts, error) {
 	p := &parts{config: config, log: slog.Default(), routes: http.NewServeMux()}
 	for _, open := range []func(context.Context) error{
-		p.openDirectories, p.openStore, p.openAccess, p.planAddresses, p.openNode, p.openMetrics, p.openTraffic, p.openServices,
+		p.openDirectories, p.openStore, p.openAccess, p.planAddresses, p.openNode, p.openMetrics, p.openTraffic, p.openServices, p.openIngress,
 		p.openContainerd, p.openLogs, p.openImages, p.openSandboxes, p.openRuntime, p.openPods,
 	} {
 		if err := open(ctx); err != nil {

@@ -65,6 +65,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	}
 	p.addEviction(ctx)
 	p.addControllers(started)
+	p.addIngress(started)
 	if err := p.addAPI(); err != nil {
 		return err
 	}

@@ -49,10 +49,10 @@
 ## log files kept for one run of a container
 # container-log-max-files: 5
 
-## address range of the built-in bridge network (default 10.87.0.0/16, or another if the host's networks use that)
+## address range of the built-in bridge network: IPv4, IPv6, or both with a comma (default 10.87.0.0/16, or another if the host's networks use that)
 # pod-cidr: ""
 
-## address range of the Services in the manifest directory (default 10.86.0.0/16, or another if the host's networks use that)
+## address range of the node's own Services: IPv4, IPv6, or both with a comma (default 10.86.0.0/16 and, for IPv6 pods, fd00:10:86::/112, or others if the host's networks use those)
 # service-cidr: ""
 
 ## directory of a CNI configuration to use instead of the built-in bridge
@@ -64,13 +64,16 @@
 ## time that the CNI plugins together get to connect or disconnect a pod
 # cni-timeout: 1m0s
 
+## classes of the Ingresses that minilet serves, beside those without one; empty serves none at all
+# ingress-classes: minilet
+
 ## file that pods' DNS settings come from (default the host's, or its local resolver's upstream servers)
 # resolv-conf: ""
 
 ## name of this node (default the host's name)
 # node-name: ""
 
-## address of this node (default the one on the default route, or else on the LAN)
+## address of this node: IPv4, IPv6, or both with a comma (default the one on the default route, or else on the LAN)
 # node-ip: ""
 
 ## most pods that may run at once
@@ -181,7 +184,7 @@
 ## life of the node's Lease in the cluster, which is renewed at a quarter of it
 # node-lease-duration: 40s
 
-## address range of all the cluster's pods, which the built-in bridge reaches without NAT
+## address range of all the cluster's pods, which the built-in bridge reaches without NAT: IPv4, IPv6, or both with a comma
 # cluster-cidr: ""
 
 ## addresses of the cluster's DNS service, for its pods (default the host's servers)

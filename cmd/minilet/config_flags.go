@@ -74,6 +74,7 @@ func networkSettings(flags *pflag.FlagSet, c *agent.Config) {
 	flags.StringVar(&c.CNIConfDir, "cni-conf-dir", "", "`directory` of a CNI configuration to use instead of the built-in bridge")
 	flags.StringSliceVar(&c.CNIBinDirs, "cni-bin-dirs", []string{"/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"}, "`directories` searched for CNI plugins")
 	flags.DurationVar(&c.CNITimeout, "cni-timeout", time.Minute, "time that the CNI plugins together get to connect or disconnect a pod")
+	flags.StringSliceVar(&c.IngressClasses, "ingress-classes", []string{"minilet"}, "`classes` of the Ingresses that minilet serves, beside those without one; empty serves none at all")
 	flags.StringVar(&c.ResolvConf, "resolv-conf", "", "`file` that pods' DNS settings come from (default the host's, or its local resolver's upstream servers)")
 }
 

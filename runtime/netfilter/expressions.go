@@ -121,6 +121,11 @@ func ToPort(protocol v1.Protocol, port uint16) Clause {
 	return append(Protocol(protocol), &expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2}, equals(portBytes(port)))
 }
 
+// FromPort matches a packet's protocol and source port.
+func FromPort(protocol v1.Protocol, port uint16) Clause {
+	return append(Protocol(protocol), &expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: 0, Len: 2}, equals(portBytes(port)))
+}
+
 // OriginallyToPort is ToPort for what the connection was before NAT.
 func OriginallyToPort(protocol v1.Protocol, port uint16) Clause {
 	return append(Protocol(protocol), &expr.Ct{Key: expr.CtKeyPROTODST, Register: 1}, equals(portBytes(port)))

@@ -15,8 +15,10 @@ func TestKindsThatChartsBringSayWhatComesOfThem(t *testing.T) {
 		u.kubectl("wait pvc/data --for=jsonpath={.status.phase}=Bound")
 		u.kubectl("get pvc data -o jsonpath={.spec.storageClassName}", "^local$")
 
-		u.kubectl("create ingress web --rule=web.example/*=web:80", "^Warning: .* serves no Ingress")
-		u.AwaitEvent("web", "NotServed", "serves no Ingress")
+		u.both("get ingressclass", `^minilet +minilet.dev/ingress `)
+		u.kubectl("create ingress web --class=minilet --rule=web.example/*=web:80")
+		u.kubectl("wait ingress/web --for=jsonpath={.status.loadBalancer.ingress[0].ip}")
+		u.AwaitEvent("web", "BackendMissing", "Service web does not exist")
 		apply("{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: closed}, spec: {podSelector: {}}}", "^Warning: .* enforces no NetworkPolicy")
 		u.AwaitEvent("closed", "NotEnforced", "all traffic")
 		u.kubectl("get netpol closed -o jsonpath={.spec.policyTypes}", `^\["Ingress"\]$`)

@@ -52,19 +52,20 @@ type Controller struct {
 	admitPorts func([]port) error
 	rulesKnown atomic.Bool // the kernel admits just the ports in admitted
 
-	// These belong to Run.
-	holders   *holders
-	admitted  []port
-	reported  map[report]bool
-	addressed map[types.UID]bool // the Ingresses that have an address in their status
-
-	mu    sync.Mutex
-	proxy *snapshot.Ingress // as last set; nil until the store can be trusted
+	mu         sync.Mutex // held for a sync
+	challenges map[string]string
+	holders    *holders
+	admitted   []port
+	reported   map[report]bool
+	addressed  map[types.UID]bool // the Ingresses that have an address in their status
 }
 
 // New leaves the proxy and its ports as an earlier agent has left them.
 func New(config Config) *Controller {
-	return &Controller{config: config, changed: make(chan struct{}, 1), admitPorts: admitPorts}
+	return &Controller{
+		config: config, changed: make(chan struct{}, 1), admitPorts: admitPorts,
+		holders: loadHolders(config.StateDir, func() []*v1.Pod { return livePods(config.Store) }, config.Log),
+	}
 }
 
 // Run serves the Ingresses until ctx ends. Call it once the sources have been read, and the pods recovered.
@@ -77,7 +78,6 @@ func (c *Controller) Run(ctx context.Context) {
 			return
 		}
 	}
-	c.holders = loadHolders(c.config.StateDir, func() []*v1.Pod { return livePods(s) }, c.config.Log)
 	go store.TableOf[*networkingv1.Ingress](s).Declared.Notify(ctx, c.changed)
 	inputs, rules := &follower{follow: c.followInputs}, &follower{follow: c.followRules}
 	var recheck <-chan time.Time
@@ -89,12 +89,14 @@ func (c *Controller) Run(ctx context.Context) {
 		case <-c.changed:
 		case <-recheck:
 		}
+		c.mu.Lock()
 		served, err := c.sync()
 		inputs.set(ctx, served)
 		rules.set(ctx, len(c.admitted) > 0)
 		if recheck = nil; err != nil || len(c.holders.byPort) > 0 {
 			recheck = poll.After(recheckEvery)
 		}
+		c.mu.Unlock()
 		if err == nil {
 			lastFailure = ""
 		} else if err.Error() != lastFailure {
@@ -109,7 +111,8 @@ func (c *Controller) sync() (served bool, err error) {
 	s := c.config.Store
 	all := oldestFirst(s)
 	plan := makePlan(inputs{classes: c.config.Classes, ingresses: all, service: s.Services.Declared.Get, secret: s.Secret, now: time.Now()})
-	if err := c.setRoutes(plan.proxy); err != nil {
+	plan.proxy.Challenges = c.challenges
+	if err := c.config.Traffic.SetIngress(plan.proxy); err != nil {
 		return len(plan.served) > 0, err
 	}
 	for _, p := range ports {
@@ -144,30 +147,21 @@ func (c *Controller) syncPort(p port, plan *plan) error {
 	return err
 }
 
-func (c *Controller) setRoutes(next snapshot.Ingress) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.proxy != nil {
-		next.Challenges = c.proxy.Challenges
-	}
-	c.proxy = &next
-	return c.config.Traffic.SetIngress(next)
-}
-
 // SetChallenges replaces the answers to ACME's tokens. Unless it fails, port 80 gives them when it returns.
+// Like Run, it is for after the recovery.
 func (c *Controller) SetChallenges(answers map[string]string) error {
+	if c.config.Store.Lost() {
+		return errors.New("the Ingresses have not been read again since the store was lost")
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.proxy != nil {
-		c.proxy.Challenges = maps.Clone(answers)
-		if err := c.config.Traffic.SetIngress(*c.proxy); err != nil {
-			return err
-		}
-	}
-	if len(answers) > 0 && (c.proxy == nil || !c.isOpen(httpPort)) {
+	c.challenges = maps.Clone(answers)
+	_, err := c.sync() // Run may not have seen their Ingress yet
+	c.wake()           // for what has to be followed or tried again
+	if err == nil && len(answers) > 0 && !c.isOpen(httpPort) {
 		return errors.New("port 80 is not open for Ingresses")
 	}
-	return nil
+	return err
 }
 
 // Purge removes what a controller leaves in the kernel and on disk.

@@ -38,6 +38,7 @@ func (c *Controller) openPort(p port) (takenBy string, err error) {
 		return owner, c.closePort(p)
 	}
 	if c.isOpen(p) {
+		c.holders.forget(p)
 		return "", nil
 	}
 	if holder := c.holders.of(p, time.Now()); holder != "" {
@@ -82,14 +83,10 @@ func declaredOwner(s *store.Store, nodeIPs []netip.Addr, p port) string {
 
 // livePods are those that run, or are going to. One that does both is listed twice.
 func livePods(s *store.Store) []*v1.Pod {
-	return slices.Concat(slices.DeleteFunc(s.Pods.List(""), hasEnded), slices.DeleteFunc(s.Pods.Declared.List(""), func(pod *v1.Pod) bool {
+	return slices.Concat(slices.DeleteFunc(s.Pods.List(""), store.Finished), slices.DeleteFunc(s.Pods.Declared.List(""), func(pod *v1.Pod) bool {
 		last, ran := s.Pods.Get(pod.Namespace, pod.Name)
-		return ran && hasEnded(last) && pod.Spec.RestartPolicy != v1.RestartPolicyAlways
+		return ran && store.Finished(last) && pod.Spec.RestartPolicy != v1.RestartPolicyAlways
 	}))
-}
-
-func hasEnded(pod *v1.Pod) bool {
-	return pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed
 }
 
 // podAsksFor is not true of a host port on some other address of the host: its rule takes only that one from the proxy.
@@ -109,6 +106,6 @@ func serviceAsksFor(service *v1.Service, p port, onNode func(ip string) bool) bo
 		return false
 	}
 	return slices.ContainsFunc(spec.ExternalIPs, onNode) ||
-		spec.Type == v1.ServiceTypeLoadBalancer && spec.LoadBalancerClass == nil && onNode(spec.LoadBalancerIP) ||
+		spec.Type == v1.ServiceTypeLoadBalancer && onNode(spec.LoadBalancerIP) ||
 		slices.ContainsFunc(service.Status.LoadBalancer.Ingress, func(at v1.LoadBalancerIngress) bool { return onNode(at.IP) })
 }

@@ -11,16 +11,22 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
-// NoIngressController is said of every Ingress and IngressClass.
-const NoIngressController = "minilet itself serves no Ingress; publish the Service with the type LoadBalancer or NodePort"
-
 func init() {
 	register(Kind{
 		GroupVersionKind: networkingv1.SchemeGroupVersion.WithKind("Ingress"),
 		Plural:           "ingresses", ShortNames: []string{"ing"},
 		Namespaced: true, History: shortHistory, Optional: true,
 	}, rules[*networkingv1.Ingress]{
-		support:  supportTable{"IngressSpec": {warned("ingressClassName defaultBackend rules tls", NoIngressController)}},
+		support: supportTable{
+			"IngressSpec":           {honoured("ingressClassName defaultBackend rules tls")},
+			"IngressTLS":            {honoured("hosts secretName")},
+			"IngressRule":           {honoured("host http")},
+			"HTTPIngressRuleValue":  {honoured("paths")},
+			"HTTPIngressPath":       {honoured("path pathType backend")},
+			"IngressBackend":        {honoured("service"), warned("resource", "only a Service can be a backend, so its requests get the status 503")},
+			"IngressServiceBackend": {honoured("name port")},
+			"ServiceBackendPort":    {honoured("name number")},
+		},
 		validate: (*Validator).ingress,
 		listing:  ingressListing(),
 	})

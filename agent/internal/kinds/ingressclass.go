@@ -11,7 +11,7 @@ func init() {
 		Plural:           "ingressclasses",
 		History:          shortHistory, Optional: true,
 	}, rules[*networkingv1.IngressClass]{
-		support:  supportTable{"IngressClassSpec": {warned("controller parameters", NoIngressController)}},
+		support:  supportTable{"IngressClassSpec": {honoured("controller"), warned("parameters", "they are for the class' controller, and minilet's has none")}},
 		validate: (*Validator).ingressClass,
 		validateUpdate: func(v *Validator, old, updated *networkingv1.IngressClass) {
 			immutable(v, specPath.Child("controller"), old.Spec.Controller, updated.Spec.Controller)

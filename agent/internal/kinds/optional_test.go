@@ -109,8 +109,11 @@ func TestAutoscalerOfVersion1ScalesOnCPU(t *testing.T) {
 	}
 }
 
-func TestIngressWarnsThatNothingServesIt(t *testing.T) {
-	if _, warnings := admitFields(t, "Ingress", "spec: {rules: [{host: a.test}]}"); !strings.Contains(fmt.Sprint(warnings), "serves no Ingress") {
+func TestIngressWarnsOnlyOfAResourceBackend(t *testing.T) {
+	if _, warnings := admitFields(t, "Ingress", "spec: {rules: [{host: a.test}]}"); len(warnings) > 0 {
+		t.Errorf("the warnings are %v", warnings)
+	}
+	if _, warnings := admitFields(t, "Ingress", "spec: {defaultBackend: {resource: {kind: Bucket, name: a}}}"); !strings.Contains(fmt.Sprint(warnings), "only a Service") {
 		t.Errorf("the warnings are %v", warnings)
 	}
 }

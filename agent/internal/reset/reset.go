@@ -18,6 +18,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/cluster"
 	"github.com/minilet/minilet/agent/internal/dirs"
 	"github.com/minilet/minilet/agent/internal/eviction"
+	"github.com/minilet/minilet/agent/internal/ingress"
 	"github.com/minilet/minilet/agent/internal/legacy"
 	"github.com/minilet/minilet/agent/internal/pod"
 	"github.com/minilet/minilet/agent/internal/report"
@@ -72,7 +73,7 @@ func (n Node) Purge(ctx context.Context, claims bool) error {
 	faults := []error{
 		n.Cgroups.Purge(ctx), n.Volumes.Purge(claims), n.Pods.Purge(), n.Services.Purge(), n.Traffic.Purge(ctx),
 		cidrs.Purge(n.StateDir), report.Purge(n.StateDir), eviction.Purge(n.RunDir), api.PurgeAuthority(n.StateDir), auth.Purge(n.StateDir),
-		cluster.Purge(n.Credentials, n.RunDir), acme.Purge(n.StateDir),
+		cluster.Purge(n.Credentials, n.RunDir), ingress.Purge(n.StateDir), acme.Purge(n.StateDir),
 	}
 	emptied, err := n.Store.Purge()
 	if faults = append(faults, err); emptied {

@@ -17,8 +17,6 @@ import (
 func Run(ctx context.Context, s *store.Store) {
 	asksForToken := func(secret *v1.Secret) bool { return secret.Type == v1.SecretTypeServiceAccountToken }
 	var following sync.WaitGroup
-	following.Go(func() { warnOf(ctx, s, each[*networkingv1.Ingress], "NotServed", kinds.NoIngressController) })
-	following.Go(func() { warnOf(ctx, s, each[*networkingv1.IngressClass], "NotServed", kinds.NoIngressController) })
 	following.Go(func() { warnOf(ctx, s, each[*networkingv1.NetworkPolicy], "NotEnforced", kinds.NoNetworkPolicy) })
 	following.Go(func() { warnOf(ctx, s, asksForToken, "NotIssued", kinds.NoLastingToken) })
 	following.Wait()
