@@ -12,6 +12,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/minilet/minilet/agent/internal/acme"
 	"github.com/minilet/minilet/agent/internal/admit"
 	"github.com/minilet/minilet/agent/internal/api"
 	"github.com/minilet/minilet/agent/internal/dirs"
@@ -57,6 +58,7 @@ type Config struct {
 	ResolvConf   string
 
 	IngressClasses []string
+	ACME           acme.Settings
 
 	CgroupRoot   string
 	CgroupDriver cgroups.Driver
@@ -116,7 +118,7 @@ func (c Config) Validate() error {
 		c.nodeConfig().Validate(), evictionErr, c.Report.Validate(), c.Cluster.Validate(), c.cidrSettings().Validate(),
 		c.layout().Validate(c.Manifests, c.ImageDir), c.cgroupsConfig().Validate(), admit.ValidateLevel(c.PodSecurity),
 		rpc.ValidateTimeout(c.RuntimeRequestTimeout), c.imagesConfig().Validate(), c.networkConfig().Validate(), c.logsConfig().Validate(),
-		c.restartBackoff().Validate(), ingress.Classes(c.IngressClasses).Validate(),
+		c.restartBackoff().Validate(), ingress.Classes(c.IngressClasses).Validate(), c.ACME.Validate(),
 		api.ValidateListen("api-listen", c.API.Listen, 6443), api.ValidateListen("metrics-listen", c.MetricsListen, 10249),
 	}
 	if c.Containerd != privateContainerd && !filepath.IsAbs(c.Containerd) {

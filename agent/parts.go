@@ -78,6 +78,7 @@ type parts struct {
 	routes  *http.ServeMux                // served on the socket
 	tasks   []func(context.Context) error // run until the agent has seen its pods off; a failure ends the agent
 	loops   []func() error                // each fails while a loop of the tasks hangs
+	retries []func()                      // each has a part try again what has failed, at a reload
 	closers []func() error
 }
 

@@ -60,7 +60,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	p.always(func(ctx context.Context) { systemd.Watchdog(ctx, p.responsive) })
 	// A reload ends by saying that the agent is ready.
 	p.after(started, func(ctx context.Context) { p.reloadOn(ctx, hangups, manifests) })
-	if err := errors.Join(p.addMetrics(started), p.addReport(started), p.addCluster(started)); err != nil {
+	if err := errors.Join(p.addMetrics(started), p.addReport(started), p.addCluster(started), p.addCertificates(started)); err != nil {
 		return err
 	}
 	p.addEviction(ctx)
@@ -128,6 +128,9 @@ func (p *parts) reloadOn(ctx context.Context, hangups <-chan os.Signal, manifest
 			p.log.Info("Reading the manifests again, and retrying what has failed")
 			manifests.Rescan()
 			p.pods.Refresh()
+			for _, retry := range p.retries {
+				retry()
+			}
 			systemd.Ready(p.statusLine().Summary())
 		}
 	}

@@ -67,6 +67,12 @@
 ## classes of the Ingresses that minilet serves, beside those without one; empty serves none at all
 # ingress-classes: minilet
 
+## address under which certificates are ordered for Ingresses whose Secret is missing; it accepts the authority's terms
+# acme-email: ""
+
+## URL of the ACME authority that they are ordered from
+# acme-directory: https://acme-v02.api.letsencrypt.org/directory
+
 ## file that pods' DNS settings come from (default the host's, or its local resolver's upstream servers)
 # resolv-conf: ""
 

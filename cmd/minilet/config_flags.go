@@ -75,6 +75,8 @@ func networkSettings(flags *pflag.FlagSet, c *agent.Config) {
 	flags.StringSliceVar(&c.CNIBinDirs, "cni-bin-dirs", []string{"/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"}, "`directories` searched for CNI plugins")
 	flags.DurationVar(&c.CNITimeout, "cni-timeout", time.Minute, "time that the CNI plugins together get to connect or disconnect a pod")
 	flags.StringSliceVar(&c.IngressClasses, "ingress-classes", []string{"minilet"}, "`classes` of the Ingresses that minilet serves, beside those without one; empty serves none at all")
+	flags.StringVar(&c.ACME.Email, "acme-email", "", "`address` under which certificates are ordered for Ingresses whose Secret is missing; it accepts the authority's terms")
+	flags.StringVar(&c.ACME.Directory, "acme-directory", agent.DefaultACMEDirectory, "`URL` of the ACME authority that they are ordered from")
 	flags.StringVar(&c.ResolvConf, "resolv-conf", "", "`file` that pods' DNS settings come from (default the host's, or its local resolver's upstream servers)")
 }
 

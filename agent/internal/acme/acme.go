@@ -17,6 +17,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 
+	"github.com/minilet/minilet/agent/internal/ingress"
 	"github.com/minilet/minilet/agent/internal/store"
 )
 
@@ -28,8 +29,7 @@ type Config struct {
 	StateDir  string
 	UserAgent string
 	Store     *store.Store
-	// Serves says whether the built-in proxy serves an Ingress.
-	Serves func(*networkingv1.Ingress) bool
+	Classes   ingress.Classes
 	// SetChallenges returns once port 80 has these answers, by token, and no others.
 	SetChallenges func(map[string]string) error
 	Log           *slog.Logger
@@ -100,7 +100,7 @@ func (c *Controller) Run(ctx context.Context) {
 	}
 	changed := make(chan struct{}, 1)
 	running.Go(func() { c.config.Store.Secrets.Declared.Notify(ctx, changed) })
-	running.Go(func() { c.ingresses().Notify(ctx, changed) })
+	running.Go(func() { store.TableOf[*networkingv1.Ingress](c.config.Store).Declared.Notify(ctx, changed) })
 	running.Go(func() {
 		for c.clock.wait() {
 			notify(changed)
@@ -125,10 +125,6 @@ func (c *Controller) Run(ctx context.Context) {
 			})
 		}
 	}
-}
-
-func (c *Controller) ingresses() store.View[*networkingv1.Ingress] {
-	return store.TableOf[*networkingv1.Ingress](c.config.Store).Declared
 }
 
 // reconcile returns the Secrets whose orders are to start, and sets the alarm for the rest.
@@ -178,8 +174,8 @@ func (c *Controller) finish(done outcome) {
 		c.config.Log.Info("Dropping a new certificate", "namespace", done.secret.Namespace, "secret", done.secret.Name, "reason", err)
 		return
 	}
-	for _, ingress := range o.ingresses {
-		c.config.Store.Record(ingress, v1.EventTypeNormal, reasonIssued, fmt.Sprintf("Secret %s has a new certificate, valid until %s, for %s",
+	for _, about := range o.ingresses {
+		c.config.Store.Record(about, v1.EventTypeNormal, reasonIssued, fmt.Sprintf("Secret %s has a new certificate, valid until %s, for %s",
 			done.secret.Name, issued.notAfter.Format(time.RFC3339), strings.Join(o.hosts, ", ")))
 	}
 }
@@ -197,8 +193,8 @@ func (c *Controller) failures(d demand, now time.Time) (warnings []warning) {
 		for _, host := range r.hosts() {
 			if wait := c.waits[host]; wait.lasts(now) && !c.isOrdering(host) {
 				message := fmt.Sprintf("The order for %s has failed, and is tried again at %s: %s", host, wait.Until.Format(time.RFC3339), wait.Reason)
-				for _, ingress := range r.ingresses(host) {
-					warnings = append(warnings, warning{ingress, reasonFailed, message})
+				for _, about := range r.ingresses(host) {
+					warnings = append(warnings, warning{about, reasonFailed, message})
 				}
 			}
 		}

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/crypto/acme"
 	v1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/minilet/minilet/agent/internal/kinds"
@@ -146,6 +147,17 @@ func TestWhatCannotBeOrderedSaysWhy(t *testing.T) {
 		if w.expectEvent("many", reasonNotOrdered, "from h100.example on"); !w.certificate("many").covers(many[:maxHosts]...) {
 			w.Error("the first hosts have no certificate")
 		}
+	})
+}
+
+func TestNoKeyIsIssuedForAHostThatAnOlderIngressHas(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.declare(ownSecret("own"), ingressFor("older", "own", "a.example"))
+		w.pass(time.Second)
+		newer := ingressFor("newer", "own")
+		newer.Namespace, newer.Spec.Rules = "other", []networkingv1.IngressRule{{Host: "a.example"}, {Host: "b.example"}}
+		w.declare(newer)
+		w.expectOrders(day, "b.example")
 	})
 }
 

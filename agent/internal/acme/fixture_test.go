@@ -75,7 +75,7 @@ func inWorld(t *testing.T, story func(*world)) {
 		log := slog.New(slog.DiscardHandler)
 		w := &world{T: t, lifetime: 90 * day, attempts: map[string][]time.Time{}, config: Config{
 			Settings: Settings{"me@example.com", "https://ca.test/dir"}, StateDir: t.TempDir(), Store: store.New(log, "box"), Log: log,
-			Serves: func(ingress *networkingv1.Ingress) bool { return ingress.Spec.IngressClassName == nil },
+			Classes: []string{"minilet"},
 		}}
 		w.write(func(tx *store.Tx) error { tx.MarkComplete(); return nil })
 		w.start()

@@ -56,16 +56,14 @@ type demand struct {
 
 func (c *Controller) demand() demand {
 	d := demand{requests: map[store.Key]*request{}}
-	for _, ingress := range c.ingresses().List("") {
-		if !c.config.Serves(ingress) || !c.takesSecrets(ingress.Namespace) {
+	for _, tls := range c.config.Classes.TLSEntries(c.config.Store) {
+		about, key := store.Reference(tls.Ingress), secretKey(tls.Ingress.Namespace, tls.Ingress.Spec.TLS[tls.Index].SecretName)
+		if !c.takesSecrets(key.Namespace) {
 			continue
 		}
-		for i, tls := range ingress.Spec.TLS {
-			key := secretKey(ingress.Namespace, tls.SecretName)
-			entry, _ := c.config.Store.Entry(key)
-			for _, refusal := range d.add(store.Reference(ingress), tls.Hosts, key, entry) {
-				d.warnings = append(d.warnings, warning{store.Reference(ingress), reasonNotOrdered, fmt.Sprintf("spec.tls[%d]: %s", i, refusal)})
-			}
+		entry, _ := c.config.Store.Entry(key)
+		for _, refusal := range d.add(about, tls.Hosts, key, entry) {
+			d.warnings = append(d.warnings, warning{about, reasonNotOrdered, fmt.Sprintf("spec.tls[%d]: %s", tls.Index, refusal)})
 		}
 	}
 	return d
@@ -80,15 +78,15 @@ func (d demand) add(ingress v1.ObjectReference, hosts []string, key store.Key, e
 		return []string{fmt.Sprintf("the certificate in Secret %s is not renewed while that comes from a file, is immutable or is being deleted", key.Name)}
 	case !mayWrite(entry):
 		return nil
-	case len(hosts) == 0:
-		return []string{fmt.Sprintf("no certificate is ordered for Secret %s without hosts to put in it", key.Name)}
 	}
 	if d.requests[key] == nil {
 		d.requests[key] = &request{certificateIn(entry), map[string][]v1.ObjectReference{}}
 	}
 	askedBy := d.requests[key].askedBy
 	for _, host := range hosts {
-		if obstacle := obstacleTo(host); obstacle != "" {
+		if host == "" {
+			refusals = append(refusals, "no certificate is ordered without hosts to put in it")
+		} else if obstacle := obstacleTo(host); obstacle != "" {
 			refusals = append(refusals, fmt.Sprintf("no certificate is ordered for %s, since %s; bring a Secret of your own for it", host, obstacle))
 		} else if askedBy[host] == nil && len(askedBy) == maxHosts {
 			return append(refusals, fmt.Sprintf("no certificate is ordered from %s on, since one holds %d hosts; name another Secret for the rest", host, maxHosts))

@@ -35,6 +35,7 @@ type inputs struct {
 type plan struct {
 	proxy    snapshot.Ingress
 	served   []*networkingv1.Ingress
+	tls      []TLSEntry
 	problems []problem
 }
 

@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 
+	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/runtime/traffic/snapshot"
 )
 
@@ -23,11 +24,25 @@ type tlsOwner struct {
 
 type namespacedHost struct{ namespace, host string }
 
+// TLSEntry is one of a served Ingress' spec.tls.
+type TLSEntry struct {
+	Ingress *networkingv1.Ingress
+	Index   int
+	// Hosts are those that show its Secret, with "" for any host. One that an older Ingress has is not among them.
+	Hosts []string
+}
+
+// TLSEntries lists those of all served Ingresses, as they are in the store now.
+func (c Classes) TLSEntries(s *store.Store) []TLSEntry {
+	unread := func(string, string) (*v1.Secret, bool) { return nil, false }
+	return makePlan(inputs{classes: c, ingresses: oldestFirst(s), service: s.Services.Declared.Get, secret: unread}).tls
+}
+
 func (p *planner) addCertificates(m member) {
 	if m.guarded() {
 		return
 	}
-	for _, entry := range m.Spec.TLS {
+	for i, entry := range m.Spec.TLS {
 		var hosts []string
 		for _, host := range tlsHosts(m.Ingress, entry) {
 			p.tlsAsked[namespacedHost{m.Namespace, host}] = true
@@ -42,6 +57,11 @@ func (p *planner) addCertificates(m member) {
 					entry.SecretName, describeHost(host), owner.Namespace, owner.Name)
 			}
 		}
+		owned := slices.DeleteFunc(slices.Clone(tlsHosts(m.Ingress, entry)), func(host string) bool {
+			owner, ok := p.tlsOwners[host]
+			return !ok || owner.Namespace != m.Namespace || owner.secret != entry.SecretName
+		})
+		p.tls = append(p.tls, TLSEntry{m.Ingress, i, owned})
 		if len(hosts) > 0 {
 			p.proxy.Certificates = append(p.proxy.Certificates, p.certificate(m.Ingress, entry.SecretName, hosts))
 		}
