@@ -26,12 +26,12 @@ type annotations struct {
 
 var (
 	// controllerKey matches the keys that are addressed to an Ingress controller, or to cert-manager.
-	controllerKey = lazyRegexp(`^[^/]*(ingress|nginx|traefik|haproxy|konghq|contour|apisix|higress|pomerium|ambassador|bunkerweb|ngrok|` +
-		`tailscale|citrix|cilium|f5\.com|gke\.io|cloud\.google|cert-manager\.io)|^zalando\.org/skipper|^kubernetes\.io/(ingress\.|tls-acme)`)
+	controllerKey = lazyRegexp(`^traefik\.|^[^/]*(ingress|nginx|traefik|haproxy|konghq|contour|apisix|higress|pomerium|ambassador|bunkerweb|ngrok|` +
+		`tailscale|citrix|cilium|f5\.com|gke\.io|cloud\.google|cert-manager\.io)[^/]*/|^zalando\.org/skipper|^kubernetes\.io/(ingress\.|tls-acme)`)
 	// guardKey matches those among them that are about access, and those that bring in configuration which cannot be seen from here.
 	guardKey = lazyRegexp(`auth|jwt|oidc|saml|mtls|client-(ca|cert|crl)|verify-client|tls\.options|pomerium|` +
 		`(white|black|allow|deny|block)[-_]?list|source-range|cidrs|security-groups|access-control|allow-ip|[/.-](waf|acl)|modsecurity|appprotect|` +
-		`snippet|middleware|plugin|polic(y|ies)$|/config$|config-(backend|frontend)|skipper-(filter|predicate|routes)|/conditions\.`)
+		`snippet|middleware|plugin|/modules$|polic(y|ies)$|/config$|config-(backend|frontend)|skipper-(filter|predicate|routes)|/conditions\.`)
 	// harmlessKey matches what only sounds like a guard.
 	harmlessKey = lazyRegexp(`cert-manager\.io/|(ssl|lb|balancing|retry|referrer|hash)-policy$|/limit-(white|allow)list$`)
 )

@@ -49,7 +49,7 @@ type Config struct {
 type Controller struct {
 	config     Config
 	changed    chan struct{}
-	admitPorts func([]port) error
+	firewall   firewall
 	rulesKnown atomic.Bool // the kernel admits just the ports in admitted
 
 	mu         sync.Mutex // held for a sync
@@ -63,7 +63,7 @@ type Controller struct {
 // New leaves the proxy and its ports as an earlier agent has left them.
 func New(config Config) *Controller {
 	return &Controller{
-		config: config, changed: make(chan struct{}, 1), admitPorts: admitPorts,
+		config: config, changed: make(chan struct{}, 1), firewall: hostFirewall{},
 		holders: loadHolders(config.StateDir, func() []*v1.Pod { return livePods(config.Store) }, config.Log),
 	}
 }
@@ -121,7 +121,7 @@ func (c *Controller) sync() (served bool, err error) {
 	open := slices.DeleteFunc(slices.Clone(ports), func(p port) bool { return !c.isOpen(p) })
 	if known := c.rulesKnown.Swap(true); !known || !slices.Equal(open, c.admitted) {
 		c.admitted = open
-		if rulesErr := c.admitPorts(open); rulesErr != nil {
+		if rulesErr := c.firewall.admit(open); rulesErr != nil {
 			c.rulesKnown.Store(false)
 			err = errors.Join(err, rulesErr)
 		}
@@ -166,7 +166,7 @@ func (c *Controller) SetChallenges(answers map[string]string) error {
 
 // Purge removes what a controller leaves in the kernel and on disk.
 func Purge(stateDir string) error {
-	return errors.Join(admitPorts(nil), durable.Purge(filepath.Join(stateDir, holdersFile)))
+	return errors.Join(hostFirewall{}.admit(nil), durable.Purge(filepath.Join(stateDir, holdersFile)))
 }
 
 func (c *Controller) wake() {

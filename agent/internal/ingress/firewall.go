@@ -1,6 +1,7 @@
 package ingress
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/google/nftables"
@@ -11,8 +12,25 @@ import (
 
 var table = &nftables.Table{Family: nftables.TableFamilyINet, Name: "minilet-ingress"}
 
-// admitPorts lets these ports, and no others, through a firewall of the host's that drops by default.
-func admitPorts(open []port) error {
+// A firewall is the host's, which may drop by default.
+type firewall interface {
+	// admit lets these ports through, and no others.
+	admit([]port) error
+	// watch calls disturbed at once, and whenever another program may have undone that, until ctx ends.
+	watch(ctx context.Context, disturbed func()) error
+}
+
+type hostFirewall struct{}
+
+func (hostFirewall) watch(ctx context.Context, disturbed func()) error {
+	return nf.Watch(ctx, table.Name, func(ours bool) {
+		if ours {
+			disturbed()
+		}
+	})
+}
+
+func (hostFirewall) admit(open []port) error {
 	if _, missing := new(nftables.Conn).ListTableOfFamily(table.Name, table.Family); missing != nil && len(open) == 0 {
 		return nil
 	}

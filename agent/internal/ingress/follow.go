@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/minilet/minilet/agent/internal/store"
-	"github.com/minilet/minilet/runtime/netfilter"
 )
 
 // A follower runs only while there is a need for it. It begins by waking the controller, so nothing is missed in between.
@@ -42,11 +41,9 @@ func (c *Controller) followInputs(ctx context.Context) {
 
 // followRules has the table written again when another program has changed it, as a firewall's reload does.
 func (c *Controller) followRules(ctx context.Context) {
-	err := netfilter.Watch(ctx, table.Name, func(ours bool) {
-		if ours {
-			c.rulesKnown.Store(false)
-			c.wake()
-		}
+	err := c.firewall.watch(ctx, func() {
+		c.rulesKnown.Store(false)
+		c.wake()
 	})
 	if err != nil {
 		c.config.Log.Error("A firewall's reload may close the Ingresses' ports", "error", err)
