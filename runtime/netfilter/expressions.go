@@ -69,14 +69,7 @@ func (a Address) load(size uint32) expr.Any {
 	if a == OriginalDestination {
 		return &expr.Ct{Key: expr.CtKeyDST, Register: 1}
 	}
-	offset := uint32(12)
-	if size == net.IPv6len {
-		offset = 8
-	}
-	if a == Destination {
-		offset += size
-	}
-	return &expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: size}
+	return &expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: a.offset(size), Len: size}
 }
 
 // Is matches one address.
@@ -110,10 +103,11 @@ func FromHost() Clause {
 	return Clause{&expr.Fib{Register: 1, FlagSADDR: true, ResultADDRTYPE: true}, equals(native(unix.RTN_LOCAL))}
 }
 
+var protocolNumbers = map[v1.Protocol]byte{v1.ProtocolTCP: unix.IPPROTO_TCP, v1.ProtocolUDP: unix.IPPROTO_UDP, v1.ProtocolSCTP: unix.IPPROTO_SCTP}
+
 // Protocol matches TCP, UDP or SCTP.
 func Protocol(protocol v1.Protocol) Clause {
-	numbers := map[v1.Protocol]byte{v1.ProtocolTCP: unix.IPPROTO_TCP, v1.ProtocolUDP: unix.IPPROTO_UDP, v1.ProtocolSCTP: unix.IPPROTO_SCTP}
-	return Clause{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, equals([]byte{numbers[protocol]})}
+	return Clause{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, equals([]byte{protocolNumbers[protocol]})}
 }
 
 // ToPort matches a packet's protocol and destination port.
