@@ -30,6 +30,7 @@ type Host struct {
 	// What minilet has added, if it has.
 	Bridge        ipfamily.Prefixes // the addresses of the pods' bridge
 	ServiceRanges ipfamily.Prefixes // the routes to the Services
+	Announced     []Address         // those of LoadBalancers that are on a link
 }
 
 // Address is an address of the host, with the length of its subnet.

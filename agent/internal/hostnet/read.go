@@ -17,7 +17,8 @@ import (
 )
 
 const (
-	podBridge = "minilet0"
+	// PodBridge is the name of the built-in bridge.
+	PodBridge = "minilet0"
 	// ServiceRouteProtocol marks the route to the Services as minilet's. No routing daemon has this number.
 	ServiceRouteProtocol = 87
 )
@@ -60,6 +61,7 @@ func read() (Host, error) {
 	for _, r := range routes {
 		h.addRoute(r, links)
 	}
+	h.setAnnouncedApart(routes)
 	return h, nil
 }
 
@@ -67,7 +69,7 @@ func (h *Host) addAddress(a netlink.Addr, link Link) {
 	const secondary = unix.IFA_F_SECONDARY | unix.IFA_F_DEPRECATED | unix.IFA_F_TENTATIVE
 	switch address := prefixOf(a.IPNet); {
 	case !address.IsValid() || linkLocal6(address):
-	case link.Name == podBridge:
+	case link.Name == PodBridge:
 		h.Bridge = withFirstOfFamily(h.Bridge, address)
 	default:
 		h.Addresses = append(h.Addresses, Address{address, link, a.Flags&secondary != 0})
@@ -84,7 +86,7 @@ func (h *Host) addRoute(r netlink.Route, links map[int]Link) {
 		if !to.IsSingleIP() {
 			h.ServiceRanges = withFirstOfFamily(h.ServiceRanges, to)
 		}
-	case r.Type != unix.RTN_UNICAST || linkLocal6(to) || link == podBridge:
+	case r.Type != unix.RTN_UNICAST || linkLocal6(to) || link == PodBridge:
 	default:
 		gateway, _ := netip.AddrFromSlice(r.Gw)
 		h.Routes = append(h.Routes, Route{To: to, Gateway: gateway.Unmap(), Link: link, Metric: r.Priority, Main: r.Table == unix.RT_TABLE_MAIN})
