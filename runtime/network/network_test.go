@@ -55,7 +55,7 @@ func TestAHostPortAnswersFromEverywhereUntilDetached(t *testing.T) {
 	wantSeenAs(t, "", hostAddress+":8080", hostAddress)
 	wantSeenAs(t, "", "127.0.0.1:8080", "10.88.0.1")
 	wantSeenAs(t, web.netns, hostAddress+":8080", "10.88.0.1")
-	wantSeenAs(t, other.netns, hostAddress+":8080", "10.88.0.1")
+	wantSeenAs(t, other.netns, hostAddress+":8080", "10.88.0.3")
 
 	n.restart(nil)
 	n.detach(web)
