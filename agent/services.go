@@ -17,6 +17,7 @@ func (p *parts) openServices(context.Context) error {
 		CIDRs: p.addresses.Ranges.Services.CIDRs(), Domain: p.config.domain(),
 		ListenForPods: p.tls.ListenForPods,
 		NodeIPs:       p.node.Addresses,
+		Forward:       func() error { return p.podNetwork.Forward() }, // it is opened later
 		Serves:        func(pod *v1.Pod) bool { return !store.FromCluster(pod) },
 		RewriteHosts:  func(pod *v1.Pod) error { return p.sandboxes.RewriteHosts(pod) }, // they are opened later
 		Store:         p.store, Log: p.log,

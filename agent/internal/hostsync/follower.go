@@ -44,6 +44,7 @@ func (f *Follower) Apply(host hostnet.Host) error {
 		f.Log.Warn("Cannot keep the node's address ranges for the next start", "error", err)
 	}
 	pods, services := ranges.Pods.CIDRs(), ranges.Services.CIDRs()
+	f.Services.SubnetsChanged(host)
 	f.Services.HostChanged(services, host.Bridge.Addrs())
 	moved := f.Node.SetHost(host, settings.NodeFamilies(ranges))
 

@@ -15,10 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
-const (
-	noBalancer = "a LoadBalancer answers on the node's address"
-)
-
 func init() {
 	register(Kind{
 		GroupVersionKind: v1.SchemeGroupVersion.WithKind("Service"),
@@ -29,17 +25,13 @@ func init() {
 		support: supportTable{
 			"ServiceSpec": {
 				honoured(`selector ports clusterIP clusterIPs ipFamilies ipFamilyPolicy externalIPs publishNotReadyAddresses sessionAffinity
-			sessionAffinityConfig allocateLoadBalancerNodePorts internalTrafficPolicy externalTrafficPolicy`),
-				warned("loadBalancerIP loadBalancerClass healthCheckNodePort", noBalancer),
+			sessionAffinityConfig allocateLoadBalancerNodePorts internalTrafficPolicy externalTrafficPolicy loadBalancerIP loadBalancerSourceRanges`),
+				warned("loadBalancerClass healthCheckNodePort", "the node is its own load balancer"),
 				warned("trafficDistribution", oneNode),
 				unsupported("type", "an ExternalName needs a DNS server").when("ExternalName"),
 				unsupported("externalName", "an ExternalName needs a DNS server"),
-				unsupported("loadBalancerSourceRanges", "clients are not filtered; use the host's firewall"),
 			},
-			"ServicePort": {
-				honoured("name port targetPort nodePort appProtocol"),
-				unsupported("protocol", "Services carry TCP and UDP, but not SCTP").when("SCTP"),
-			},
+			"ServicePort":           {honoured("name port protocol targetPort nodePort appProtocol")},
 			"SessionAffinityConfig": {honoured("clientIP")},
 			"ClientIPConfig":        {honoured("timeoutSeconds")},
 		},
@@ -107,6 +99,7 @@ func (v *Validator) service(service *v1.Service) {
 	}
 	v.serviceAddresses(spec, path)
 	v.servicePorts(spec, path.Child("ports"))
+	v.loadBalancer(service)
 }
 
 func (v *Validator) serviceAddresses(spec *v1.ServiceSpec, path *field.Path) {

@@ -81,7 +81,7 @@ func TestWrittenEndpointsGetTrafficIfReadyAndOfThePortsName(t *testing.T) {
 	for want, selector := range map[string]map[string]string{"[{ 192.0.2.7:90} { 192.0.2.9:5432}] 0": nil, "[{ 192.0.2.7:90}] 1": {"a": "b"}} {
 		views := viewsOf(nil, newService("db", func(s *v1.ServiceSpec) { s.Selector = selector }))
 		faults := addWritten(s, views)
-		routes, _ := planRoutes(views, testNodeIP)
+		routes, _ := planRoutes(views, testSite)
 		var backends []string
 		for _, b := range routes[0].backends {
 			backends = append(backends, fmt.Sprintf("{%s %s}", b.pod, b.address))

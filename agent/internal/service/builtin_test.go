@@ -29,7 +29,7 @@ func TestOnlyTheAPIsOwnPortLeadsToTheAgent(t *testing.T) {
 	api.Spec.Type, namesake.Namespace = v1.ServiceTypeLoadBalancer, "shop"
 	views := viewsOf(nil, api, namesake)
 	leadToListeners(views, []*listener{{builtin: builtinAPI, address: testCIDR.Addr().Next(), bound: 6487}})
-	routes, _ := planRoutes(views, testNodeIP)
+	routes, _ := planRoutes(views, testSite)
 	if len(routes) != 4 {
 		t.Fatalf("the routes are %v", routes)
 	}

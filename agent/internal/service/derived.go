@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -17,6 +18,27 @@ import (
 	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/runtime/ipfamily"
 )
+
+// derivations are the views from which endpoints were last derived, by their Services.
+type derivations map[types.UID]view
+
+// changed notes the views, and returns those that would give other objects than the last time.
+func (last *derivations) changed(views []view) (changed []view) {
+	current := make(derivations, len(views))
+	for _, v := range views {
+		if current[v.UID] = v; !v.derivesAs((*last)[v.UID]) {
+			changed = append(changed, v)
+		}
+	}
+	*last = current
+	return changed
+}
+
+// derivesAs compares Services and pods by pointer, since the store never changes one in place.
+func (v view) derivesAs(other view) bool {
+	return v.Service == other.Service && v.listener == other.listener && slices.Equal(v.Families, other.Families) &&
+		slices.Equal(v.endpoints, other.endpoints) && reflect.DeepEqual(v.mirrored, other.mirrored)
+}
 
 // declareEndpoints derives the EndpointSlices and Endpoints of each Service. They go with it, and give way to written ones.
 func declareEndpoints(s *store.Store, views []view) {

@@ -35,15 +35,12 @@ type endpoint struct {
 }
 
 func resolve(services []*v1.Service, allocated allocations, pods []*v1.Pod, leaving map[types.UID]bool) []view {
-	views := make([]view, len(services))
+	views, labelled := make([]view, len(services)), indexByLabel(pods)
 	for i, s := range services {
 		views[i] = view{Service: s, allocation: allocated.of(s)}
-		if len(s.Spec.Selector) == 0 {
-			continue
-		}
 		selector := labels.ValidatedSetSelector(s.Spec.Selector)
-		for _, pod := range pods {
-			if pod.Namespace != s.Namespace || !selector.Matches(labels.Set(pod.Labels)) || store.Finished(pod) {
+		for _, pod := range labelled.candidatesFor(s) {
+			if !selector.Matches(labels.Set(pod.Labels)) || store.Finished(pod) {
 				continue
 			}
 			for _, address := range addressesOf(pod, views[i].Families) {
@@ -57,6 +54,36 @@ func resolve(services []*v1.Service, allocated allocations, pods []*v1.Pod, leav
 		}
 	}
 	return views
+}
+
+// labelIndex has the pods that carry each label, in the order that they came in.
+type labelIndex map[label][]*v1.Pod
+
+type label struct{ namespace, key, value string }
+
+func indexByLabel(pods []*v1.Pod) labelIndex {
+	index := labelIndex{}
+	for _, pod := range pods {
+		for key, value := range pod.Labels {
+			carried := label{pod.Namespace, key, value}
+			index[carried] = append(index[carried], pod)
+		}
+	}
+	return index
+}
+
+// candidatesFor are the pods with the rarest label of a Service's selector. Without a selector there are none.
+func (index labelIndex) candidatesFor(s *v1.Service) (fewest []*v1.Pod) {
+	for key, value := range s.Spec.Selector {
+		pods := index[label{s.Namespace, key, value}]
+		if len(pods) == 0 {
+			return nil
+		}
+		if fewest == nil || len(pods) < len(fewest) {
+			fewest = pods
+		}
+	}
+	return fewest
 }
 
 func (v *view) leave(e endpoint) {

@@ -1,14 +1,9 @@
 package service
 
 import (
-	"errors"
-	"net"
-	"net/netip"
 	"slices"
 
-	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
-
+	"github.com/minilet/minilet/agent/internal/hostnet"
 	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
@@ -16,11 +11,17 @@ import (
 func (m *Manager) HostChanged(cidrs ipfamily.Prefixes, bridge ipfamily.Addrs) {
 	m.syncing.Lock()
 	defer m.syncing.Unlock()
-	if !slices.Equal(cidrs, m.config.CIDRs) || checkRange(cidrs.Primary()) != nil {
+	if !slices.Equal(cidrs, m.config.CIDRs) || checkRanges(cidrs) != nil {
 		m.config.CIDRs, m.written = cidrs, false
 		m.admission.cidrs.Store(&cidrs)
 	}
 	m.bridge = bridge
+	m.wake()
+}
+
+// SubnetsChanged takes the host's network after each change, for the LoadBalancers' own addresses.
+func (m *Manager) SubnetsChanged(host hostnet.Host) {
+	m.announcer.SetHost(host)
 	m.wake()
 }
 
@@ -33,30 +34,4 @@ func reachLoopbackAt(bridge ipfamily.Addrs, views []view) {
 			}
 		}
 	}
-}
-
-// routeNamedAddresses does for the cluster IPs that manifests name outside the range what routeRange does for the rest. Their
-// routes are in the table that the kernel tries last, so they take nothing from the host's networks.
-func routeNamedAddresses(routes []route, cidr netip.Prefix) error {
-	missing := map[netip.Addr]bool{}
-	for _, r := range routes {
-		if r.internal && !cidr.Contains(r.address) {
-			missing[r.address] = true
-		}
-	}
-	last := netlink.Route{LinkIndex: loopbackIndex, Protocol: routeProtocol, Table: unix.RT_TABLE_DEFAULT}
-	ours, err := netlink.RouteListFiltered(netlink.FAMILY_V4, &last, netlink.RT_FILTER_TABLE|netlink.RT_FILTER_PROTOCOL)
-	faults := []error{err}
-	for _, old := range ours {
-		if address := destinationOf(old); missing[address] {
-			delete(missing, address)
-		} else {
-			faults = append(faults, netlink.RouteDel(&old))
-		}
-	}
-	for address := range missing {
-		last.Dst = &net.IPNet{IP: address.AsSlice(), Mask: net.CIDRMask(32, 32)}
-		faults = append(faults, netlink.RouteReplace(&last))
-	}
-	return errors.Join(faults...)
 }

@@ -22,10 +22,7 @@ func localRoutes() ([]netlink.Route, error) {
 	return netlink.RouteListFiltered(netlink.FAMILY_ALL, localRoute(), netlink.RT_FILTER_TABLE|netlink.RT_FILTER_PROTOCOL)
 }
 
-func destinationOf(r netlink.Route) netip.Addr {
-	address, _ := netip.AddrFromSlice(r.Dst.IP)
-	return address.Unmap()
-}
+func destinationOf(r netlink.Route) netip.Addr { return addressOf(r.Dst.IP) }
 
 // portOf takes a route with no metric for the API's, as earlier releases wrote it.
 func portOf(local netlink.Route) uint16 { return uint16(cmp.Or(local.Priority, kinds.APIServicePort)) }

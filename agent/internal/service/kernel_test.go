@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/nftables"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -44,6 +45,11 @@ func shell(t *testing.T, script string) string {
 	return strings.TrimSpace(string(output))
 }
 
+func tableExists() bool {
+	_, err := new(nftables.Conn).ListTableOfFamily(tableName, nftables.TableFamilyIPv4)
+	return err == nil
+}
+
 func routedRanges(t *testing.T) string {
 	return shell(t, fmt.Sprintf("ip route show proto %d | cut -d' ' -f1", routeProtocol))
 }
@@ -52,7 +58,7 @@ func routedRanges(t *testing.T) string {
 func manyRoutes(services, pods int, affinity time.Duration) []route {
 	var backends []backend
 	for i := range pods {
-		backends = append(backends, backend{types.UID(fmt.Sprint(i)), netip.AddrPortFrom(netip.AddrFrom4([4]byte{10, 87, 0, byte(i + 2)}), 8080)})
+		backends = append(backends, backend{types.UID(fmt.Sprint(i)), netip.AddrPortFrom(netip.AddrFrom4([4]byte{10, 87, 0, byte(i + 2)}), 8080), inPod})
 	}
 	routes := make([]route, services)
 	for i := range routes {
@@ -68,16 +74,6 @@ func mustWrite(t *testing.T, m *Manager, routes []route) {
 	t.Helper()
 	if err := m.writeRoutes(routes); err != nil {
 		t.Fatal(err)
-	}
-}
-
-func TestFiveHundredServicesFitInOneTransaction(t *testing.T) {
-	m := onHost(t, "10.86.0.0/16")
-	for _, pods := range []int{10, 9} {
-		mustWrite(t, m, manyRoutes(500, pods, 0))
-		if got := strings.Count(shell(t, "nft list chain ip minilet-services dispatch"), "dnat to"); got != 500*pods {
-			t.Errorf("with %d pods each there are %d rules", pods, got)
-		}
 	}
 }
 

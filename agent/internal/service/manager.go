@@ -23,10 +23,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/minilet/minilet/agent/internal/announce"
 	"github.com/minilet/minilet/agent/internal/heartbeat"
 	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/runtime/ipfamily"
+	nf "github.com/minilet/minilet/runtime/netfilter"
 	"github.com/minilet/minilet/runtime/traffic/snapshot"
 )
 
@@ -48,6 +50,8 @@ type Config struct {
 	Serves func(*v1.Pod) bool
 	// RewriteHosts writes a pod's /etc/hosts again, with what Manager.Hosts now gives.
 	RewriteHosts func(*v1.Pod) error
+	// Forward, if set, has the host forward packets, which it otherwise does only once it has had a pod.
+	Forward func() error
 	// ListenForPods has the API listen on an address, in place of any before. Without it, the API has no Service.
 	ListenForPods func(netip.Addr) (port uint16, err error)
 	// ListenForDNS is the same for the name server, which takes UDP and TCP on that port.
@@ -63,9 +67,12 @@ type Config struct {
 type Manager struct {
 	config    Config
 	admission admission
+	announcer *announce.Announcer
 	changed   chan struct{}
 	names     atomic.Pointer[hostsFiles]
 	synced    atomic.Int64 // the last change to the declared Services that a sync has acted on
+
+	endpointsEdited atomic.Bool // by a source, so any derived ones may have to be declared again
 
 	mu      sync.Mutex
 	leaving map[types.UID]bool // the pods that are about to be stopped
@@ -81,6 +88,7 @@ type Manager struct {
 	hosts   map[types.UID]bool // the pods whose /etc/hosts has the current names; nil while there are none to keep up
 	faults  map[fault]bool     // those that have had their event
 
+	tables     map[v1.IPFamily]*nf.Table
 	listeners  []*listener
 	inSnapshot map[types.UID]bool // the pods to which SetServices has last given traffic
 }
@@ -96,6 +104,7 @@ type fault struct {
 func New(config Config) *Manager {
 	m := &Manager{config: config, changed: make(chan struct{}, 1), leaving: map[types.UID]bool{}, hosts: map[types.UID]bool{}}
 	m.names.Store(new(hostsFiles))
+	m.tables, m.announcer = newTables(), announce.New(m.wake)
 	m.admission.store = config.Store
 	m.admission.cidrs.Store(&config.CIDRs)
 	config.Store.Services.SetAllocator(&m.admission)
@@ -154,7 +163,9 @@ func (m *Manager) Run(ctx context.Context) {
 	go m.config.Store.Nodes.Notify(ctx, m.changed)
 	go m.followWritten(ctx, kinds.For[*v1.Endpoints]())
 	go m.followWritten(ctx, kinds.For[*discoveryv1.EndpointSlice]())
+	defer m.announcer.Close()
 	complete := m.config.Store.Complete()
+	var derived derivations
 	var again <-chan time.Time
 	var lastFailure string
 	retryAfter := firstRetry
@@ -168,13 +179,16 @@ func (m *Manager) Run(ctx context.Context) {
 		case <-again:
 			again = nil
 		}
+		if m.endpointsEdited.Swap(false) {
+			derived = nil
+		}
 		m.syncing.Lock()
 		err := m.sync()
 		rest := time.Duration(m.visited) * restPerObject
 		views := m.views
 		m.views = nil
 		m.syncing.Unlock()
-		declareEndpoints(m.config.Store, views) // not in sync, or a pod's stop would wait for another writer's disk
+		declareEndpoints(m.config.Store, derived.changed(views)) // not in sync, or a pod's stop would wait for another writer's disk
 
 		if err == nil {
 			again, retryAfter, lastFailure = nil, firstRetry, ""
@@ -196,9 +210,10 @@ func (m *Manager) Run(ctx context.Context) {
 
 // followWritten wakes Run for the endpoints of a source, and for a derived object that has been deleted.
 func (m *Manager) followWritten(ctx context.Context, kind *kinds.Kind) {
-	m.config.Store.Table(kind).Declared.Follow(ctx, func([]store.Object) { m.wake() }, func(change store.Change[store.Object]) {
+	edited := func() { m.endpointsEdited.Store(true); m.wake() }
+	m.config.Store.Table(kind).Declared.Follow(ctx, func([]store.Object) { edited() }, func(change store.Change[store.Object]) {
 		if change.Type == watch.Deleted || isWritten(m.config.Store, change.Object) {
-			m.wake()
+			edited()
 		}
 	})
 }
@@ -206,8 +221,8 @@ func (m *Manager) followWritten(ctx context.Context, kind *kinds.Kind) {
 // Responsive fails if a sync hangs, in Run or in a caller.
 func (m *Manager) Responsive() error { return m.syncing.Check("Service", heartbeat.Timeout) }
 
-// Purge removes the rules and the routes.
-func (m *Manager) Purge() error { return m.install(nil) }
+// Purge removes the rules and the routes, and gives up the LoadBalancers' addresses.
+func (m *Manager) Purge() error { return m.install(nil, false) }
 
 func (m *Manager) wake() {
 	select {
@@ -246,15 +261,18 @@ func (m *Manager) serve(declared stored) error {
 	}
 	pods, leaving := m.listPods(len(services) > declared.supplied)
 	m.visited = len(services) + len(pods)
+	at := site{nodeIPs: m.config.NodeIPs(), podIPs: podIPsOf(pods)}
 	pods = slices.DeleteFunc(pods, func(pod *v1.Pod) bool { return !m.config.Serves(pod) })
 
-	views, nodeIP := resolve(services, declared.held, pods, leaving), m.config.NodeIPs().Primary()
+	views := resolve(services, declared.held, pods, leaving)
 	faults = append(faults, addWritten(m.config.Store, views)...)
 	faults = append(faults, m.listen(declared)...)
 	leadToListeners(views, m.listeners)
 	m.views = views
 	reachLoopbackAt(m.bridge, views)
-	routes, clashes := planRoutes(views, nodeIP)
+	var addressErr error
+	at.balancerIPs, addressErr = m.announcer.Want(wantedBalancerIPs(views))
+	routes, unrouted := planRoutes(views, at)
 	routeErr := m.writeRoutes(routes)
 	hostsErr := errors.Join(m.writeSnapshot(views), m.writeNames(namesOf(views)))
 	if routeErr != nil {
@@ -262,8 +280,8 @@ func (m *Manager) serve(declared stored) error {
 			faults = append(faults, fault{service: nameOf(view.Service), message: routeErr.Error()})
 		}
 	}
-	m.publish(views, nodeIP, slices.Concat(faults, clashes))
-	return errors.Join(saveErr, routeErr, hostsErr)
+	m.publish(views, at, slices.Concat(faults, unrouted))
+	return errors.Join(saveErr, addressErr, routeErr, hostsErr)
 }
 
 // listPods returns the pods, and which of them are about to be stopped. With no declared Services it spares itself the work.
@@ -281,42 +299,6 @@ func (m *Manager) listPods(anyServices bool) (pods []*v1.Pod, leaving map[types.
 	}
 	m.leaving = maps.Clone(leaving)
 	return pods, leaving
-}
-
-func (m *Manager) writeRoutes(routes []route) error {
-	if m.written && slices.EqualFunc(routes, m.routes, route.equal) {
-		return nil
-	}
-	previous, known := udpOf(m.routes), m.written
-	m.written = false
-	if err := m.install(routes); err != nil {
-		return fmt.Errorf("write the rules for Services: %w", err)
-	}
-	m.routes = routes
-	// The search reads every connection that the host tracks.
-	if current := udpOf(routes); !known || !slices.EqualFunc(previous, current, route.equal) {
-		if err := forgetStaleFlows(previous, current); err != nil {
-			return fmt.Errorf("drop UDP flows to pods that have left their Service: %w", err)
-		}
-	}
-	m.written = true
-	return nil
-}
-
-// install puts just these routes in the kernel, or none if they would cut the host off.
-func (m *Manager) install(routes []route) error {
-	var clash error
-	if len(routes) > 0 {
-		clash = checkRange(m.config.CIDRs.Primary())
-	}
-	if clash != nil {
-		routes = nil
-	}
-	err := writeTable(routes, m.config.CIDRs.Primary())
-	if err == nil || len(routes) == 0 { // without its rules, a builtin's address would be open to the LAN
-		err = errors.Join(err, routeBuiltins(routes))
-	}
-	return errors.Join(clash, err, routeRange(m.config.CIDRs.Primary(), len(routes) > 0), routeNamedAddresses(routes, m.config.CIDRs.Primary()))
 }
 
 // writeNames also covers each pod that is new in the store: its file may date from just before the last change.

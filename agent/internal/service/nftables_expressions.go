@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
@@ -11,22 +12,62 @@ import (
 	nf "github.com/minilet/minilet/runtime/netfilter"
 )
 
-var loopback = netip.MustParsePrefix("127.0.0.0/8")
-
-func (f frontend) matches() nf.Clause {
-	if f.address.IsValid() {
-		return slices.Concat(nf.Destination.Is(f.address), nf.ToPort(f.protocol, f.port))
-	}
-	// Serving loopback would take route_localnet, which opens the host's own services to its neighbours.
-	return slices.Concat(nf.ToPort(f.protocol, f.port), nf.Not(nf.Destination.In(loopback)), nf.ToHost())
+// A dialect is what the rules say differently in IPv4 and in IPv6.
+type dialect struct {
+	keys
+	family                nftables.TableFamily
+	loopback              netip.Prefix
+	icmp, portUnreachable uint8
 }
 
-// matched is matches for a connection that has been redirected since.
-func (f frontend) matched() nf.Clause {
-	if f.address.IsValid() {
-		return slices.Concat(nf.OriginalDestination.Is(f.address), nf.OriginallyToPort(f.protocol, f.port))
+var dialects = map[v1.IPFamily]dialect{
+	v1.IPv4Protocol: {keysOf(nftables.TableFamilyIPv4), nftables.TableFamilyIPv4, netip.MustParsePrefix("127.0.0.0/8"), unix.IPPROTO_ICMP, 3},
+	v1.IPv6Protocol: {keysOf(nftables.TableFamilyIPv6), nftables.TableFamilyIPv6, netip.MustParsePrefix("::1/128"), unix.IPPROTO_ICMPV6, 4},
+}
+
+// keys are what the sets are looked up by.
+type keys struct {
+	source, address, bothEnds nf.Key
+	socket                    nf.Key // where a packet goes
+	toBackend, fromBackend    nf.Key // a backend's socket and the port that its client has asked for, in each direction
+}
+
+var portKey = nf.Key{nf.ProtocolField, nf.DestinationPort}
+
+func keysOf(family nftables.TableFamily) keys {
+	source, destination := nf.AddressFields(family)
+	return keys{
+		source: nf.Key{source}, address: nf.Key{destination}, bothEnds: nf.Key{source, destination},
+		socket:      nf.Key{destination, nf.ProtocolField, nf.DestinationPort},
+		toBackend:   nf.Key{destination, nf.ProtocolField, nf.DestinationPort, nf.OriginalPort},
+		fromBackend: nf.Key{source, nf.ProtocolField, nf.SourcePort, nf.OriginalPort},
 	}
-	return nf.OriginallyToPort(f.protocol, f.port)
+}
+
+// toNode leaves out loopback. Serving that would take route_localnet, which opens the host's own services to its neighbours.
+func (d dialect) toNode() nf.Clause {
+	return slices.Concat(nf.Not(nf.Destination.In(d.loopback)), nf.ToHost())
+}
+
+// keepDestination translates an address to itself, after which no other chain may.
+func (d dialect) keepDestination() nf.Clause {
+	return append(d.address.Load(), &expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(d.family), RegAddrMin: 1})
+}
+
+func (d dialect) isICMP() nf.Clause {
+	return nf.Clause{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, &expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: []byte{d.icmp}}}
+}
+
+func (d dialect) unreachable() nf.Clause {
+	return nf.Clause{&expr.Reject{Type: unix.NFT_REJECT_ICMP_UNREACH, Code: d.portUnreachable}}
+}
+
+// matched matches the connections that came to a frontend, wherever they have been redirected since.
+func (f frontend) matched() nf.Clause {
+	if f.isNodePort() {
+		return nf.OriginallyToPort(f.protocol, f.port)
+	}
+	return slices.Concat(nf.OriginalDestination.Is(f.address), nf.OriginallyToPort(f.protocol, f.port))
 }
 
 func oneIn(n int) nf.Clause {
@@ -39,11 +80,8 @@ func oneIn(n int) nf.Clause {
 	}
 }
 
-// reject answers TCP with a reset: the host does not send itself an ICMP error about an address that it routes to loopback.
-func reject(protocol v1.Protocol) nf.Clause {
-	if protocol == v1.ProtocolTCP {
-		return nf.Clause{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}}
-	}
-	const portUnreachable = 3
-	return nf.Clause{&expr.Reject{Type: unix.NFT_REJECT_ICMP_UNREACH, Code: portUnreachable}}
-}
+func reset() nf.Clause { return nf.Clause{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}} }
+
+func jump(chain string) nf.Clause { return nf.Jump(&nftables.Chain{Name: chain}) }
+
+func goBack() nf.Clause { return nf.Clause{&expr.Verdict{Kind: expr.VerdictReturn}} }

@@ -8,7 +8,7 @@ import (
 
 // RestoreRules has Run write the table again whenever another program has changed it, as a firewall's reload does, until ctx ends.
 func (m *Manager) RestoreRules(ctx context.Context) {
-	err := netfilter.Watch(ctx, table.Name, func(ours bool) {
+	err := netfilter.Watch(ctx, tableName, func(ours bool) {
 		if !ours {
 			return
 		}

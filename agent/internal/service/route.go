@@ -8,105 +8,168 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/minilet/minilet/agent/internal/announce"
+	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
 // route says where the connections to one address and port go.
 type route struct {
 	frontend
-	service  types.NamespacedName
-	internal bool // the address is the cluster IP
-	toHost   bool // a backend may be on the host's network
-	affinity time.Duration
-	backends []backend
-	builtin  bool // the one backend is a listener of minilet's, on another port of the same address
+	service   types.NamespacedName
+	internal  bool // the address is a cluster IP
+	announced bool // the address is a loadBalancerIP, which the host takes for it
+	builtin   bool // the one backend is a listener of minilet's, on another port of the same address
+	clients   clients
+	affinity  time.Duration
+	backends  []backend
 }
 
-// frontend is what clients connect to. Without an address it is a node port, on all of the host's addresses but loopback.
+// frontend is what clients connect to. With anyAddress it is a node port, on all of the host's addresses but loopback.
 type frontend struct {
 	address  netip.Addr
 	port     uint16
 	protocol v1.Protocol
 }
 
+func anyAddress(family v1.IPFamily) netip.Addr {
+	if family == v1.IPv6Protocol {
+		return netip.IPv6Unspecified()
+	}
+	return netip.IPv4Unspecified()
+}
+
+func (f frontend) isNodePort() bool    { return f.address.IsUnspecified() }
+func (f frontend) family() v1.IPFamily { return ipfamily.Of(f.address) }
+
 type backend struct {
 	pod     types.UID // "" for a written endpoint
 	address netip.AddrPort
+	place   place
 }
 
+// place is where a backend is, which decides how its answers come back.
+type place int
+
+const (
+	inPod         place = iota
+	onHostNetwork       // in a pod on the host's network, or minilet itself
+	elsewhere           // any other written address, which may be the host's too
+)
+
 func (r route) equal(other route) bool {
-	return r.frontend == other.frontend && r.service == other.service && r.internal == other.internal &&
-		r.toHost == other.toHost && r.builtin == other.builtin && r.affinity == other.affinity && slices.Equal(r.backends, other.backends)
+	return r.sameFrontend(other) && r.service == other.service && r.affinity == other.affinity &&
+		r.clients.equal(other.clients) && slices.Equal(r.backends, other.backends)
+}
+
+func (r route) sameFrontend(other route) bool {
+	return r.frontend == other.frontend && r.internal == other.internal && r.announced == other.announced && r.builtin == other.builtin
 }
 
 func (r route) leadsTo(pod types.UID) bool {
 	return slices.ContainsFunc(r.backends, func(b backend) bool { return b.pod == pod })
 }
 
-// planRoutes gives an address and port that two Services want to the first.
-func planRoutes(views []view, nodeIP netip.Addr) (routes []route, clashes []fault) {
-	owners := map[frontend]types.NamespacedName{}
-	for _, v := range views {
-		toHost := slices.ContainsFunc(slices.Concat(v.endpoints, v.stopping), func(e endpoint) bool { return e.pod.Spec.HostNetwork })
-		for _, port := range v.Spec.Ports {
-			r := route{service: nameOf(v.Service), affinity: v.affinity()}
-			for _, r.frontend = range v.frontends(port, nodeIP) {
-				r.backends = v.backends(port, r.frontend)
-				r.toHost = toHost && len(r.backends) > 0
-				if r.builtin = v.listensOn(r.frontend); r.builtin {
-					r.backends = []backend{{address: v.listener}}
-				}
-				switch owner, taken := owners[r.frontend]; {
-				case !taken:
-					owners[r.frontend], r.internal = r.service, r.address.IsValid() && r.address == v.ClusterIPs.Primary()
-					routes = append(routes, r)
-				case owner != r.service:
-					clashes = append(clashes, fault{service: r.service, message: fmt.Sprintf("Port %d/%s of %s is taken by Service %s.", r.port, r.protocol, r.address, owner)})
-				}
-			}
-		}
-	}
-	return routes, clashes
+func (r route) reaches(p place) bool {
+	return slices.ContainsFunc(r.backends, func(b backend) bool { return b.place == p })
 }
 
-func (v view) frontends(port v1.ServicePort, nodeIP netip.Addr) (frontends []frontend) {
+// site is the addresses of the node that Services are served on.
+type site struct {
+	nodeIPs     ipfamily.Addrs
+	balancerIPs map[netip.Addr]announce.Status
+	podIPs      map[netip.Addr]bool
+}
+
+// planRoutes gives an address and port that two Services want to the first.
+func planRoutes(views []view, at site) (routes []route, faults []fault) {
+	owners := make(map[frontend]types.NamespacedName, len(views))
+	for _, v := range views {
+		for _, r := range v.routes(at) {
+			switch owner, taken := owners[r.frontend]; {
+			case !taken:
+				owners[r.frontend], routes = r.service, append(routes, r)
+			case owner != r.service:
+				faults = append(faults, v.fault("Port %d/%s of %s is taken by Service %s.", r.port, r.protocol, r.address, owner))
+			}
+		}
+		faults = append(faults, v.outsideFaults(at)...)
+	}
+	return routes, faults
+}
+
+func (v view) fault(format string, args ...any) fault {
+	return fault{service: nameOf(v.Service), message: fmt.Sprintf(format, args...)}
+}
+
+func (v view) routes(at site) (routes []route) {
 	if v.headless() {
 		return nil
 	}
-	addresses := []netip.Addr{v.ClusterIPs.Primary()}
-	for _, ip := range v.Spec.ExternalIPs {
-		address, _ := netip.ParseAddr(ip)
-		addresses = append(addresses, address)
+	addresses := slices.Concat(v.ClusterIPs, v.externalIPs(), v.balancerIPs(at))
+	for _, port := range v.Spec.Ports {
+		for _, f := range v.frontends(port, addresses) {
+			r := route{
+				frontend: f, service: nameOf(v.Service), affinity: v.affinity(), builtin: v.listensOn(f),
+				internal: slices.Contains(v.ClusterIPs, f.address), announced: at.balancerIPs[f.address].State == announce.Free,
+			}
+			if !r.internal {
+				r.clients = v.clients(f.family())
+			}
+			if r.builtin {
+				r.backends = []backend{{address: v.listener, place: onHostNetwork}}
+			} else {
+				r.backends = v.backends(port, f, at)
+			}
+			routes = append(routes, r)
+		}
 	}
-	if v.Spec.Type == v1.ServiceTypeLoadBalancer {
-		addresses = append(addresses, nodeIP)
-	}
+	return routes
+}
+
+func (v view) frontends(port v1.ServicePort, addresses []netip.Addr) (frontends []frontend) {
 	for _, address := range addresses {
-		if routable(address) {
+		if !address.IsLoopback() && v.has(address) {
 			frontends = append(frontends, frontend{address, uint16(port.Port), port.Protocol})
 		}
 	}
 	if number := v.NodePorts[port.Name]; number != 0 {
-		frontends = append(frontends, frontend{port: uint16(number), protocol: port.Protocol})
+		for _, family := range v.Families {
+			frontends = append(frontends, frontend{anyAddress(family), uint16(number), port.Protocol})
+		}
 	}
 	return frontends
 }
 
-func routable(address netip.Addr) bool { return address.Is4() && !address.IsLoopback() }
+// has says whether the Service is served in an address' family.
+func (v view) has(address netip.Addr) bool { return slices.Contains(v.Families, ipfamily.Of(address)) }
 
-// backends are the ready pods and written endpoints. But a pod on the host's network that listens on the frontend itself has it, ready or not: its
-// probes and hooks go there too, and would never reach it.
-func (v view) backends(port v1.ServicePort, f frontend) (backends []backend) {
+// backends are the ready pods and written endpoints in a frontend's family. But a pod on the host's network that listens on
+// the frontend itself has it, ready or not: its probes and hooks go there too, and would never reach it.
+func (v view) backends(port v1.ServicePort, f frontend, at site) (backends []backend) {
 	for _, e := range slices.Concat(v.endpoints, v.stopping) {
 		number, ok := targetPort(port, e.pod)
-		switch to := (backend{e.pod.UID, netip.AddrPortFrom(e.address, uint16(number))}); {
-		case !ok:
-		case e.pod.Spec.HostNetwork && to.address.Port() == f.port && (f.address == e.address || !f.address.IsValid()):
+		to := backend{pod: e.pod.UID, address: netip.AddrPortFrom(e.address, uint16(number))}
+		if e.pod.Spec.HostNetwork {
+			to.place = onHostNetwork
+		}
+		switch {
+		case !ok || ipfamily.Of(e.address) != f.family():
+		case to.place == onHostNetwork && to.address.Port() == f.port && (f.address == e.address || f.isNodePort()):
 			return []backend{to}
 		case e.ready:
 			backends = append(backends, to)
 		}
 	}
-	return append(backends, v.writtenBackends(port)...)
+	for _, to := range v.writtenBackends(port) {
+		if !at.podIPs[to.address.Addr()] {
+			to.place = elsewhere
+		}
+		if ipfamily.Of(to.address.Addr()) == f.family() {
+			backends = append(backends, to)
+		}
+	}
+	return backends
 }
 
 func (v view) affinity() time.Duration {
@@ -114,4 +177,15 @@ func (v view) affinity() time.Duration {
 		return 0
 	}
 	return time.Duration(*v.Spec.SessionAffinityConfig.ClientIP.TimeoutSeconds) * time.Second
+}
+
+// podIPsOf leaves out the host's addresses, which pods on its network have.
+func podIPsOf(pods []*v1.Pod) map[netip.Addr]bool {
+	all := make(map[netip.Addr]bool, len(pods))
+	for _, pod := range pods {
+		for _, address := range addressesOf(pod, ipfamily.Both) {
+			all[address] = !pod.Spec.HostNetwork
+		}
+	}
+	return all
 }

@@ -25,6 +25,7 @@ var (
 	testCIDR   = netip.MustParsePrefix("10.86.0.0/29")
 	testCIDRs  = ipfamily.Prefixes{testCIDR}
 	testNodeIP = netip.MustParseAddr("192.0.2.2")
+	testSite   = site{nodeIPs: ipfamily.Addrs{testNodeIP}}
 	dawn       = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 )
 
@@ -79,7 +80,7 @@ func TestOnlyReadyPodsOfTheServiceGetTraffic(t *testing.T) {
 		"[10.87.0.1:8080 10.87.0.2:9090 10.87.0.3:80]": newService("web", func(s *v1.ServiceSpec) { s.PublishNotReadyAddresses = true }),
 		"[]": newService("web", func(s *v1.ServiceSpec) { s.Selector = nil }),
 	} {
-		routes, _ := planRoutes(viewsOf(pods, service), testNodeIP)
+		routes, _ := planRoutes(viewsOf(pods, service), testSite)
 		var got []netip.AddrPort
 		for _, b := range routes[0].backends {
 			got = append(got, b.address)
@@ -96,7 +97,7 @@ func TestStoppingPodKeepsTheHostsPortOnlyForItsHook(t *testing.T) {
 			p.DeletionTimestamp, p.Spec.HostNetwork, p.Spec.Containers[0].Lifecycle = &metav1.Time{}, true, hooks
 			p.Status.PodIPs = []v1.PodIP{{IP: testNodeIP.String()}}
 		})
-		routes, _ := planRoutes(viewsOf([]*v1.Pod{old, newPod(2, 80)}, newService("web", withType(v1.ServiceTypeLoadBalancer))), testNodeIP)
+		routes, _ := planRoutes(viewsOf([]*v1.Pod{old, newPod(2, 80)}, newService("web", withType(v1.ServiceTypeLoadBalancer))), testSite)
 		clusterIP, balancer := routes[0], routes[1]
 		if clusterIP.leadsTo("1") || len(balancer.backends) != 1 || !balancer.leadsTo(want) {
 			t.Errorf("with the hooks %v, the cluster IP leads to %v, and the node's address to %v", hooks, clusterIP.backends, balancer.backends)
@@ -105,13 +106,12 @@ func TestStoppingPodKeepsTheHostsPortOnlyForItsHook(t *testing.T) {
 }
 
 func TestSecondLoadBalancerOnAPortIsToldWhoHasIt(t *testing.T) {
-	balanced := withType(v1.ServiceTypeLoadBalancer)
 	views := viewsOf(nil, newService("first", balanced), newService("second", balanced))
-	routes, clashes := planRoutes(views, testNodeIP)
+	routes, clashes := planRoutes(views, testSite)
 	if len(routes) != 5 || len(clashes) != 1 || !strings.Contains(clashes[0].message, "taken by Service shop/first") {
 		t.Errorf("the routes are %v, and the clashes %v", routes, clashes)
 	}
-	first, second := views[0].ingress(routes, testNodeIP), views[1].ingress(routes, testNodeIP)
+	first, second := views[0].ingress(routes, testSite), views[1].ingress(routes, testSite)
 	if len(first) != 1 || first[0].IP != testNodeIP.String() || second != nil {
 		t.Errorf("they answer on %v and %v", first, second)
 	}
@@ -119,8 +119,8 @@ func TestSecondLoadBalancerOnAPortIsToldWhoHasIt(t *testing.T) {
 
 func TestLoadBalancerShowsTheNodesAddressThoughItIsAnExternalIPToo(t *testing.T) {
 	views := viewsOf(nil, newService("web", withType(v1.ServiceTypeLoadBalancer), func(s *v1.ServiceSpec) { s.ExternalIPs = []string{testNodeIP.String()} }))
-	routes, _ := planRoutes(views, testNodeIP)
-	if got := views[0].ingress(routes, testNodeIP); len(got) != 1 || got[0].IP != testNodeIP.String() {
+	routes, _ := planRoutes(views, testSite)
+	if got := views[0].ingress(routes, testSite); len(got) != 1 || got[0].IP != testNodeIP.String() {
 		t.Errorf("it answers on %v", got)
 	}
 }

@@ -1,7 +1,7 @@
 package service
 
 import (
-	"net/netip"
+	"reflect"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -10,10 +10,12 @@ import (
 )
 
 // publish gives the Services their statuses, and makes an event of each new fault.
-func (m *Manager) publish(views []view, nodeIP netip.Addr, faults []fault) {
+func (m *Manager) publish(views []view, at site, faults []fault) {
 	for _, v := range views {
-		ingress := v.ingress(m.routes, nodeIP)
-		m.config.Store.Services.SetStatus(v.Service, func(service *v1.Service) { service.Status.LoadBalancer.Ingress = ingress })
+		ingress := v.ingress(m.routes, at)
+		if shown, ok := m.config.Store.Services.Get(v.Namespace, v.Name); !ok || !reflect.DeepEqual(shown.Status.LoadBalancer.Ingress, ingress) {
+			m.config.Store.Services.SetStatus(v.Service, func(service *v1.Service) { service.Status.LoadBalancer.Ingress = ingress })
+		}
 	}
 	known := m.faults
 	m.faults = map[fault]bool{}
@@ -26,11 +28,12 @@ func (m *Manager) publish(views []view, nodeIP netip.Addr, faults []fault) {
 	}
 }
 
-// ingress is the node's address, for a LoadBalancer that has a port there.
-func (v view) ingress(routes []route, nodeIP netip.Addr) []v1.LoadBalancerIngress {
-	onNode := func(r route) bool { return r.service == nameOf(v.Service) && r.address == nodeIP }
-	if v.Spec.Type == v1.ServiceTypeLoadBalancer && routable(nodeIP) && slices.ContainsFunc(routes, onNode) {
-		return []v1.LoadBalancerIngress{{IP: nodeIP.String()}}
+// ingress is those of a LoadBalancer's addresses where it has a port.
+func (v view) ingress(routes []route, at site) (ingress []v1.LoadBalancerIngress) {
+	for _, address := range v.balancerIPs(at) {
+		if slices.ContainsFunc(routes, func(r route) bool { return r.address == address && r.service == nameOf(v.Service) }) {
+			ingress = append(ingress, v1.LoadBalancerIngress{IP: address.String()})
+		}
 	}
-	return nil
+	return ingress
 }

@@ -1,0 +1,120 @@
+package service
+
+import (
+	"slices"
+
+	"github.com/google/nftables"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/minilet/minilet/agent/internal/hostnet"
+	nf "github.com/minilet/minilet/runtime/netfilter"
+)
+
+// The sets and chains of the frame that routes add to.
+const (
+	frontendsMap         = "frontends"           // address, protocol and port, to a route's chain
+	nodePortsMap         = "node-ports"          // protocol and port, likewise
+	unservedSet          = "unserved"            // the frontends that have no backend
+	unservedNodePortsSet = "unserved-node-ports" // likewise
+	localSet             = "made-local"          // addresses that are the host's only for the sake of a Service
+	listenersSet         = "listeners"           // minilet's own sockets on them
+	hairpinsSet          = "hairpins"            // each pod's address, twice
+	elsewhereSet         = "elsewhere"           // the backends that are no pods, each with the port that leads there
+
+	keepInsideChain = "keep-inside" // sees new connections from other machines
+	fromHostChain   = "from-host"   // sees the host's own, once redirected
+	guardInputChain = "guard-input"
+)
+
+// addFrame adds what does not depend on the routes.
+func (t tableBuilder) addFrame() {
+	for name, key := range map[string]nf.Key{
+		unservedSet: t.socket, unservedNodePortsSet: portKey, localSet: t.address, listenersSet: t.socket, hairpinsSet: t.bothEnds, elsewhereSet: t.toBackend,
+	} {
+		t.Sets[name] = nf.Set{Key: key.Type(), Elements: map[nf.Element]string{}}
+	}
+	for name, key := range map[string]nf.Key{frontendsMap: t.socket, nodePortsMap: portKey} {
+		t.Sets[name] = nf.Set{Key: key.Type(), Kind: nf.Verdicts, Elements: map[nf.Element]string{}}
+	}
+	t.addDispatch()
+	t.addRefusals()
+	t.addGuard()
+	t.addMasquerading()
+}
+
+func (t tableBuilder) hook(chain string, kind nftables.ChainType, at *nftables.ChainHook, priority nftables.ChainPriority) string {
+	t.Chains[chain] = nf.Chain{Hook: nf.Hook{Type: kind, At: at, Priority: priority}}
+	return chain
+}
+
+// addDispatch leads each connection to its route's chain.
+func (t tableBuilder) addDispatch() {
+	const dispatch, dispatchLocal = "dispatch", "dispatch-local"
+	for name, at := range map[string]*nftables.ChainHook{"prerouting": nftables.ChainHookPrerouting, "output": nftables.ChainHookOutput} {
+		t.add(t.hook(name, nftables.ChainTypeNAT, at, *nftables.ChainPriorityNATDest), jump(dispatch))
+		first := t.hook("local-"+name, nftables.ChainTypeNAT, at, *nftables.ChainPriorityNATDest-1)
+		t.add(first, t.address.In(localSet), jump(dispatchLocal))
+		if t.cidr.Addr().Is6() { // see rangeRoute
+			t.add(first, nf.Destination.In(t.cidr), jump(dispatchLocal))
+		}
+	}
+	t.add(dispatch, t.socket.JumpBy(frontendsMap))
+	t.add(dispatch, t.toNode(), portKey.JumpBy(nodePortsMap))
+
+	// Host ports, node ports and Docker's ports take every local address. These are settled before their rules are asked.
+	t.add(dispatchLocal, t.socket.JumpBy(frontendsMap))
+	t.add(dispatchLocal, t.keepDestination())
+}
+
+// addRefusals turns away what no route has redirected, and so keeps the host's own ports off the addresses made local.
+func (t tableBuilder) addRefusals() {
+	const refuse, turnAway = "refuse", "turn-away"
+	for name, at := range map[string]*nftables.ChainHook{
+		"filter-input": nftables.ChainHookInput, "filter-forward": nftables.ChainHookForward, "filter-output": nftables.ChainHookOutput,
+	} {
+		t.add(t.hook(name, nftables.ChainTypeFilter, at, *nftables.ChainPriorityFilter), nf.New(), jump(refuse))
+	}
+	t.add(refuse, t.socket.In(listenersSet), nf.Accept())
+	t.add(refuse, t.socket.In(unservedSet), jump(turnAway))
+	t.add(refuse, portKey.In(unservedNodePortsSet), t.toNode(), jump(turnAway))
+	t.add(refuse, nf.Destination.In(t.cidr), jump(turnAway))
+	t.add(refuse, t.address.In(localSet), nf.Not(t.isICMP()), jump(turnAway)) // people ping an address to see if it is taken
+
+	// The host does not send itself an ICMP error about an address that it routes to loopback.
+	t.add(turnAway, nf.Protocol(v1.ProtocolTCP), reset())
+	t.add(turnAway, t.unreachable())
+}
+
+// addGuard keeps other machines from cluster IPs, and marks for the host's firewall what the pods' table does not.
+func (t tableBuilder) addGuard() {
+	input := t.hook(guardInputChain, nftables.ChainTypeFilter, nftables.ChainHookInput, nf.PriorityServices)
+	forward := t.hook("guard-forward", nftables.ChainTypeFilter, nftables.ChainHookForward, nf.PriorityServices)
+	// A pod is admitted to the host only once it has been redirected. These are left to be refused, where a drop would hang it.
+	t.add(input, nf.Destination.In(t.cidr), nf.Not(t.socket.In(listenersSet)), nf.New(), nf.Accept())
+	for _, chain := range []string{input, forward} {
+		t.add(chain, nf.New(), nf.Not(nf.Admitted()), nf.Not(nf.From("lo")), jump(keepInsideChain))
+		t.addForElsewhere(chain, t.toBackend, nf.Admit())
+	}
+	t.addForElsewhere(forward, t.fromBackend, nf.Admit())
+}
+
+// addMasquerading hides a client only where the answer would not come back through the host. To a NetworkPolicy, it then
+// is the host. Where a pod's answer to its neighbour would not, the pods' own table masquerades.
+func (t tableBuilder) addMasquerading() {
+	chain := t.hook("postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, *nftables.ChainPriorityNATSource)
+	t.add(chain, nf.Not(nf.DestinationNATed()), nf.Accept())
+	t.add(chain, t.address.In(localSet), nf.Accept())
+	t.add(chain, t.bothEnds.In(hairpinsSet), nf.Masquerade())
+	// A written address may be that of a pod which is too new to be known as one.
+	t.addForElsewhere(chain, t.toBackend, nf.Not(nf.Via(hostnet.PodBridge)), nf.Masquerade())
+	t.add(chain, nf.FromHost(), jump(fromHostChain))
+	t.add(fromHostChain, t.source.In(localSet), nf.Masquerade()) // the host calls a local address from that same one
+}
+
+// addForElsewhere adds a rule for the connections that have been redirected to a backend that is no pod. It does so once
+// for each protocol, without which nft would not read the original port back.
+func (t tableBuilder) addForElsewhere(chain string, direction nf.Key, then ...nf.Clause) {
+	for _, protocol := range []v1.Protocol{v1.ProtocolTCP, v1.ProtocolUDP, v1.ProtocolSCTP} {
+		t.add(chain, nf.DestinationNATed(), nf.Protocol(protocol), direction.In(elsewhereSet), slices.Concat(then...))
+	}
+}
