@@ -43,15 +43,17 @@ func run() error {
 		return fmt.Errorf("give up root for user %d: %w", control.User, err)
 	}
 	s := newServer()
-	abandoned := make(chan error, 1)
-	go func() { abandoned <- s.obey(first, later.(*net.UnixListener)) }()
+	abandoned := make(chan struct{})
+	go func() {
+		defer close(abandoned)
+		s.obey(first, later.(*net.UnixListener))
+	}()
 	select {
 	case <-retire:
 		s.retire()
-		return nil
-	case err := <-abandoned:
-		return err
+	case <-abandoned:
 	}
+	return nil
 }
 
 // dropPrivileges is not left to the agent, since the program's file need not be executable for others.

@@ -39,14 +39,14 @@ func newServer() *server {
 }
 
 // obey serves one agent after the other. It returns when one has gone and left nothing to serve.
-func (s *server) obey(agent *control.Conn, later *net.UnixListener) error {
+func (s *server) obey(agent *control.Conn, later *net.UnixListener) {
 	for {
-		err := s.converse(agent)
+		s.converse(agent)
 		s.mu.Lock()
 		needed := len(s.sockets) > 0 || s.retired
 		s.mu.Unlock()
 		if !needed {
-			return err
+			return
 		}
 		conn, err := later.AcceptUnix()
 		for ; err != nil; conn, err = later.AcceptUnix() {
@@ -57,7 +57,7 @@ func (s *server) obey(agent *control.Conn, later *net.UnixListener) error {
 }
 
 // converse lasts as long as the connection.
-func (s *server) converse(agent *control.Conn) error {
+func (s *server) converse(agent *control.Conn) {
 	defer agent.Close()
 	defer s.agent.Store(nil)
 	err := s.greet(agent)
@@ -68,7 +68,6 @@ func (s *server) converse(agent *control.Conn) error {
 			err = agent.Send(s.carryOut(request))
 		}
 	}
-	return err
 }
 
 func (s *server) greet(agent *control.Conn) error {
