@@ -112,6 +112,11 @@ func (m *Manager) attach(ctx context.Context, pod *v1.Pod) ([]netip.Addr, error)
 	return m.cfg.Network.Attach(ctx, pod, d.Path(netNamespace.file))
 }
 
+// BridgePort names the pod's port of the built-in bridge, or is "" if it has none.
+func (m *Manager) BridgePort(uid types.UID) (string, error) {
+	return network.BridgePort(m.dir(uid).Path(netNamespace.file))
+}
+
 // Hostname is what uname says inside a pod.
 func (m *Manager) Hostname(pod *v1.Pod) (string, error) {
 	hostname, err := network.Hostname(pod, m.cfg.ClusterDomain)
