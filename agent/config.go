@@ -57,8 +57,9 @@ type Config struct {
 	ServiceCIDRs ipfamily.Prefixes // the same
 	ResolvConf   string
 
-	IngressClasses []string
-	ACME           acme.Settings
+	CNIEnforcesPolicy bool
+	IngressClasses    []string
+	ACME              acme.Settings
 
 	CgroupRoot   string
 	CgroupDriver cgroups.Driver
@@ -118,7 +119,7 @@ func (c Config) Validate() error {
 		c.nodeConfig().Validate(), evictionErr, c.Report.Validate(), c.Cluster.Validate(), c.cidrSettings().Validate(),
 		c.layout().Validate(c.Manifests, c.ImageDir), c.cgroupsConfig().Validate(), admit.ValidateLevel(c.PodSecurity),
 		rpc.ValidateTimeout(c.RuntimeRequestTimeout), c.imagesConfig().Validate(), c.networkConfig().Validate(), c.logsConfig().Validate(),
-		c.restartBackoff().Validate(), ingress.Classes(c.IngressClasses).Validate(), c.ACME.Validate(),
+		c.restartBackoff().Validate(), c.networkPolicySettings().Validate(), ingress.Classes(c.IngressClasses).Validate(), c.ACME.Validate(),
 		api.ValidateListen("api-listen", c.API.Listen, 6443), api.ValidateListen("metrics-listen", c.MetricsListen, 10249),
 	}
 	if c.Containerd != privateContainerd && !filepath.IsAbs(c.Containerd) {

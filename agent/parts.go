@@ -21,6 +21,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/ingress"
 	"github.com/minilet/minilet/agent/internal/legacy"
 	"github.com/minilet/minilet/agent/internal/metrics"
+	"github.com/minilet/minilet/agent/internal/netpolicy"
 	"github.com/minilet/minilet/agent/internal/node"
 	"github.com/minilet/minilet/agent/internal/pod"
 	"github.com/minilet/minilet/agent/internal/podcreds"
@@ -61,6 +62,8 @@ type parts struct {
 	metrics   *metrics.Metrics
 	storage   *writable.Watcher
 
+	networkPolicies *netpolicy.Enforcer
+
 	tls         *api.TLSServer
 	credentials *podcreds.Credentials
 
@@ -100,7 +103,7 @@ func assemble(ctx context.Context, config Config) (*parts, error) {
 	p := &parts{config: config, log: slog.Default(), routes: http.NewServeMux()}
 	for _, open := range []func(context.Context) error{
 		p.openDirectories, p.openStore, p.openAccess, p.planAddresses, p.openNode, p.openMetrics, p.openTraffic, p.openServices, p.openIngress,
-		p.openContainerd, p.openLogs, p.openImages, p.openSandboxes, p.openRuntime, p.openPods,
+		p.openContainerd, p.openLogs, p.openImages, p.openSandboxes, p.openRuntime, p.openNetworkPolicies, p.openPods,
 	} {
 		if err := open(ctx); err != nil {
 			return nil, errors.Join(err, p.close())
@@ -149,10 +152,11 @@ func (p *parts) openPods(context.Context) (err error) {
 	p.pods, err = pod.Recover(pod.Config{
 		StateDir: c.StateDir, RunDir: c.RunDir, Backoff: c.restartBackoff(),
 		ProbeCounter:   p.metrics.ProbeCounter,
-		RecheckStorage: func() { p.storage.Recheck() }, Services: p.services,
+		RecheckStorage: func() { p.storage.Recheck() }, Services: p.services, NetworkPolicies: p.networkPolicies,
 		Store: p.store, Node: p.node, Cgroups: p.cgroups, Volumes: p.volumes, Log: p.log,
 		Runtime: p.runtime, Images: p.images, Sandboxes: p.sandboxes, LogFiles: p.logs,
 	})
+	p.networkPolicies.Adopt(p.store.Pods.List(""))
 	return err
 }
 

@@ -53,6 +53,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	started := p.pods.Started()
 
 	p.followNode()
+	p.followNetworkPolicies()
 	p.followStorage()
 	footprint.AddProfiles(p.routes)
 	p.always(func(ctx context.Context) { footprint.ReturnMemory(ctx, p.store.Pods) })

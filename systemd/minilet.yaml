@@ -58,6 +58,9 @@
 ## directory of a CNI configuration to use instead of the built-in bridge
 # cni-conf-dir: ""
 
+## say that the CNI of cni-conf-dir enforces NetworkPolicies, so that the pods which they select may start
+# cni-enforces-policy: false
+
 ## directories searched for CNI plugins
 # cni-bin-dirs: /opt/cni/bin,/usr/lib/cni,/usr/libexec/cni
 

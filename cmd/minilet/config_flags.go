@@ -72,6 +72,7 @@ func networkSettings(flags *pflag.FlagSet, c *agent.Config) {
 	flags.TextVar(&c.PodCIDRs, "pod-cidr", ipfamily.Prefixes{}, "address `range` of the built-in bridge network: IPv4, IPv6, or both with a comma (default 10.87.0.0/16, or another if the host's networks use that)")
 	flags.TextVar(&c.ServiceCIDRs, "service-cidr", ipfamily.Prefixes{}, "address `range` of the node's own Services: IPv4, IPv6, or both with a comma (default 10.86.0.0/16 and, for IPv6 pods, fd00:10:86::/112, or others if the host's networks use those)")
 	flags.StringVar(&c.CNIConfDir, "cni-conf-dir", "", "`directory` of a CNI configuration to use instead of the built-in bridge")
+	flags.BoolVar(&c.CNIEnforcesPolicy, "cni-enforces-policy", false, "say that the CNI of cni-conf-dir enforces NetworkPolicies, so that the pods which they select may start")
 	flags.StringSliceVar(&c.CNIBinDirs, "cni-bin-dirs", []string{"/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"}, "`directories` searched for CNI plugins")
 	flags.DurationVar(&c.CNITimeout, "cni-timeout", time.Minute, "time that the CNI plugins together get to connect or disconnect a pod")
 	flags.StringSliceVar(&c.IngressClasses, "ingress-classes", []string{"minilet"}, "`classes` of the Ingresses that minilet serves, beside those without one; empty serves none at all")

@@ -19,8 +19,7 @@ func TestKindsThatChartsBringSayWhatComesOfThem(t *testing.T) {
 		u.kubectl("create ingress web --class=minilet --rule=web.example/*=web:80")
 		u.kubectl("wait ingress/web --for=jsonpath={.status.loadBalancer.ingress[0].ip}")
 		u.AwaitEvent("web", "BackendMissing", "Service web does not exist")
-		apply("{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: closed}, spec: {podSelector: {}}}", "^Warning: .* enforces no NetworkPolicy")
-		u.AwaitEvent("closed", "NotEnforced", "all traffic")
+		apply("{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: closed}, spec: {podSelector: {matchLabels: {app: closed}}}}")
 		u.kubectl("get netpol closed -o jsonpath={.spec.policyTypes}", `^\["Ingress"\]$`)
 
 		apply("{apiVersion: v1, kind: Secret, type: kubernetes.io/service-account-token, metadata: {name: token, "+

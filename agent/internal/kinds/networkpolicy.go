@@ -13,17 +13,21 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
-// NoNetworkPolicy is said of every NetworkPolicy.
-const NoNetworkPolicy = "minilet enforces no NetworkPolicy, so all traffic to and from its pods is allowed"
-
 func init() {
 	type policy = *networkingv1.NetworkPolicy
 	register(Kind{
 		GroupVersionKind: networkingv1.SchemeGroupVersion.WithKind("NetworkPolicy"),
 		Plural:           "networkpolicies", ShortNames: []string{"netpol"},
-		Namespaced: true, History: shortHistory, Optional: true,
+		Namespaced: true, History: shortHistory, // not Optional: to skip a mistyped policy would open its pods
 	}, rules[policy]{
-		support:  supportTable{"NetworkPolicySpec": {warned("podSelector policyTypes ingress egress", NoNetworkPolicy)}},
+		support: supportTable{
+			"NetworkPolicySpec":        {honoured("podSelector policyTypes ingress egress")},
+			"NetworkPolicyIngressRule": {honoured("from ports")},
+			"NetworkPolicyEgressRule":  {honoured("to ports")},
+			"NetworkPolicyPeer":        {honoured("podSelector namespaceSelector ipBlock")},
+			"NetworkPolicyPort":        {honoured("protocol port endPort")},
+			"IPBlock":                  {honoured("cidr except")},
+		},
 		validate: (*Validator).networkPolicy,
 		listing: listing[policy]{columns: []column[policy]{
 			nameColumn[policy](),
@@ -35,10 +39,6 @@ func init() {
 
 func (v *Validator) networkPolicy(policy *networkingv1.NetworkPolicy) {
 	spec := &policy.Spec
-	// An empty spec, which denies all that comes in, has no field to draw the warning.
-	if spec.Size() == new(networkingv1.NetworkPolicySpec).Size() {
-		v.Warn(specPath, "has no effect: %s", NoNetworkPolicy)
-	}
 	if len(spec.PolicyTypes) == 0 {
 		spec.PolicyTypes = []networkingv1.PolicyType{networkingv1.PolicyTypeIngress}
 		if len(spec.Egress) > 0 {

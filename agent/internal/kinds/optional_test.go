@@ -99,6 +99,12 @@ func TestInvalidObjectOfAnOptionalKindLeavesTheRestOfItsFileInForce(t *testing.T
 	}
 }
 
+func TestInvalidNetworkPolicyRefusesItsFile(t *testing.T) {
+	if file := readFile(t, kindstest.PodWith("", "")+"\n---\n"+kindstest.ObjectWith("NetworkPolicy", "ingres: []"), admit.Policy{}); len(file.Errors) == 0 {
+		t.Errorf("its pods would run unprotected, with the warnings %v", file.Warnings)
+	}
+}
+
 func TestAutoscalerOfVersion1ScalesOnCPU(t *testing.T) {
 	for field, want := range map[string]int32{"targetCPUUtilizationPercentage: 60": 60, "": 80} {
 		read := mustRead(t, "{apiVersion: autoscaling/v1, kind: HorizontalPodAutoscaler, metadata: {name: a}, spec: {"+scalesWeb+"maxReplicas: 3, "+field+"}}")
@@ -115,13 +121,5 @@ func TestIngressWarnsOnlyOfAResourceBackend(t *testing.T) {
 	}
 	if _, warnings := admitFields(t, "Ingress", "spec: {defaultBackend: {resource: {kind: Bucket, name: a}}}"); !strings.Contains(fmt.Sprint(warnings), "only a Service") {
 		t.Errorf("the warnings are %v", warnings)
-	}
-}
-
-func TestEveryNetworkPolicyWarnsThatNothingEnforcesIt(t *testing.T) {
-	for _, spec := range []string{"{}", "{podSelector: {}, ingress: []}", "{policyTypes: [Egress]}", "{podSelector: {matchLabels: {a: b}}}", "{ingress: [{}]}"} {
-		if _, warnings := admitFields(t, "NetworkPolicy", "spec: "+spec); !strings.Contains(fmt.Sprint(warnings), "enforces no NetworkPolicy") {
-			t.Errorf("the warnings for %s are %v", spec, warnings)
-		}
 	}
 }

@@ -67,8 +67,10 @@ func (w *worker) connectAction() action {
 					return err
 				}
 			}
-			addresses, err = w.manager.Sandboxes.Connect(ctx, pod)
-			return err
+			if addresses, err = w.manager.Sandboxes.Connect(ctx, pod); err != nil {
+				return err
+			}
+			return w.manager.NetworkPolicies.Admit(pod, addresses)
 		}),
 		then: func(time.Time) {
 			w.state.Sandbox, w.state.IPs = connected, nil
@@ -143,5 +145,6 @@ func (m *Manager) removeSandbox(ctx context.Context, uid types.UID) error {
 	if err := m.Runtime.RemovePod(ctx, uid); err != nil {
 		return err
 	}
+	m.NetworkPolicies.Release(uid)
 	return m.Cgroups.RemovePod(ctx, uid)
 }

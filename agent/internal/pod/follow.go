@@ -87,6 +87,7 @@ func (m *Manager) tellWorkers() {
 	}
 	// A pod must find the Services and the policies that came with it.
 	m.Services.Sync()
+	m.NetworkPolicies.Sync()
 	m.Node.SyncPolicies()
 	m.Node.SortByPrecedence(changed)
 	for _, pod := range changed {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"net/netip"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -43,7 +44,8 @@ type Config struct {
 	// RecheckStorage returns once the node's storage fault is up to date.
 	RecheckStorage func()
 
-	Services Services
+	Services        Services
+	NetworkPolicies NetworkPolicies
 
 	Store   *store.Store // has the declared pods and what they name; gets the pods that run, and events
 	Node    *node.Node
@@ -65,6 +67,16 @@ type Services interface {
 	Unlist(context.Context, types.UID)
 	// CatchUp returns once no new connection goes to a pod for having been ready, if the store says that it is not.
 	CatchUp(types.UID)
+}
+
+// NetworkPolicies is what filters the pods' traffic.
+type NetworkPolicies interface {
+	// Sync returns once the policies that the store has now are enforced, or the attempt at that has failed.
+	Sync()
+	// Admit returns once the policies hold for a pod that has just got its addresses, or says why it must not start.
+	Admit(*v1.Pod, []netip.Addr) error
+	// Release is told that a pod has given its addresses back.
+	Release(types.UID)
 }
 
 // Manager routes changes to the workers. Only its methods that take a context wait for one.

@@ -20,6 +20,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/eviction"
 	"github.com/minilet/minilet/agent/internal/ingress"
 	"github.com/minilet/minilet/agent/internal/legacy"
+	"github.com/minilet/minilet/agent/internal/netpolicy"
 	"github.com/minilet/minilet/agent/internal/pod"
 	"github.com/minilet/minilet/agent/internal/report"
 	"github.com/minilet/minilet/agent/internal/service"
@@ -71,7 +72,7 @@ func (n Node) Purge(ctx context.Context, claims bool) error {
 	}
 	// With the containers gone, nothing stands in the way of the rest.
 	faults := []error{
-		n.Cgroups.Purge(ctx), n.Volumes.Purge(claims), n.Pods.Purge(), n.Services.Purge(), n.Traffic.Purge(ctx),
+		n.Cgroups.Purge(ctx), n.Volumes.Purge(claims), n.Pods.Purge(), n.Services.Purge(), netpolicy.Purge(), n.Traffic.Purge(ctx),
 		cidrs.Purge(n.StateDir), report.Purge(n.StateDir), eviction.Purge(n.RunDir), api.PurgeAuthority(n.StateDir), auth.Purge(n.StateDir),
 		cluster.Purge(n.Credentials, n.RunDir), ingress.Purge(n.StateDir), acme.Purge(n.StateDir),
 	}
