@@ -31,20 +31,24 @@ type scale struct {
 	fewPods, manyPods       int
 	fewFiles, manyFiles     int
 	fewObjects, manyObjects int
+	policies, services      int
 }
 
 var scales = map[string]scale{
 	"tiny": {
 		singles: 1, slowSingles: 1, crowds: 1, manyRounds: 1, windows: 1, window: time.Millisecond,
 		crowd: 2, fewPods: 1, manyPods: 2, fewFiles: 2, manyFiles: 4, fewObjects: 25, manyObjects: 30, evictions: 1,
+		policies: 2, services: 5,
 	},
 	"standard": {
 		singles: 11, slowSingles: 3, crowds: 3, manyRounds: 1, windows: 3, window: 5 * time.Second,
 		crowd: 110, fewPods: 50, manyPods: 500, fewFiles: 10, manyFiles: 1000, fewObjects: 500, manyObjects: 5000, evictions: 20,
+		policies: 100, services: 500,
 	},
 	"thorough": {
 		singles: 31, slowSingles: 11, crowds: 5, manyRounds: 3, windows: 6, window: 10 * time.Second,
 		crowd: 110, fewPods: 50, manyPods: 500, fewFiles: 10, manyFiles: 1000, fewObjects: 500, manyObjects: 5000, evictions: 20,
+		policies: 100, services: 500,
 	},
 }
 
@@ -78,6 +82,7 @@ func TestEveryMeasureYieldsAReading(t *testing.T) {
 	s.probedNode(agent)
 	s.growingNode(agent, bare)
 	s.growingDirectory(agent)
+	s.podAmongRules(agent)
 	s.growingAPI(agent)
 	for _, reading := range s.results.Readings {
 		for _, target := range reading.Targets {
