@@ -17,8 +17,7 @@ import (
 )
 
 const (
-	// PodBridge is the name of the built-in bridge.
-	PodBridge = "minilet0"
+	podBridge = "minilet0"
 	// ServiceRouteProtocol marks the route to the Services as minilet's. No routing daemon has this number.
 	ServiceRouteProtocol = 87
 )
@@ -69,7 +68,7 @@ func (h *Host) addAddress(a netlink.Addr, link Link) {
 	const secondary = unix.IFA_F_SECONDARY | unix.IFA_F_DEPRECATED | unix.IFA_F_TENTATIVE
 	switch address := prefixOf(a.IPNet); {
 	case !address.IsValid() || linkLocal6(address):
-	case link.Name == PodBridge:
+	case link.Name == podBridge:
 		h.Bridge = withFirstOfFamily(h.Bridge, address)
 	default:
 		h.Addresses = append(h.Addresses, Address{address, link, a.Flags&secondary != 0})
@@ -86,7 +85,7 @@ func (h *Host) addRoute(r netlink.Route, links map[int]Link) {
 		if !to.IsSingleIP() {
 			h.ServiceRanges = withFirstOfFamily(h.ServiceRanges, to)
 		}
-	case r.Type != unix.RTN_UNICAST || linkLocal6(to) || link == PodBridge:
+	case r.Type != unix.RTN_UNICAST || linkLocal6(to) || link == podBridge:
 	default:
 		gateway, _ := netip.AddrFromSlice(r.Gw)
 		h.Routes = append(h.Routes, Route{To: to, Gateway: gateway.Unmap(), Link: link, Metric: r.Priority, Main: r.Table == unix.RT_TABLE_MAIN})

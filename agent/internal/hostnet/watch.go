@@ -88,7 +88,7 @@ func matters(message syscall.NetlinkMessage) bool {
 	switch message.Header.Type {
 	case unix.RTM_NEWLINK, unix.RTM_DELLINK:
 		link, err := netlink.LinkDeserialize(nil, message.Data)
-		return err != nil || !containerPort.MatchString(link.Attrs().Name) && link.Attrs().Name != PodBridge
+		return err != nil || !containerPort.MatchString(link.Attrs().Name) && link.Attrs().Name != podBridge
 	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
 		address := nl.DeserializeIfAddrmsg(message.Data)
 		return address.Family != unix.AF_INET6 || address.Scope != unix.RT_SCOPE_LINK

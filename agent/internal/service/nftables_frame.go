@@ -6,8 +6,8 @@ import (
 	"github.com/google/nftables"
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/minilet/minilet/agent/internal/hostnet"
 	nf "github.com/minilet/minilet/runtime/netfilter"
+	"github.com/minilet/minilet/runtime/network"
 )
 
 // The sets and chains of the frame that routes add to.
@@ -106,7 +106,7 @@ func (t tableBuilder) addMasquerading() {
 	t.add(chain, t.address.In(localSet), nf.Accept())
 	t.add(chain, t.bothEnds.In(hairpinsSet), nf.Masquerade())
 	// A written address may be that of a pod which is too new to be known as one.
-	t.addForElsewhere(chain, t.toBackend, nf.Not(nf.Via(hostnet.PodBridge)), nf.Masquerade())
+	t.addForElsewhere(chain, t.toBackend, nf.Not(nf.Via(network.BridgeName)), nf.Masquerade())
 	t.add(chain, nf.FromHost(), jump(fromHostChain))
 	t.add(fromHostChain, t.source.In(localSet), nf.Masquerade()) // the host calls a local address from that same one
 }
