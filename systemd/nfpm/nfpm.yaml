@@ -15,6 +15,7 @@ depends:
 recommends:
   - ca-certificates
   - catatonit
+  - kmod
 contents:
   - {src: "build/deb-${DEB_ARCH}/usr", dst: /usr, type: tree, expand: true}
   - {src: systemd/minilet.yaml, dst: /etc/minilet/minilet.yaml, type: config|noreplace, file_info: {mode: 0644}}
