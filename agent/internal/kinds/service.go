@@ -24,12 +24,10 @@ func init() {
 	}, rules[*v1.Service]{
 		support: supportTable{
 			"ServiceSpec": {
-				honoured(`selector ports clusterIP clusterIPs ipFamilies ipFamilyPolicy externalIPs publishNotReadyAddresses sessionAffinity
+				honoured(`type externalName selector ports clusterIP clusterIPs ipFamilies ipFamilyPolicy externalIPs publishNotReadyAddresses sessionAffinity
 			sessionAffinityConfig allocateLoadBalancerNodePorts internalTrafficPolicy externalTrafficPolicy loadBalancerIP loadBalancerSourceRanges`),
 				warned("loadBalancerClass healthCheckNodePort", "the node is its own load balancer"),
 				warned("trafficDistribution", oneNode),
-				unsupported("type", "an ExternalName needs a DNS server").when("ExternalName"),
-				unsupported("externalName", "an ExternalName needs a DNS server"),
 			},
 			"ServicePort":           {honoured("name port protocol targetPort nodePort appProtocol")},
 			"SessionAffinityConfig": {honoured("clientIP")},
@@ -50,8 +48,10 @@ func hasNodePorts(spec *v1.ServiceSpec) bool {
 func defaultService(spec *v1.ServiceSpec) {
 	setIfZero(&spec.Type, v1.ServiceTypeClusterIP)
 	setIfZero(&spec.SessionAffinity, v1.ServiceAffinityNone)
-	setIfZero(&spec.InternalTrafficPolicy, new(v1.ServiceInternalTrafficPolicyCluster))
-	defaultFamilies(spec)
+	if spec.Type != v1.ServiceTypeExternalName {
+		setIfZero(&spec.InternalTrafficPolicy, new(v1.ServiceInternalTrafficPolicyCluster))
+		defaultFamilies(spec)
+	}
 	if spec.SessionAffinity == v1.ServiceAffinityClientIP {
 		setIfZero(&spec.SessionAffinityConfig, &v1.SessionAffinityConfig{})
 		setIfZero(&spec.SessionAffinityConfig.ClientIP, &v1.ClientIPConfig{})
@@ -77,18 +77,16 @@ func defaultService(spec *v1.ServiceSpec) {
 func (v *Validator) service(service *v1.Service) {
 	const maxAffinitySeconds = 24 * 60 * 60
 	spec, path := &service.Spec, field.NewPath("spec")
-	if spec.Type == v1.ServiceTypeExternalName { // refused already
-		return
-	}
 	defaultService(spec)
-	oneOf(v, path.Child("type"), spec.Type, v1.ServiceTypeClusterIP, v1.ServiceTypeNodePort, v1.ServiceTypeLoadBalancer)
+	oneOf(v, path.Child("type"), spec.Type, v1.ServiceTypeClusterIP, v1.ServiceTypeNodePort, v1.ServiceTypeLoadBalancer, v1.ServiceTypeExternalName)
 	v.Add(metavalidation.ValidateLabels(spec.Selector, path.Child("selector")))
 	oneOf(v, path.Child("sessionAffinity"), spec.SessionAffinity, v1.ServiceAffinityNone, v1.ServiceAffinityClientIP)
 	if config := spec.SessionAffinityConfig; config != nil {
 		within(v, path.Child("sessionAffinityConfig", "clientIP", "timeoutSeconds"), config.ClientIP.TimeoutSeconds, 1, maxAffinitySeconds)
 	}
-	oneOf(v, path.Child("internalTrafficPolicy"), *spec.InternalTrafficPolicy,
-		v1.ServiceInternalTrafficPolicyCluster, v1.ServiceInternalTrafficPolicyLocal)
+	if policy := spec.InternalTrafficPolicy; policy != nil {
+		oneOf(v, path.Child("internalTrafficPolicy"), *policy, v1.ServiceInternalTrafficPolicyCluster, v1.ServiceInternalTrafficPolicyLocal)
+	}
 	if path := path.Child("externalTrafficPolicy"); hasNodePorts(spec) || len(spec.ExternalIPs) > 0 {
 		oneOf(v, path, spec.ExternalTrafficPolicy, v1.ServiceExternalTrafficPolicyCluster, v1.ServiceExternalTrafficPolicyLocal)
 	} else if spec.ExternalTrafficPolicy != "" {
@@ -97,7 +95,9 @@ func (v *Validator) service(service *v1.Service) {
 	if spec.AllocateLoadBalancerNodePorts != nil && spec.Type != v1.ServiceTypeLoadBalancer {
 		v.Fail(path.Child("allocateLoadBalancerNodePorts"), "needs the type LoadBalancer")
 	}
-	v.serviceAddresses(spec, path)
+	if v.externalName(spec, path); spec.Type != v1.ServiceTypeExternalName {
+		v.serviceAddresses(spec, path)
+	}
 	v.servicePorts(spec, path.Child("ports"))
 	v.loadBalancer(service)
 }
@@ -115,7 +115,7 @@ func (v *Validator) serviceAddresses(spec *v1.ServiceSpec, path *field.Path) {
 }
 
 func (v *Validator) servicePorts(spec *v1.ServiceSpec, path *field.Path) {
-	v.require(path, len(spec.Ports) > 0 || spec.ClusterIP == v1.ClusterIPNone)
+	v.require(path, len(spec.Ports) > 0 || spec.ClusterIP == v1.ClusterIPNone || spec.Type == v1.ServiceTypeExternalName)
 	names, ports, nodePorts := map[string]bool{}, map[string]bool{}, map[string]bool{}
 	for i, port := range spec.Ports {
 		path := path.Index(i)
