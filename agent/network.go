@@ -38,7 +38,6 @@ func (p *parts) followNetwork() {
 	}
 	_ = follower.Apply(p.addresses.Host) // before any pod starts; Watch reports what fails, and tries again
 	p.tasks = append(p.tasks, func(ctx context.Context) error { return hostnet.Watch(ctx, p.log, follower.Apply) })
-	p.sandboxes.Adopt(p.store.Pods.List(""))
-	p.always(p.sandboxes.FollowResolvConf)
+	p.followDNS()
 	p.always(p.podNetwork.KeepRules)
 }

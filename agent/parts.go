@@ -16,6 +16,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/api"
 	"github.com/minilet/minilet/agent/internal/auth"
 	"github.com/minilet/minilet/agent/internal/cidrs"
+	"github.com/minilet/minilet/agent/internal/clusterdns"
 	"github.com/minilet/minilet/agent/internal/dirs"
 	"github.com/minilet/minilet/agent/internal/disruption"
 	"github.com/minilet/minilet/agent/internal/ingress"
@@ -56,6 +57,7 @@ type parts struct {
 	pods      *pod.Manager
 	workloads *workload.Controller
 	services  *service.Manager
+	dns       *clusterdns.Follower
 	ingress   *ingress.Controller
 	budgets   *disruption.Budgets
 	usage     *usage.Collector
@@ -102,8 +104,9 @@ func prepareProcess(config Config) error {
 func assemble(ctx context.Context, config Config) (*parts, error) {
 	p := &parts{config: config, log: slog.Default(), routes: http.NewServeMux()}
 	for _, open := range []func(context.Context) error{
-		p.openDirectories, p.openStore, p.openAccess, p.planAddresses, p.openNode, p.openMetrics, p.openTraffic, p.openServices, p.openIngress,
-		p.openContainerd, p.openLogs, p.openImages, p.openSandboxes, p.openRuntime, p.openNetworkPolicies, p.openPods,
+		p.openDirectories, p.openStore, p.openAccess, p.planAddresses, p.openNode, p.openMetrics, p.openTraffic,
+		p.openSandboxes, p.openDNS, p.openServices, p.openIngress,
+		p.openContainerd, p.openLogs, p.openImages, p.openRuntime, p.openNetworkPolicies, p.openPods,
 	} {
 		if err := open(ctx); err != nil {
 			return nil, errors.Join(err, p.close())

@@ -14,13 +14,13 @@ func (c Config) domain() string { return cmp.Or(c.Cluster.Domain, "cluster.local
 
 func (p *parts) openServices(context.Context) error {
 	p.services = service.New(service.Config{
-		CIDRs: p.addresses.Ranges.Services.CIDRs(), Domain: p.config.domain(),
+		CIDRs:         p.addresses.Ranges.Services.CIDRs(),
 		ListenForPods: p.tls.ListenForPods,
 		NodeIPs:       p.node.Addresses,
 		Forward:       func() error { return p.podNetwork.Forward() }, // it is opened later
 		Serves:        func(pod *v1.Pod) bool { return !store.FromCluster(pod) },
-		RewriteHosts:  func(pod *v1.Pod) error { return p.sandboxes.RewriteHosts(pod) }, // they are opened later
-		Store:         p.store, Log: p.log,
+		ListenForDNS:  p.dns.Listen, SetServices: p.dns.SetServices, NameServerMoved: p.dns.Update,
+		Store: p.store, Log: p.log,
 	})
 	p.always(p.services.Run)
 	p.always(p.services.RestoreRules)

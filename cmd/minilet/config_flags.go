@@ -78,7 +78,7 @@ func networkSettings(flags *pflag.FlagSet, c *agent.Config) {
 	flags.StringSliceVar(&c.IngressClasses, "ingress-classes", []string{"minilet"}, "`classes` of the Ingresses that minilet serves, beside those without one; empty serves none at all")
 	flags.StringVar(&c.ACME.Email, "acme-email", "", "`address` under which certificates are ordered for Ingresses whose Secret is missing; it accepts the authority's terms")
 	flags.StringVar(&c.ACME.Directory, "acme-directory", agent.DefaultACMEDirectory, "`URL` of the ACME authority that they are ordered from")
-	flags.StringVar(&c.ResolvConf, "resolv-conf", "", "`file` that pods' DNS settings come from (default the host's, or its local resolver's upstream servers)")
+	flags.StringVar(&c.ResolvConf, "resolv-conf", "", "`file` with the resolvers and search domains for names outside the cluster (default /etc/resolv.conf)")
 }
 
 func nodeSettings(flags *pflag.FlagSet, c *agent.Config) {

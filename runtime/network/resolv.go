@@ -25,6 +25,8 @@ func resolvSources(hostPath string) []string {
 	return hostResolvConfs
 }
 
+const dnsPort = 53
+
 const (
 	// What resolvers read, and so what the kubelet keeps.
 	maxNameservers = 3
@@ -38,8 +40,13 @@ type ClusterDNS struct {
 	Domain  string
 }
 
-func (c ClusterDNS) serves(spec *v1.PodSpec) bool {
-	return len(c.Servers) > 0 && (spec.DNSPolicy == v1.DNSClusterFirstWithHostNet || spec.DNSPolicy == v1.DNSClusterFirst && !spec.HostNetwork)
+// serves is false for a pod that has no address in the IP version of any server, as a user's CNI may have it.
+func (c ClusterDNS) serves(spec *v1.PodSpec, ips []netip.Addr) bool {
+	if spec.HostNetwork {
+		return len(c.Servers) > 0 && spec.DNSPolicy == v1.DNSClusterFirstWithHostNet
+	}
+	return (spec.DNSPolicy == v1.DNSClusterFirst || spec.DNSPolicy == v1.DNSClusterFirstWithHostNet) &&
+		slices.ContainsFunc(c.Servers, func(server string) bool { return reachable(server, ips) })
 }
 
 // before keeps of the host's settings only its search domains, after the cluster's.
@@ -64,13 +71,31 @@ func ResolvConf(pod *v1.Pod, ips []netip.Addr, hostPath string, cluster ClusterD
 	if err != nil {
 		return nil, fmt.Errorf("reading the host's DNS settings: %w", err)
 	}
-	if cluster.serves(&pod.Spec) {
+	if cluster.serves(&pod.Spec, ips) {
 		r = cluster.before(r, pod.Namespace)
 	}
 	if config := pod.Spec.DNSConfig; config != nil {
 		r.merge(config)
 	}
 	return r.format(), nil
+}
+
+// HostResolvers are those that the host's own programs ask, by the file at hostPath or else the host's: the first three that
+// it lists, or with none the host itself.
+func HostResolvers(hostPath string) (resolvers []netip.AddrPort, err error) {
+	r, err := readResolver(resolvSources(hostPath)[0])
+	if err != nil {
+		return nil, fmt.Errorf("reading the host's DNS settings: %w", err)
+	}
+	for _, server := range r.nameservers {
+		if address, err := netip.ParseAddr(server); err == nil && len(resolvers) < maxNameservers {
+			resolvers = append(resolvers, netip.AddrPortFrom(address.Unmap(), dnsPort))
+		}
+	}
+	if len(resolvers) == 0 {
+		resolvers = append(resolvers, netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), dnsPort))
+	}
+	return resolvers, nil
 }
 
 type resolver struct{ nameservers, searches, options []string }

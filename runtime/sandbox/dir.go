@@ -18,7 +18,6 @@ import (
 //	net, uts, ipc                 pinned namespaces
 //	shm                           /dev/shm
 //	hostname, hosts, resolv.conf  for /etc
-//	hosts.own                     see ownHostsFile
 //	ready                         exists once all of the above do; for its time, see writeResolvConf
 //	runs/CONTAINER/ATTEMPT        package runtime's
 //

@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -17,10 +16,11 @@ import (
 	"github.com/minilet/minilet/runtime/network"
 )
 
-// resolvConfs is what the pods' /etc/resolv.conf files are made from, beside the host's.
-type resolvConfs struct {
-	mu   sync.Mutex // held across a write, so that the last has the latest servers
-	pods map[types.UID]connectedPod
+// connectedPods are those whose files in /etc are kept up to date.
+type connectedPods struct {
+	mu        sync.Mutex // held across a write, so that the last has the latest servers
+	pods      map[types.UID]connectedPod
+	withNames map[types.UID]bool // those that may have the Services' names in /etc/hosts
 }
 
 type connectedPod struct {
@@ -28,23 +28,25 @@ type connectedPod struct {
 	ips []netip.Addr
 }
 
-func (c *resolvConfs) add(pod connectedPod) {
+func (c *connectedPods) add(pod connectedPod) {
 	if c.pods == nil {
 		c.pods = map[types.UID]connectedPod{}
 	}
 	c.pods[pod.UID] = pod
 }
 
-func (c *resolvConfs) forget(uid types.UID) {
+func (c *connectedPods) forget(uid types.UID) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.pods, uid)
+	delete(c.withNames, uid)
 }
 
-// Adopt has FollowResolvConf cover the pods that an earlier agent has connected. Call it before any is removed.
+// Adopt has the updates cover the pods that an earlier agent has connected. Call it before any is removed.
 func (m *Manager) Adopt(pods []*v1.Pod) {
-	m.resolvConfs.mu.Lock()
-	defer m.resolvConfs.mu.Unlock()
+	m.connected.mu.Lock()
+	defer m.connected.mu.Unlock()
+	m.connected.withNames = map[types.UID]bool{}
 	for _, pod := range pods {
 		adopted := connectedPod{Pod: pod}
 		for _, ip := range pod.Status.PodIPs {
@@ -53,32 +55,28 @@ func (m *Manager) Adopt(pods []*v1.Pod) {
 			}
 		}
 		if len(adopted.ips) > 0 && m.dir(pod.UID).Ready() {
-			m.resolvConfs.add(adopted)
+			m.connected.add(adopted)
+			m.connected.withNames[pod.UID] = true
 		}
 	}
 }
 
-// FollowResolvConf keeps each pod's /etc/resolv.conf up to date with the host's, until ctx ends.
-func (m *Manager) FollowResolvConf(ctx context.Context) {
-	err := network.WatchResolvConf(ctx, m.cfg.ResolvConf, func() {
-		m.resolvConfs.mu.Lock()
-		defer m.resolvConfs.mu.Unlock()
-		for _, pod := range m.resolvConfs.pods {
-			if err := m.writeResolvConf(pod); err != nil && !errors.Is(err, fs.ErrNotExist) {
-				m.cfg.Log.Warn("A pod keeps its old DNS settings", "namespace", pod.Namespace, "pod", pod.Name, "error", err)
-			}
+// UpdateResolvConfs brings each pod's /etc/resolv.conf in line with the host's and with Config.ClusterDNS.
+func (m *Manager) UpdateResolvConfs() {
+	m.connected.mu.Lock()
+	defer m.connected.mu.Unlock()
+	for _, pod := range m.connected.pods {
+		if err := m.writeResolvConf(pod); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			m.cfg.Log.Warn("A pod keeps its old DNS settings", "namespace", pod.Namespace, "pod", pod.Name, "error", err)
 		}
-	})
-	if err != nil {
-		m.cfg.Log.Error("Running pods will not follow the host's DNS settings until the agent restarts", "error", err)
 	}
 }
 
 // connectResolvConf writes a pod's file now that its addresses are known, and keeps it up to date from then on.
 func (m *Manager) connectResolvConf(pod connectedPod) error {
-	m.resolvConfs.mu.Lock()
-	defer m.resolvConfs.mu.Unlock()
-	m.resolvConfs.add(pod)
+	m.connected.mu.Lock()
+	defer m.connected.mu.Unlock()
+	m.connected.add(pod)
 	return m.writeResolvConf(pod)
 }
 
@@ -124,4 +122,20 @@ func (m *Manager) clusterDNS(pod *v1.Pod) network.ClusterDNS {
 		return network.ClusterDNS{}
 	}
 	return network.ClusterDNS{Servers: m.cfg.ClusterDNS(pod), Domain: m.cfg.ClusterDomain}
+}
+
+// overwriteLines keeps the inode, which containers have mounted. A reader sees blank lines past the new end, never
+// half of an old one.
+func overwriteLines(path string, content []byte) error {
+	const longestPadding = 1 << 20 // a container can have made the file any length
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	old, err := file.Stat()
+	if err == nil {
+		surplus := min(max(old.Size()-int64(len(content)), 0), longestPadding)
+		_, err = file.Write(append(content, bytes.Repeat([]byte{'\n'}, int(surplus))...))
+	}
+	return errors.Join(err, file.Truncate(int64(len(content))), file.Close())
 }

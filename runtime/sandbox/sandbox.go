@@ -12,13 +12,11 @@ import (
 	"net/netip"
 	"os"
 	"slices"
-	"sync"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/minilet/minilet/runtime/internal/failure"
-	"github.com/minilet/minilet/runtime/internal/files"
 	"github.com/minilet/minilet/runtime/network"
 )
 
@@ -28,9 +26,8 @@ type Config struct {
 	ClusterDomain string // ends the full name of a pod with a subdomain; "": cluster.local
 	ResolvConf    string // "": the host's, or systemd-resolved's upstream file
 	// ClusterDNS, if set, gives the servers of ClusterDomain for a pod with a ClusterFirst policy. With none it gets the host's.
+	// Call UpdateResolvConfs when they have changed.
 	ClusterDNS func(*v1.Pod) []string
-	// ExtraHosts, if set, gives more lines for a pod's /etc/hosts. Call RewriteHosts when they have changed.
-	ExtraHosts func(*v1.Pod) []byte
 
 	Network *network.Network
 	Log     *slog.Logger
@@ -38,9 +35,8 @@ type Config struct {
 
 // Manager has the node's sandboxes. It is safe for concurrent use.
 type Manager struct {
-	cfg         Config
-	hostsLock   sync.Mutex // so that the last write of an /etc/hosts has the latest lines
-	resolvConfs resolvConfs
+	cfg       Config
+	connected connectedPods
 }
 
 // Open makes the sandboxes' folder.
@@ -98,10 +94,10 @@ func (m *Manager) Connect(ctx context.Context, pod *v1.Pod) ([]netip.Addr, error
 	if err != nil {
 		return nil, err
 	}
-	if err := files.WriteInPlace(d.Path(ownHostsFile), hosts, 0o600); err != nil {
+	if err := overwriteLines(d.Path("hosts"), hosts); err != nil {
 		return nil, fmt.Errorf("write the pod's /etc/hosts: %w", err)
 	}
-	return ips, m.RewriteHosts(pod)
+	return ips, nil
 }
 
 func (m *Manager) attach(ctx context.Context, pod *v1.Pod) ([]netip.Addr, error) {
@@ -132,7 +128,7 @@ func (m *Manager) Remove(ctx context.Context, uid types.UID) error {
 	if err := m.cfg.Network.Detach(ctx, uid, d.Path(netNamespace.file)); err != nil {
 		return err
 	}
-	m.resolvConfs.forget(uid)
+	m.connected.forget(uid)
 	if err := d.remove(); err != nil {
 		return fmt.Errorf("remove the sandbox %s: %w", d, err)
 	}

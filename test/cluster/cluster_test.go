@@ -207,7 +207,7 @@ func leavesWithItsOwnPods(c cluster, u user) {
 	u.create(podYAML("theirs", "nodeName: b, "+idle))
 	u.awaitPod("own-b", serving)
 	u.awaitPod("theirs", serving)
-	c.b.awaitLocal(u.T, "exec -n leaving own -- grep nameserver /etc/resolv.conf", "nameserver 192.0.2.53\n")
+	c.b.awaitLocal(u.T, "exec -n leaving own -- grep nameserver /etc/resolv.conf", "nameserver 10.86.0.10\n")
 
 	if output, err := c.b.minilet(u.T, "drain"); err != nil || !strings.Contains(output, "pod/own evicted") || strings.Contains(output, "pod/theirs evicted") {
 		u.Errorf("drain: %v: %s", err, output)

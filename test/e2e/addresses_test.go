@@ -114,7 +114,7 @@ func TestRunningPodsFollowTheHostsResolvers(t *testing.T) {
 		must(t, os.Symlink("resolver/run/resolv.conf", link))
 		n.Flags = append(n.Flags, "--resolv-conf="+link)
 		n.StartAgent()
-		pod, vpn := n.ApplyPod("pod", waiter), n.ApplyPod("vpn", waiter)
+		pod, vpn := n.ApplyPod("pod", waiter, func(pod *v1.Pod) { pod.Spec.DNSPolicy = v1.DNSDefault }), n.ApplyPod("vpn", waiter)
 		before := pod.Await(node.Ready)
 		vpn.Await(node.Ready)
 		vpn.Exec("main", "echo nameserver 10.8.0.1 >/etc/resolv.conf")

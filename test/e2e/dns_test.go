@@ -16,6 +16,7 @@ func TestPodsGetTheirNamesAndResolvers(t *testing.T) {
 		n.StartAgent()
 		const main = "\ncontainers: [{name: main, args: [wait]}]"
 		plain := n.ApplyPod("plain", `
+			dnsPolicy: Default
 			dnsConfig: {nameservers: [192.0.2.54], searches: [pod.test], options: [{name: ndots, value: "3"}]}`+main)
 		named := n.ApplyPod("named", `
 			hostname: db-0

@@ -153,9 +153,6 @@ func TestPodsReachTheAPIAndTheLANDoesNot(t *testing.T) {
 		check()
 		shell(t, reloadFirewall)
 		check()
-		if got := web.Exec("main", "grep kubernetes /etc/hosts"); got != "10.86.0.1\tkubernetes.default.svc.cluster.local kubernetes.default.svc kubernetes.default kubernetes" {
-			t.Errorf("the API's names are %q", got)
-		}
 
 		n.StopAgent()
 		other, err := net.Listen("tcp", ":6487")

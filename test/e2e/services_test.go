@@ -18,6 +18,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/minilet/minilet/test/internal/names"
 	"github.com/minilet/minilet/test/internal/node"
 	"github.com/minilet/minilet/test/testhost"
 )
@@ -137,12 +138,13 @@ func TestServiceAnswersPodsTheHostAndOutsideWhileTheAgentIsDown(t *testing.T) {
 		}
 		n.Remove("service-web.yaml")
 		n.Eventually(func() error {
-			left := shell(t, "nft list ruleset 2>&1") + client.Exec("main", "cat /etc/hosts")
-			if !strings.Contains(left, "theirs") || strings.Contains(left, "web.default") || strings.Contains(left, web.Spec.ClusterIP) {
+			left := shell(t, "nft list ruleset 2>&1")
+			if !strings.Contains(left, "theirs") || strings.Contains(left, web.Spec.ClusterIP) {
 				return fmt.Errorf("after the Service has gone there is:\n%s", left)
 			}
 			return nil
 		})
+		names.Await(n, nameServer, "web.default.svc.cluster.local A", "NXDOMAIN")
 	})
 }
 
@@ -222,7 +224,7 @@ func TestServiceIsThereBeforeTheFirstPodAfterAReboot(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		before := applyService(n, "web", `ports: [{port: 80, targetPort: http}]`).Spec.ClusterIP
 		one := applyBackend(n, "one", 8080, func(pod *v1.Pod) {
-			pod.Spec.InitContainers = []v1.Container{{Name: "look", Image: testhost.Image, Command: []string{"grep", "web.default", "/etc/hosts"}}}
+			pod.Spec.InitContainers = []v1.Container{{Name: "look", Image: testhost.Image, Command: []string{"nslookup", "-type=a", "web.default.svc.cluster.local"}}}
 		})
 		awaitAnswerers(n, before, "one")
 		n.StopAgent()
@@ -230,7 +232,7 @@ func TestServiceIsThereBeforeTheFirstPodAfterAReboot(t *testing.T) {
 
 		n.StartAgent()
 		awaitAnswerers(n, before, "one")
-		if look := one.Await(node.Ready).Status.InitContainerStatuses[0]; look.RestartCount != 1 || !strings.HasPrefix(one.Logs("look"), before) {
+		if look := one.Await(node.Ready).Status.InitContainerStatuses[0]; look.RestartCount != 1 || !strings.Contains(one.Logs("look"), "Address: "+before+"\n") {
 			t.Errorf("the init container did not find the Service at once: %+v", look)
 		}
 	}, node.Flags("--stop-pods-on-exit"))
@@ -272,7 +274,7 @@ func TestHeadlessServiceNamesItsReadyPods(t *testing.T) {
 			n.Eventually(func() error {
 				script := "wget -qO- http://db && wget -qO- http://db-0.db && wget -qO- http://db-0.db.default.svc.cluster.local"
 				if !want {
-					script = "! grep db /etc/hosts"
+					script = "nslookup db.default.svc.cluster.local | grep NXDOMAIN && nslookup db-0.db.default.svc.cluster.local | grep NXDOMAIN"
 				}
 				if result := n.Try("", "exec", "client", "--", "sh", "-c", script); result.Code != 0 {
 					return fmt.Errorf("%s: %+v", script, result)

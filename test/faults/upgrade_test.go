@@ -91,9 +91,11 @@ func TestUpgradeFromTheRelease(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		release, disk := os.Getenv("FAULTS_RELEASE"), smallDisk(n.MountSmallDisk(64, 4000))
 		n.StateDir = string(disk) + "/state"
+		giveHostAResolver(t, n)
 		n.StartProgram(release)
 		bystander := runEveryKind(n)
 		before := facts(n)
+		stopResolving := keepResolving(t, n.Pod("stale"), n.Pod("sts-0"))
 		n.StopAgent()
 
 		upgradeWithoutWriting(t, n, disk, bystander, before)
@@ -120,6 +122,8 @@ func TestUpgradeFromTheRelease(t *testing.T) {
 		}
 		n.AwaitPage(servicePage, "")
 		n.Pod("stale").Exec("main", "until nc -w1 kubernetes 443 -e true; do sleep 0.1; done")
+		stopResolving()
+		expectNamesFollow(t, n, n.Pod("stale"), n.Pod("sts-0"))
 		expectTokenAfterARestart(t, n, n.Pod("stale"))
 		n.Minilet("uncordon")
 		applyRolling(n, "two", 0)

@@ -7,10 +7,8 @@ import (
 	"strings"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/runtime/ipfamily"
 )
 
@@ -50,14 +48,6 @@ func (c Settings) Validate() error {
 		return errors.New("kubelet-listen: must be an address and a port, such as 0.0.0.0:10250")
 	case (c.CertFile == "") != (c.KeyFile == ""):
 		return errors.New("tls-cert-file, tls-private-key-file: set both or neither")
-	}
-	return nil
-}
-
-// NameServers are for the cluster's pods only: the node's own pods must work without the cluster.
-func (c Settings) NameServers(pod *v1.Pod) []string {
-	if store.FromCluster(pod) {
-		return c.DNS
 	}
 	return nil
 }

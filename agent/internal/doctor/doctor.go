@@ -27,6 +27,7 @@ type Config struct {
 	OCIRuntime       string
 	RuntimeClasses   map[string]string
 
+	ResolvConf string
 	CNIConfDir string
 	CNIBinDirs []string
 	Ranges     []cidrs.NamedRange

@@ -3,11 +3,13 @@ package doctor
 import (
 	"errors"
 	"io/fs"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
 	"testing"
 
+	"github.com/minilet/minilet/agent/internal/cidrs"
 	"github.com/minilet/minilet/cgroups"
 	"github.com/minilet/minilet/hugepages"
 )
@@ -22,6 +24,7 @@ func healthyHost() *examined {
 		Config{CgroupDriver: cgroups.Systemd},
 		hostFacts{
 			containerdVersion: "1.6.20~ds1", systemd: true, cgroupVersion: 2, controllers: []string{"cpu", "memory", "pids", "hugetlb"},
+			resolvers:   []netip.AddrPort{netip.MustParseAddrPort("10.86.0.53:53")},
 			programs:    []program{{role: "shim", ifMissing: fault, path: "/bin/shim"}},
 			pools:       []hugepages.Pool{{PageSize: 2 << 20, Total: 4, Free: 4}},
 			directories: []directory{{flag: "manifests", mode: fs.ModeDir | 0o755}},
@@ -34,22 +37,26 @@ func TestDoctorNamesEachProblemAloneAndWithAFix(t *testing.T) {
 		change func(*examined)
 		want   string
 	}{
-		"healthy":               {func(*examined) {}, ""},
-		"containerd 2":          {func(h *examined) { h.containerdVersion = "v2.4.2" }, ""},
-		"accounted swap":        {func(h *examined) { h.swapBytes, h.swapAccounted = 1, true }, ""},
-		"bad setting":           {func(h *examined) { h.Invalid = errors.New("max-pods: must be at least 1") }, "FAULT config"},
-		"containerd down":       {func(h *examined) { h.containerdErr = fs.ErrNotExist }, "FAULT containerd"},
-		"not root":              {func(h *examined) { h.containerdErr = fs.ErrPermission }, "warn containerd"},
-		"old containerd":        {func(h *examined) { h.containerdVersion = "1.4.13" }, "FAULT containerd"},
-		"no shim":               {func(h *examined) { h.programs[0].path = "" }, "FAULT shim"},
-		"no plugin":             {func(h *examined) { h.missingPlugins = []string{"bridge"} }, "FAULT cni"},
-		"no systemd":            {func(h *examined) { h.systemd = false }, "FAULT cgroups"},
-		"no memory controller":  {func(h *examined) { h.controllers[1] = "io" }, "FAULT cgroups"},
-		"no hugetlb controller": {func(h *examined) { h.controllers[3] = "io" }, "warn hugepages"},
-		"no such page size":     {func(h *examined) { h.ReserveHugepages = map[int64]int64{1 << 30: 1} }, "FAULT hugepages"},
-		"unaccounted swap":      {func(h *examined) { h.swapBytes = 1 }, "warn swap"},
-		"open directory":        {func(h *examined) { h.directories[0].mode |= 0o002 }, "FAULT manifests"},
-		"file for a directory":  {func(h *examined) { h.directories[0].mode = 0o644 }, "FAULT manifests"},
+		"resolver is a Service": {func(h *examined) {
+			h.Ranges = []cidrs.NamedRange{{Range: cidrs.Range{CIDR: netip.MustParsePrefix("10.86.0.0/16")}}}
+		}, "warn dns"},
+		"unreadable resolv.conf": {func(h *examined) { h.resolversErr = fs.ErrPermission }, "warn dns"},
+		"healthy":                {func(*examined) {}, ""},
+		"containerd 2":           {func(h *examined) { h.containerdVersion = "v2.4.2" }, ""},
+		"accounted swap":         {func(h *examined) { h.swapBytes, h.swapAccounted = 1, true }, ""},
+		"bad setting":            {func(h *examined) { h.Invalid = errors.New("max-pods: must be at least 1") }, "FAULT config"},
+		"containerd down":        {func(h *examined) { h.containerdErr = fs.ErrNotExist }, "FAULT containerd"},
+		"not root":               {func(h *examined) { h.containerdErr = fs.ErrPermission }, "warn containerd"},
+		"old containerd":         {func(h *examined) { h.containerdVersion = "1.4.13" }, "FAULT containerd"},
+		"no shim":                {func(h *examined) { h.programs[0].path = "" }, "FAULT shim"},
+		"no plugin":              {func(h *examined) { h.missingPlugins = []string{"bridge"} }, "FAULT cni"},
+		"no systemd":             {func(h *examined) { h.systemd = false }, "FAULT cgroups"},
+		"no memory controller":   {func(h *examined) { h.controllers[1] = "io" }, "FAULT cgroups"},
+		"no hugetlb controller":  {func(h *examined) { h.controllers[3] = "io" }, "warn hugepages"},
+		"no such page size":      {func(h *examined) { h.ReserveHugepages = map[int64]int64{1 << 30: 1} }, "FAULT hugepages"},
+		"unaccounted swap":       {func(h *examined) { h.swapBytes = 1 }, "warn swap"},
+		"open directory":         {func(h *examined) { h.directories[0].mode |= 0o002 }, "FAULT manifests"},
+		"file for a directory":   {func(h *examined) { h.directories[0].mode = 0o644 }, "FAULT manifests"},
 	} {
 		host := healthyHost()
 		test.change(host)

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"maps"
 	"net"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -24,6 +25,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/writable"
 	"github.com/minilet/minilet/hugepages"
 	"github.com/minilet/minilet/runtime/images"
+	"github.com/minilet/minilet/runtime/network"
 	"github.com/minilet/minilet/systemd"
 )
 
@@ -39,6 +41,8 @@ type hostFacts struct {
 	cniErr         error
 	firewalls      []firewall
 	firewallErr    error
+	resolvers      []netip.AddrPort
+	resolversErr   error
 
 	systemd       bool
 	cgroupVersion int
@@ -72,6 +76,7 @@ func inspect(ctx context.Context, c Config) hostFacts {
 	}
 	f.network, f.missingPlugins, f.cniErr = inspectCNI(c)
 	f.firewalls, f.firewallErr = findDroppingFirewalls(ctx)
+	f.resolvers, f.resolversErr = network.HostResolvers(c.ResolvConf)
 	f.cgroupVersion, f.controllers, f.swapAccounted = inspectCgroups("/sys/fs/cgroup")
 	f.pools, f.poolsErr = hugepages.Pools()
 	var info unix.Sysinfo_t

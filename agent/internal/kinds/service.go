@@ -48,7 +48,9 @@ func hasNodePorts(spec *v1.ServiceSpec) bool {
 func defaultService(spec *v1.ServiceSpec) {
 	setIfZero(&spec.Type, v1.ServiceTypeClusterIP)
 	setIfZero(&spec.SessionAffinity, v1.ServiceAffinityNone)
-	if spec.Type != v1.ServiceTypeExternalName {
+	if spec.Type == v1.ServiceTypeExternalName {
+		spec.InternalTrafficPolicy = nil // as in a cluster, so that a Service can change to this type
+	} else {
 		setIfZero(&spec.InternalTrafficPolicy, new(v1.ServiceInternalTrafficPolicyCluster))
 		defaultFamilies(spec)
 	}

@@ -16,6 +16,7 @@ import (
 	stats "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
 	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/runtime/traffic/snapshot"
 )
 
 // maxScrapes is how many scrapes of one path may run at once. More are refused.
@@ -26,6 +27,7 @@ type Config struct {
 	Version string
 	Store   *store.Store
 	Usage   func() (*stats.Summary, error)
+	Traffic func() (snapshot.Counters, error)
 	Log     *slog.Logger
 }
 
@@ -70,7 +72,8 @@ func New(config Config) *Metrics {
 	m.Resource = Resource(config.Log, config.Usage)
 	m.All = handler(config.Log,
 		build, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		stateCollector{config.Store}, certificateCollector{config.Store}, m.podStarts, m.probes, m.evictions, m.reports, m.lastReport, resources)
+		stateCollector{config.Store}, certificateCollector{config.Store}, trafficCollector(config.Traffic),
+		m.podStarts, m.probes, m.evictions, m.reports, m.lastReport, resources)
 	return m
 }
 

@@ -92,7 +92,7 @@ func allocateBeside(others bystanders, services []*v1.Service, held allocations,
 		a.assignNamed(s)
 	}
 	for _, b := range builtins {
-		if i := slices.IndexFunc(services, b.is); i >= 0 {
+		if i := slices.IndexFunc(services, b.hasName); i >= 0 {
 			a.assignAddresses(services[i], b.place)
 		}
 	}
@@ -143,7 +143,7 @@ func (a *allocator) assignNamed(s *v1.Service) {
 // assignAny starts each search at a place that depends on the name, so that like nodes tend to get like addresses.
 func (a *allocator) assignAny(s *v1.Service) {
 	has := a.allocated.of(s)
-	if !isBuiltin(s) {
+	if !kinds.IsBuiltinService(s.Namespace, s.Name) {
 		a.assignAddresses(s, hashOf(nameOf(s).String()))
 	}
 	for _, port := range s.Spec.Ports {

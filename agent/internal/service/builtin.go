@@ -33,13 +33,11 @@ var (
 
 func (b *builtin) port() uint16 { return uint16(b.service.Spec.Ports[0].Port) }
 
+func (b *builtin) hasName(s *v1.Service) bool { return nameOf(s) == nameOf(b.service) }
+
 // is also holds for a declared Service that has taken the place of minilet's, unless that has backends of its own.
 func (b *builtin) is(s *v1.Service) bool {
-	return nameOf(s) == nameOf(b.service) && len(s.Spec.Selector) == 0
-}
-
-func isBuiltin(s *v1.Service) bool {
-	return slices.ContainsFunc(builtins, func(b *builtin) bool { return b.is(s) })
+	return b.hasName(s) && len(s.Spec.Selector) == 0
 }
 
 // A listener is the server behind a builtin.

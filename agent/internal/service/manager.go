@@ -1,14 +1,13 @@
 // Package service gives Services their addresses, and sends their traffic to the pods that are ready.
 //
-// Nothing here is in the path of a request or of a name lookup: traffic goes through an nftables table, and names
-// stand in each pod's /etc/hosts. Both outlive the agent. Each change works out the whole of them anew, by pure
+// Nothing here is in the path of a request or of a name lookup: traffic goes through an nftables table, and names are
+// answered by the traffic process. Both outlive the agent. Each change works out the whole of them anew, by pure
 // functions of the Services and the pods, and writes what differs.
 package service
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"maps"
 	"net/netip"
@@ -42,20 +41,19 @@ const (
 
 // Config is what Services are served with.
 type Config struct {
-	CIDRs  ipfamily.Prefixes // until HostChanged gives others
-	Domain string            // ends the Services' full names
+	CIDRs ipfamily.Prefixes // until HostChanged gives others
 	// NodeIPs are where a LoadBalancer answers. Store.Nodes changes when they do.
 	NodeIPs func() ipfamily.Addrs
 	// Serves says whether a pod belongs to the same source as the Services.
 	Serves func(*v1.Pod) bool
-	// RewriteHosts writes a pod's /etc/hosts again, with what Manager.Hosts now gives.
-	RewriteHosts func(*v1.Pod) error
 	// Forward, if set, has the host forward packets, which it otherwise does only once it has had a pod.
 	Forward func() error
 	// ListenForPods has the API listen on an address, in place of any before. Without it, the API has no Service.
 	ListenForPods func(netip.Addr) (port uint16, err error)
 	// ListenForDNS is the same for the name server, which takes UDP and TCP on that port.
 	ListenForDNS func(netip.Addr) (port uint16, err error)
+	// NameServerMoved is called, in a sync, when Manager.NameServer has another answer.
+	NameServerMoved func()
 	// SetServices, if set, returns once names are answered and Ingresses served by these Services. Each sync calls it.
 	SetServices func([]snapshot.Service) error
 
@@ -65,28 +63,27 @@ type Config struct {
 
 // Manager is safe for concurrent use.
 type Manager struct {
-	config    Config
-	admission admission
-	announcer *announce.Announcer
-	changed   chan struct{}
-	names     atomic.Pointer[hostsFiles]
-	synced    atomic.Int64 // the last change to the declared Services that a sync has acted on
+	config     Config
+	admission  admission
+	announcer  *announce.Announcer
+	changed    chan struct{}
+	nameServer atomic.Pointer[netip.Addr]
+	synced     atomic.Int64 // the last change to the declared Services that a sync has acted on
 
 	endpointsEdited atomic.Bool // by a source, so any derived ones may have to be declared again
 
 	mu      sync.Mutex
 	leaving map[types.UID]bool // the pods that are about to be stopped
 
-	syncing heartbeat.Mutex    // guards what follows
-	started bool               // Sync has been called
-	serving bool               // the rules and names of the last run have been taken over
-	bridge  ipfamily.Addrs     // the pods' gateways, if there are any
-	visited int                // how many pods and Services the last sync did
-	views   []view             // of the last sync, until Run has declared their endpoints
-	routes  []route            // in the kernel
-	written bool               // or else what is in the kernel is unknown
-	hosts   map[types.UID]bool // the pods whose /etc/hosts has the current names; nil while there are none to keep up
-	faults  map[fault]bool     // those that have had their event
+	syncing heartbeat.Mutex // guards what follows
+	started bool            // Sync has been called
+	serving bool            // the rules and names of the last run have been taken over
+	bridge  ipfamily.Addrs  // the pods' gateways, if there are any
+	visited int             // how many pods and Services the last sync did
+	views   []view          // of the last sync, until Run has declared their endpoints
+	routes  []route         // in the kernel
+	written bool            // or else what is in the kernel is unknown
+	faults  map[fault]bool  // those that have had their event
 
 	tables     map[v1.IPFamily]*nf.Table
 	listeners  []*listener
@@ -102,13 +99,13 @@ type fault struct {
 
 // New has the store give each Service its address from now on. It leaves the kernel's rules as they are until the first Sync.
 func New(config Config) *Manager {
-	m := &Manager{config: config, changed: make(chan struct{}, 1), leaving: map[types.UID]bool{}, hosts: map[types.UID]bool{}}
-	m.names.Store(new(hostsFiles))
+	m := &Manager{config: config, changed: make(chan struct{}, 1), leaving: map[types.UID]bool{}}
 	m.tables, m.announcer = newTables(), announce.New(m.wake)
 	m.admission.store = config.Store
 	m.admission.cidrs.Store(&config.CIDRs)
 	config.Store.Services.SetAllocator(&m.admission)
 	m.listeners = newListeners(config)
+	m.nameServer.Store(new(m.nameServerInKernel())) // running pods must keep it until the first sync
 	m.supplyBuiltins()
 	return m
 }
@@ -140,21 +137,11 @@ func (m *Manager) Unlist(_ context.Context, uid types.UID) {
 func (m *Manager) CatchUp(uid types.UID) {
 	m.syncing.Lock()
 	defer m.syncing.Unlock()
-	listed := m.inSnapshot[uid] || slices.ContainsFunc(m.routes, func(r route) bool { return r.leadsTo(uid) }) || m.names.Load().names.leadTo(uid)
+	listed := m.inSnapshot[uid] || slices.ContainsFunc(m.routes, func(r route) bool { return r.leadsTo(uid) })
 	if listed && m.sync() != nil {
 		m.wake()
 	}
 }
-
-// Hosts returns the lines about Services for a pod's /etc/hosts. The caller must not change them.
-func (m *Manager) Hosts(pod *v1.Pod) []byte {
-	if !m.getsNames(pod) {
-		return nil
-	}
-	return m.names.Load().of(pod.Namespace, m.config.Domain)
-}
-
-func (m *Manager) getsNames(pod *v1.Pod) bool { return m.config.Serves(pod) && usesClusterNames(pod) }
 
 // Run follows the Services, the pods and the node until ctx ends.
 func (m *Manager) Run(ctx context.Context) {
@@ -274,14 +261,15 @@ func (m *Manager) serve(declared stored) error {
 	at.balancerIPs, addressErr = m.announcer.Want(wantedBalancerIPs(views))
 	routes, unrouted := planRoutes(views, at)
 	routeErr := m.writeRoutes(routes)
-	hostsErr := errors.Join(m.writeSnapshot(views), m.writeNames(namesOf(views)))
+	snapshotErr := m.writeSnapshot(views)
+	faults = append(faults, m.moveNameServer(views, routeErr)...)
 	if routeErr != nil {
 		for _, view := range views {
 			faults = append(faults, fault{service: nameOf(view.Service), message: routeErr.Error()})
 		}
 	}
 	m.publish(views, at, slices.Concat(faults, unrouted))
-	return errors.Join(saveErr, addressErr, routeErr, hostsErr)
+	return errors.Join(saveErr, addressErr, routeErr, snapshotErr)
 }
 
 // listPods returns the pods, and which of them are about to be stopped. With no declared Services it spares itself the work.
@@ -299,34 +287,6 @@ func (m *Manager) listPods(anyServices bool) (pods []*v1.Pod, leaving map[types.
 	}
 	m.leaving = maps.Clone(leaving)
 	return pods, leaving
-}
-
-// writeNames also covers each pod that is new in the store: its file may date from just before the last change.
-func (m *Manager) writeNames(current names) error {
-	if !slices.Equal(m.names.Load().names, current) {
-		m.names.Store(&hostsFiles{names: current, byNamespace: map[string][]byte{}})
-		m.hosts = map[types.UID]bool{}
-	}
-	if m.hosts == nil {
-		return nil
-	}
-	var faults []error
-	upToDate := map[types.UID]bool{}
-	for _, pod := range m.config.Store.Pods.List("") {
-		if !m.hosts[pod.UID] && m.getsNames(pod) {
-			m.syncing.Beat()
-			if err := m.config.RewriteHosts(pod); err != nil {
-				faults = append(faults, fmt.Errorf("pod %s/%s: %w", pod.Namespace, pod.Name, err))
-				continue
-			}
-		}
-		upToDate[pod.UID] = true
-	}
-	m.hosts = upToDate
-	if len(current) == 0 && len(faults) == 0 {
-		m.hosts = nil
-	}
-	return errors.Join(faults...)
 }
 
 func nameOf(service *v1.Service) types.NamespacedName {

@@ -1,10 +1,13 @@
 package service
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/netip"
+	"reflect"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -17,32 +20,35 @@ import (
 	"github.com/minilet/minilet/agent/internal/store"
 	"github.com/minilet/minilet/agent/internal/store/storetest"
 	"github.com/minilet/minilet/runtime/ipfamily"
+	"github.com/minilet/minilet/runtime/traffic/snapshot"
 )
 
 // headlessNode follows one headless Service, which needs no rules, on synctest's clock.
 type headlessNode struct {
 	*Manager
 
-	mu       sync.Mutex
-	rewrites int
-	files    map[string][]byte // by the pod's name
+	mu   sync.Mutex
+	sent int              // endpoints, in all snapshots
+	web  snapshot.Service // as of the last
 }
 
-func startHeadlessNode(t *testing.T) *headlessNode {
-	n, log := &headlessNode{files: map[string][]byte{}}, slog.New(slog.DiscardHandler)
+func startHeadlessNode(t *testing.T, edits ...func(*v1.ServiceSpec)) *headlessNode {
+	n, log := &headlessNode{}, slog.New(slog.DiscardHandler)
 	n.Manager = New(Config{
-		CIDRs: testCIDRs, Domain: "edge.test", Store: store.New(log, "node"), Log: log,
+		CIDRs: testCIDRs, Store: store.New(log, "node"), Log: log,
 		NodeIPs: func() ipfamily.Addrs { return ipfamily.Addrs{testNodeIP} }, Serves: func(pod *v1.Pod) bool { return !store.FromCluster(pod) },
-		RewriteHosts: func(pod *v1.Pod) error {
+		SetServices: func(services []snapshot.Service) error {
 			n.mu.Lock()
 			defer n.mu.Unlock()
-			n.rewrites++
-			n.files[pod.Name] = n.Hosts(pod)
+			if i := slices.IndexFunc(services, func(s snapshot.Service) bool { return s.Name == "web" }); i >= 0 {
+				n.web = services[i]
+				n.sent += len(n.web.Endpoints)
+			}
 			return nil
 		},
 	})
 	n.written = true // so the machine's own rules are never looked at
-	storetest.Declare(t, n.config.Store, newService("web", withIP(v1.ClusterIPNone)))
+	storetest.Declare(t, n.config.Store, newService("web", append(edits, withIP(v1.ClusterIPNone))...))
 	n.Sync()
 	go n.Run(t.Context())
 	return n
@@ -50,7 +56,7 @@ func startHeadlessNode(t *testing.T) *headlessNode {
 
 func (n *headlessNode) start(i int, edits ...func(*v1.Pod)) {
 	n.config.Store.Pods.Put(newPod(i, 80, append([]func(*v1.Pod){func(p *v1.Pod) {
-		p.Name, p.Spec.DNSPolicy, p.Status.PodIPs[0].IP = fmt.Sprint("web-", i), v1.DNSClusterFirst, fmt.Sprint("10.87.", i/200, ".", i%200)
+		p.Name, p.Status.PodIPs[0].IP = fmt.Sprint("web-", i), fmt.Sprint("10.87.", i/200, ".", i%200)
 	}}, edits...)...))
 }
 
@@ -59,8 +65,19 @@ func (n *headlessNode) settle() {
 	synctest.Wait()
 }
 
-func TestPodCostsNoMoreRewritesAmongFiveHundredThanAmongFifty(t *testing.T) {
-	perPod := map[int]float64{}
+// endpoints spells the last snapshot's, with a mark after those that are stopping.
+func (n *headlessNode) endpoints() string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	var all []string
+	for _, e := range n.web.Endpoints {
+		all = append(all, e.Address.String()+map[bool]string{true: "!"}[e.Stopping])
+	}
+	return strings.Join(all, " ")
+}
+
+func TestPodCostsNoMoreEndpointsSentAmongFiveHundredThanAmongFifty(t *testing.T) {
+	sent := map[int]float64{}
 	for _, pods := range []int{50, 500} {
 		synctest.Test(t, func(t *testing.T) {
 			n := startHeadlessNode(t)
@@ -68,66 +85,56 @@ func TestPodCostsNoMoreRewritesAmongFiveHundredThanAmongFifty(t *testing.T) {
 				n.start(i)
 				time.Sleep(5 * time.Millisecond)
 			}
-			n.settle()
-			for i := range pods {
-				if got := bytes.Count(n.files[fmt.Sprint("web-", i)], []byte(" web\n")); got != pods {
-					t.Fatalf("pod %d knows %d of %d addresses", i, got, pods)
-				}
+			if n.settle(); len(n.web.Endpoints) != pods {
+				t.Fatalf("the name has %d of %d addresses", len(n.web.Endpoints), pods)
 			}
-			perPod[pods] = float64(n.rewrites) / float64(pods)
+			sent[pods] = float64(n.sent) / float64(pods)
 		})
 	}
-	if t.Log("rewrites for each pod:", perPod); perPod[500] > 1.3*perPod[50] {
+	if t.Log("endpoints sent for each pod:", sent); sent[500] > 1.3*sent[50] {
 		t.Error("the cost of a pod grows with their number")
 	}
 }
 
-func TestPodThatGetsNoNamesKeepsItsHostsFile(t *testing.T) {
+func TestOnlyReadyPodsOfTheNodeHaveNames(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := startHeadlessNode(t)
-		n.start(1)
-		n.start(2, func(p *v1.Pod) { p.Spec.DNSPolicy = v1.DNSDefault })
+		n.start(1, func(p *v1.Pod) { p.Spec.Hostname, p.Spec.Subdomain = "web-1", "web" })
+		n.start(2, func(p *v1.Pod) { p.Status.Conditions = nil })
 		n.start(3, func(p *v1.Pod) { p.Annotations = map[string]string{store.SourceAnnotation: store.SourceCluster} })
-		if n.settle(); len(n.files) != 1 || n.files["web-1"] == nil {
-			t.Errorf("the files that were written: %q", n.files)
-		}
-	})
-}
-
-func TestServiceNamesEndInTheClusterDomain(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		n := startHeadlessNode(t)
-		n.start(1)
 		n.settle()
-		if file := n.files["web-1"]; !bytes.Contains(file, []byte("\tweb.shop.svc.edge.test ")) || bytes.Contains(file, []byte("cluster.local")) {
-			t.Errorf("the pod has:%s", file)
+		want := []snapshot.Endpoint{{Address: netip.MustParseAddr("10.87.0.1"), Hostname: "web-1", Ports: []snapshot.Port{{Protocol: "TCP", Number: 80}}}}
+		if !reflect.DeepEqual(n.web.Endpoints, want) {
+			t.Errorf("the endpoints are %+v", n.web.Endpoints)
 		}
 	})
 }
 
-func TestStoppingPodLeavesAHeadlessServiceAtOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		n := startHeadlessNode(t)
-		n.start(1)
-		n.start(2)
-		n.settle()
-		n.Unlist(t.Context(), "2")
-		if file := n.files["web-1"]; !bytes.Contains(file, []byte("10.87.0.1\t")) || bytes.Contains(file, []byte("10.87.0.2\t")) {
-			t.Errorf("as the second pod gets its signal, the first has:%s", file)
-		}
-	})
+func TestStoppingPodLeavesAtOnceAndKeepsItsNameOnlyIfThatIsPublished(t *testing.T) {
+	for published, want := range map[bool]string{false: "10.87.0.1", true: "10.87.0.1 10.87.0.2!"} {
+		synctest.Test(t, func(t *testing.T) {
+			n := startHeadlessNode(t, func(s *v1.ServiceSpec) { s.PublishNotReadyAddresses = published })
+			n.start(1)
+			n.start(2)
+			n.settle()
+			if n.Unlist(t.Context(), "2"); n.endpoints() != want {
+				t.Errorf("as the second pod gets its signal, the endpoints are %s, not %s", n.endpoints(), want)
+			}
+			n.start(2, func(p *v1.Pod) { p.Status.Phase = v1.PodSucceeded })
+			if n.settle(); n.endpoints() != "10.87.0.1" {
+				t.Errorf("when the second pod has ended, the endpoints are %s", n.endpoints())
+			}
+		})
+	}
 }
 
-func TestSyncHangsOnlyIfOnePodTakesTooLong(t *testing.T) {
+func TestSyncHangsOnlyIfTheTrafficProcessTakesTooLong(t *testing.T) {
 	for delay, want := range map[time.Duration]bool{heartbeat.Timeout / 2: false, 2 * heartbeat.Timeout: true} {
 		synctest.Test(t, func(t *testing.T) {
 			n, hung := startHeadlessNode(t), false
-			for i := range 5 {
-				n.start(i)
-			}
 			n.settle()
 			n.syncing.Lock()
-			n.config.RewriteHosts = func(*v1.Pod) error {
+			n.config.SetServices = func([]snapshot.Service) error {
 				time.Sleep(delay)
 				hung = hung || n.Responsive() != nil
 				return nil
@@ -136,7 +143,7 @@ func TestSyncHangsOnlyIfOnePodTakesTooLong(t *testing.T) {
 			storetest.Declare(t, n.config.Store, newService("other", withIP(v1.ClusterIPNone)))
 			time.Sleep(5 * delay)
 			if n.settle(); hung != want {
-				t.Errorf("with %v for each pod, taken for hung: %t", delay, hung)
+				t.Errorf("after %v, taken for hung: %t", delay, hung)
 			}
 		})
 	}
@@ -149,10 +156,8 @@ func TestFailedSyncIsTriedEverMoreRarelyButAtOnceOnAChange(t *testing.T) {
 		var mended atomic.Bool
 		n.settle()
 		n.syncing.Lock()
-		n.config.RewriteHosts = func(pod *v1.Pod) error {
-			if pod.Name == "web-1" {
-				tries.Add(1)
-			}
+		n.config.SetServices = func([]snapshot.Service) error {
+			tries.Add(1)
 			if mended.Load() {
 				return nil
 			}

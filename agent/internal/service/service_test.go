@@ -125,36 +125,6 @@ func TestLoadBalancerShowsTheNodesAddressThoughItIsAnExternalIPToo(t *testing.T)
 	}
 }
 
-func TestShortNamesResolveOnlyInTheirOwnNamespace(t *testing.T) {
-	member := newPod(1, 80, func(p *v1.Pod) { p.Spec.Hostname, p.Spec.Subdomain = "db-0", "db" })
-	all := namesOf(viewsOf([]*v1.Pod{member}, newService("db", withIP("None")), newService("web", withIP("10.86.0.5"))))
-	_, own, _ := strings.Cut(string(all.hostsFile("shop", "cluster.local")), ".\n")
-	const want = "10.86.0.5\tweb.shop.svc.cluster.local web.shop.svc web.shop web\n" +
-		"10.87.0.1\tdb.shop.svc.cluster.local db.shop.svc db.shop db\n" +
-		"10.87.0.1\tdb-0.db.shop.svc.cluster.local db-0.db.shop.svc db-0.db.shop db-0.db\n"
-	if other := strings.Fields(string(all.hostsFile("other", "cluster.local"))); own != want || slices.Contains(other, "web") || !slices.Contains(other, "web.shop") {
-		t.Errorf("its own namespace has:\n%sand another %q", own, other)
-	}
-}
-
-func TestAmbiguousNameGoesToWhatTheSearchDomainsFindFirst(t *testing.T) {
-	member := newPod(1, 80, func(p *v1.Pod) { p.Spec.Hostname, p.Spec.Subdomain = "main", "db" })
-	namesake := newService("main", withIP("10.86.0.5"))
-	namesake.Namespace = "db"
-	all := namesOf(viewsOf([]*v1.Pod{member}, newService("db", withIP("None")), namesake))
-	for namespace, want := range map[string]string{"shop": "10.87.0.1", "other": "10.86.0.5"} {
-		var got []string
-		for line := range strings.Lines(string(all.hostsFile(namespace, "cluster.local"))) {
-			if fields := strings.Fields(line); slices.Contains(fields, "main.db") {
-				got = append(got, fields[0])
-			}
-		}
-		if !slices.Equal(got, []string{want}) {
-			t.Errorf("in %s, main.db is %v, not %s", namespace, got, want)
-		}
-	}
-}
-
 func TestEndpointSlicesHaveValidNamesOfTheirOwn(t *testing.T) {
 	onPorts := func(numbers ...int32) func(*v1.ServiceSpec) {
 		return func(s *v1.ServiceSpec) {

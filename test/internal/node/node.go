@@ -103,6 +103,8 @@ func (n *Node) AgentFlags() []string {
 		"--node-name=" + Name, "--restart-backoff=200ms", "--restart-backoff-max=1s",
 		// However full the machine's disk is, that is no pressure. A test may add thresholds for a mount of its own.
 		"--eviction-hard=memory.available<100Mi", "--image-gc-high-threshold=100",
+		// No query is meant for the machine's own resolvers. A file that is missing counts as empty.
+		"--resolv-conf=/run/no-resolv.conf",
 	}, n.Flags...)
 }
 
