@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/vishvananda/netlink"
@@ -66,9 +65,11 @@ func remove(address netip.Addr) error {
 		if err != nil {
 			return err
 		}
-		if i := slices.IndexFunc(all, func(a netlink.Addr) bool { return a.IPNet.String() == route.Dst.String() }); i >= 0 {
-			link := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: all[i].LinkIndex}}
-			if err := netlink.AddrDel(link, &netlink.Addr{IPNet: route.Dst}); err != nil {
+		for _, held := range all {
+			if held.IPNet.String() != route.Dst.String() {
+				continue
+			}
+			if err := netlink.AddrDel(nil, &netlink.Addr{IPNet: route.Dst, LinkIndex: held.LinkIndex}); err != nil {
 				return err
 			}
 		}
