@@ -13,6 +13,12 @@ func (p *parts) openIngress(context.Context) error {
 		NodeIPs: func() []netip.Addr { return p.node.Addresses() },
 		Traffic: p.traffic, Store: p.store, Log: p.log,
 	})
+	p.closers = append(p.closers, func() error {
+		if p.podsStopped {
+			return ingress.CloseFirewall()
+		}
+		return nil
+	})
 	return nil
 }
 

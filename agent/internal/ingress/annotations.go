@@ -33,7 +33,7 @@ var (
 		`(white|black|allow|deny|block)[-_]?list|source-range|cidrs|security-groups|access-control|allow-ip|[/.-](waf|acl)|modsecurity|appprotect|` +
 		`snippet|middleware|plugin|/modules$|polic(y|ies)$|/config$|config-(backend|frontend)|skipper-(filter|predicate|routes)|/conditions\.`)
 	// harmlessKey matches what only sounds like a guard.
-	harmlessKey = lazyRegexp(`cert-manager\.io/|(ssl|lb|balancing|retry|referrer|hash)-policy$|/limit-(white|allow)list$`)
+	harmlessKey = lazyRegexp(`cert-manager\.io/|(ssl|lb|balancing|retry|referrer|hash|content-security)-policy$|/limit-(white|allow)list$`)
 )
 
 // lazyRegexp spares a node without Ingresses the memory.
@@ -90,4 +90,9 @@ func (a *annotations) honour(key, value string) bool {
 		return false
 	}
 	return notBool == nil
+}
+
+// serviceGuards lists the guards on a Service. Kong and HAProxy apply them to each Ingress that leads there.
+func serviceGuards(all map[string]string) []string {
+	return slices.DeleteFunc(readAnnotations(all).guards, func(key string) bool { return !strings.Contains(key, "konghq") && !strings.Contains(key, "haproxy") })
 }

@@ -164,9 +164,12 @@ func (c *Controller) SetChallenges(answers map[string]string) error {
 	return err
 }
 
+// CloseFirewall is for when the proxy has ended, so that whatever listens on its ports next is not let through.
+func CloseFirewall() error { return hostFirewall{}.admit(nil) }
+
 // Purge removes what a controller leaves in the kernel and on disk.
 func Purge(stateDir string) error {
-	return errors.Join(hostFirewall{}.admit(nil), durable.Purge(filepath.Join(stateDir, holdersFile)))
+	return errors.Join(CloseFirewall(), durable.Purge(filepath.Join(stateDir, holdersFile)))
 }
 
 func (c *Controller) wake() {

@@ -20,17 +20,21 @@ var appProtocols = map[string]snapshot.BackendProtocol{
 }
 
 // backend is zero if there is none. The route stays, and answers 503: its requests are not meant for any other.
-func (p *planner) backend(m member, named networkingv1.IngressBackend) snapshot.Backend {
+func (p *planner) backend(m member, named networkingv1.IngressBackend) (backend snapshot.Backend, guarded bool) {
 	service, port, problem := p.findPort(m.Namespace, named)
 	if problem != "" {
 		p.warn(m.Ingress, reasonBackend, "%s", problem)
-		return snapshot.Backend{}
+		return backend, false
+	}
+	if guards := serviceGuards(service.Annotations); len(guards) > 0 {
+		p.warn(m.Ingress, reasonNotServed, "The paths to Service %s are closed, since it may count on another controller to keep clients out: %s.", service.Name, strings.Join(guards, ", "))
+		return backend, true
 	}
 	return snapshot.Backend{
 		Service: service.Name, Port: port.Name,
 		Protocol:       ptr.Deref(m.asks.protocol, appProtocols[strings.ToLower(ptr.Deref(port.AppProtocol, ""))]),
 		ClientAffinity: service.Spec.SessionAffinity == v1.ServiceAffinityClientIP,
-	}
+	}, false
 }
 
 func (p *planner) findPort(namespace string, named networkingv1.IngressBackend) (service *v1.Service, port v1.ServicePort, problem string) {

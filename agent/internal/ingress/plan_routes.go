@@ -87,7 +87,7 @@ func (p *planner) add(m member, route snapshot.Route, backend networkingv1.Ingre
 	p.routeOwners[keyOf(route)] = m.Ingress
 	route.Namespace, route.Ingress = m.Namespace, m.Name
 	if route.Closed = route.Closed || m.guarded(); !route.Closed {
-		route.Backend = p.backend(m, backend)
+		route.Backend, route.Closed = p.backend(m, backend)
 		route.Redirect = m.asks.forceRedirect || !m.asks.noRedirect && p.hasTLS(m.Namespace, route.Host)
 	}
 	p.proxy.Routes = append(p.proxy.Routes, route)

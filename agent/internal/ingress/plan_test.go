@@ -36,6 +36,7 @@ func expectPlans(t *testing.T, cases map[string]planCase) {
 		tlsSecret(t, "default", "cert-a", tomorrow, "a.test"), tlsSecret(t, "default", "wildcard", tomorrow, "*.w.test"), tlsSecret(t, "default", "expired", time.Unix(0, 0), "a.test"),
 		object(t, "Service", "web", "", "ports: [{port: 80}]"), object(t, "Service", "other/web", "", "ports: [{port: 80}]"),
 		object(t, "Service", "rpc", "", "sessionAffinity: ClientIP, ports: [{name: u, port: 53, protocol: UDP}, {name: h2, port: 81, appProtocol: kubernetes.io/h2c}]"),
+		object(t, "Service", "guarded", "konghq.com/plugins: key-auth", "ports: [{port: 80}]"),
 		&v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "alias"}, Spec: v1.ServiceSpec{Type: v1.ServiceTypeExternalName}})
 	for name, c := range cases {
 		in := inputs{classes: Classes{"minilet"}, service: s.Services.Declared.Get, secret: s.Secret, now: time.Now()}
@@ -139,13 +140,14 @@ func TestIngressesThatAreNotServed(t *testing.T) {
 func TestBackends(t *testing.T) {
 	cases := map[string]planCase{}
 	for backend, want := range map[string][]string{
-		"service: {name: rpc, port: {name: h2}}":     {"a: default rpc h2 h2c sticky"},
-		"service: {name: rpc, port: {number: 81}}":   {"a: default rpc h2 h2c sticky"},
-		"service: {name: rpc, port: {number: 53}}":   {"a: default", "a BackendMissing: Service rpc has no TCP port 53."},
-		"service: {name: web, port: {name: http}}":   {"a: default", "a BackendMissing: Service web has no TCP port http."},
-		"service: {name: gone, port: {number: 80}}":  {"a: default", "a BackendMissing: Service gone does not exist."},
-		"service: {name: alias, port: {number: 80}}": {"a: default", "a BackendMissing: Service alias is an ExternalName"},
-		"resource: {kind: Bucket, name: b}":          {"a: default", "a BackendMissing: The backend Bucket b is a resource"},
+		"service: {name: rpc, port: {name: h2}}":       {"a: default rpc h2 h2c sticky"},
+		"service: {name: rpc, port: {number: 81}}":     {"a: default rpc h2 h2c sticky"},
+		"service: {name: rpc, port: {number: 53}}":     {"a: default", "a BackendMissing: Service rpc has no TCP port 53."},
+		"service: {name: web, port: {name: http}}":     {"a: default", "a BackendMissing: Service web has no TCP port http."},
+		"service: {name: gone, port: {number: 80}}":    {"a: default", "a BackendMissing: Service gone does not exist."},
+		"service: {name: alias, port: {number: 80}}":   {"a: default", "a BackendMissing: Service alias is an ExternalName"},
+		"service: {name: guarded, port: {number: 80}}": {"a: default closed", "a NotServed: The paths to Service guarded are closed"},
+		"resource: {kind: Bucket, name: b}":            {"a: default", "a BackendMissing: The backend Bucket b is a resource"},
 	} {
 		cases[backend] = planCase{[]given{{"a", "", "defaultBackend: {" + backend + "}"}}, want[:1], want[1:]}
 	}
