@@ -18,5 +18,6 @@ func (ask trafficCollector) Collect(out chan<- prometheus.Metric) {
 	}
 	if counters, err := ask(); err == nil {
 		collectDNS(counters.DNS, out)
+		collectIngress(counters.Ingress, out)
 	}
 }
