@@ -1,6 +1,7 @@
 package netfilter
 
 import (
+	"bytes"
 	"net"
 	"net/netip"
 
@@ -21,11 +22,11 @@ type Field struct {
 
 // The fields besides addresses.
 var (
-	ProtocolField = Field{nftables.TypeInetProto, func(register uint32) expr.Any {
-		return &expr.Meta{Key: expr.MetaKeyL4PROTO, Register: register}
-	}}
-	SourcePort      = payloadField(nftables.TypeInetService, expr.PayloadBaseTransportHeader, 0)
-	DestinationPort = payloadField(nftables.TypeInetService, expr.PayloadBaseTransportHeader, 2)
+	InputInterface  = metaField(nftables.TypeIFName, expr.MetaKeyIIFNAME)
+	OutputInterface = metaField(nftables.TypeIFName, expr.MetaKeyOIFNAME)
+	ProtocolField   = metaField(nftables.TypeInetProto, expr.MetaKeyL4PROTO)
+	SourcePort      = PayloadField(nftables.TypeInetService, expr.PayloadBaseTransportHeader, 0)
+	DestinationPort = PayloadField(nftables.TypeInetService, expr.PayloadBaseTransportHeader, 2)
 	OriginalPort    = Field{nftables.TypeInetService, func(register uint32) expr.Any {
 		return &expr.Ct{Key: expr.CtKeyPROTODST, Register: register}
 	}}
@@ -39,7 +40,7 @@ func AddressFields(family nftables.TableFamily) (source, destination Field) {
 		kind = nftables.TypeIP6Addr
 	}
 	const network = expr.PayloadBaseNetworkHeader
-	return payloadField(kind, network, Source.offset(kind.Bytes)), payloadField(kind, network, Destination.offset(kind.Bytes))
+	return PayloadField(kind, network, Source.offset(kind.Bytes)), PayloadField(kind, network, Destination.offset(kind.Bytes))
 }
 
 func (a Address) offset(size uint32) uint32 {
@@ -53,10 +54,31 @@ func (a Address) offset(size uint32) uint32 {
 	return offset
 }
 
-func payloadField(kind nftables.SetDatatype, base expr.PayloadBase, offset uint32) Field {
+// PayloadField is at an offset in one of the packet's headers.
+func PayloadField(kind nftables.SetDatatype, base expr.PayloadBase, offset uint32) Field {
 	return Field{kind, func(register uint32) expr.Any {
 		return &expr.Payload{DestRegister: register, Base: base, Offset: offset, Len: kind.Bytes}
 	}}
+}
+
+func metaField(kind nftables.SetDatatype, key expr.MetaKey) Field {
+	return Field{kind, func(register uint32) expr.Any { return &expr.Meta{Key: key, Register: register} }}
+}
+
+// Is matches one value.
+func (f Field) Is(value ...byte) Clause { return Clause{f.load(1), equals(value)} }
+
+// HasBits matches if any of these bits is set.
+func (f Field) HasBits(bits ...byte) Clause {
+	return Not(Clause{f.load(1), mask(bits), equals(make([]byte, len(bits)))})
+}
+
+// Between matches both ends too.
+func (f Field) Between(first, last []byte) Clause {
+	if bytes.Equal(first, last) {
+		return f.Is(first...)
+	}
+	return Clause{f.load(1), &expr.Range{Op: expr.CmpOpEq, Register: 1, FromData: first, ToData: last}}
 }
 
 // Type is that of a set with this key.
@@ -96,6 +118,12 @@ type Element string
 
 // AddressValue is the value of an address field.
 func AddressValue(address netip.Addr) Element { return Element(address.AsSlice()) }
+
+// RangeValue is an element of a set of Ranges. Both addresses are in it.
+func RangeValue(first, last netip.Addr) Element { return AddressValue(first) + AddressValue(last) }
+
+// InterfaceValue is the value of InputInterface or OutputInterface.
+func InterfaceValue(name string) Element { return Element(InterfaceName(name)) }
 
 // ProtocolValue is the value of ProtocolField, in a Key of several fields.
 func ProtocolValue(protocol v1.Protocol) Element {

@@ -2,10 +2,12 @@ package netfilter
 
 import (
 	"errors"
+	"net/netip"
 	"reflect"
 	"slices"
 
 	"github.com/google/nftables"
+	"github.com/google/nftables/binaryutil"
 	"github.com/google/nftables/expr"
 )
 
@@ -36,6 +38,7 @@ type Set struct {
 	Key      nftables.SetDatatype
 	Kind     SetKind
 	Elements map[Element]string // in a verdict map, with the chain that each jumps to
+	Comment  string             // for whoever lists the table
 }
 
 // SetKind says what a set is for.
@@ -46,6 +49,7 @@ const (
 	Plain    SetKind = iota
 	Verdicts         // see Key.JumpBy
 	Dynamic          // rules fill it, and its elements expire. No write touches them.
+	Ranges           // of addresses, which must neither overlap nor touch; see RangeValue
 )
 
 // A Table is one of minilet's own in the kernel. It is not safe for concurrent use.
@@ -59,17 +63,26 @@ func (t *Table) Forget() { t.written = nil }
 
 // Write gives the table these contents in one transaction, which holds only what differs from the last. It keeps them, so
 // the caller must not change them.
-func (t *Table) Write(wanted Contents) (err error) {
-	if t.written != nil && len(wanted.Chains) == 0 && len(t.written.Chains) == 0 {
-		return nil
-	}
-	if t.written == nil || len(t.written.Chains) == 0 || len(wanted.Chains) == 0 {
-		err = Commit(func(conn *nftables.Conn) error { return t.replace(conn, wanted) })
-	} else {
-		err = Commit(func(conn *nftables.Conn) error { return t.change(conn, *t.written, wanted) })
-	}
-	if t.written = nil; err == nil {
-		t.written = &wanted
+func (t *Table) Write(wanted Contents) error { return WriteAll(map[*Table]Contents{t: wanted}) }
+
+// WriteAll is Write for several tables, in one transaction.
+func WriteAll(all map[*Table]Contents) error {
+	err := Commit(func(conn *nftables.Conn) (err error) {
+		for t, wanted := range all {
+			switch {
+			case t.written != nil && len(wanted.Chains) == 0 && len(t.written.Chains) == 0:
+			case t.written == nil || len(t.written.Chains) == 0 || len(wanted.Chains) == 0:
+				err = errors.Join(err, t.replace(conn, wanted))
+			default:
+				err = errors.Join(err, t.change(conn, *t.written, wanted))
+			}
+		}
+		return err
+	})
+	for t, wanted := range all {
+		if t.written = nil; err == nil {
+			t.written = &wanted
+		}
 	}
 	return err
 }
@@ -170,12 +183,27 @@ func changeElements(conn *nftables.Conn, set *nftables.Set, from, to map[Element
 		}
 	}
 	for some := range slices.Chunk(gone, elementsPerMessage) {
-		err = errors.Join(err, conn.SetDeleteElements(set, some))
+		err = errors.Join(err, conn.SetDeleteElements(set, encode(set, some)))
 	}
 	for some := range slices.Chunk(added, elementsPerMessage) {
-		err = errors.Join(err, conn.SetAddElements(set, some))
+		err = errors.Join(err, conn.SetAddElements(set, encode(set, some)))
 	}
 	return err
+}
+
+// encode splits each range into its start and the address after its end, as the kernel keeps them.
+func encode(set *nftables.Set, elements []nftables.SetElement) (bounds []nftables.SetElement) {
+	if !set.Interval {
+		return elements
+	}
+	for _, element := range elements {
+		size := len(element.Key) / 2
+		bounds = append(bounds, nftables.SetElement{Key: element.Key[:size]})
+		if last, _ := netip.AddrFromSlice(element.Key[size:]); last.Next().IsValid() { // or else the range is open
+			bounds = append(bounds, nftables.SetElement{Key: last.Next().AsSlice(), IntervalEnd: true})
+		}
+	}
+	return bounds
 }
 
 func (t *Table) chain(name string, hook Hook) *nftables.Chain {
@@ -183,11 +211,16 @@ func (t *Table) chain(name string, hook Hook) *nftables.Chain {
 }
 
 func (t *Table) set(name string, set Set) *nftables.Set {
+	const longestComment = 127 // that nft reads back from a saved ruleset
 	dynamic := set.Kind == Dynamic
-	return &nftables.Set{
-		Table: &t.Table, Name: name, KeyType: set.Key, Dynamic: dynamic, HasTimeout: dynamic,
-		IsMap: set.Kind == Verdicts, DataType: nftables.TypeVerdict,
+	described := &nftables.Set{
+		Table: &t.Table, Name: name, KeyType: set.Key, Dynamic: dynamic, HasTimeout: dynamic, Interval: set.Kind == Ranges,
+		IsMap: set.Kind == Verdicts, DataType: nftables.TypeVerdict, Comment: set.Comment[:min(len(set.Comment), longestComment)],
 	}
+	if set.Key == nftables.TypeIFName { // or nft would list the names backwards
+		described.KeyByteOrder = binaryutil.NativeEndian
+	}
+	return described
 }
 
 // onlyIn is sorted, so that nft lists a table in a readable order.

@@ -130,7 +130,7 @@ func TestRunFollowsTheStoreAndRestoresTheTables(t *testing.T) {
 		l.shell(harm)
 		l.await("the tables after "+harm, func() bool {
 			all := l.shell("nft list ruleset")
-			return strings.Count(all, `"shop/policy-0"`) == 2 && strings.Count(all, "{ fd00:87::2 }") == 3 && strings.Contains(all, `"pod2"`) && !strings.Contains(all, "dormant")
+			return strings.Count(all, "jump ingress/shop/policy-0") == 2 && strings.Count(all, "{ fd00:87::2 }") == 3 && strings.Contains(all, `"pod2"`) && !strings.Contains(all, "dormant")
 		})
 		l.expect(slices.Concat(l.udp(l.lan[0], db, false), l.udp(web, db, true))...)
 	}
@@ -145,7 +145,10 @@ func TestRunFollowsTheStoreAndRestoresTheTables(t *testing.T) {
 func TestSavedRulesetLoadsAgain(t *testing.T) {
 	l := newLab(t, 2)
 	l.startApps("db", "web")
-	l.enforce(onlyWebToDB, `{egress: [{to: `+allButTheNode+`, ports: [{port: web}, {protocol: SCTP, port: 1, endPort: 9}, {protocol: UDP}]}]}`)
+	policies := l.policies(onlyWebToDB, `{egress: [{to: `+allButTheNode+`, ports: [{port: web}, {protocol: SCTP, port: 1, endPort: 9}, {protocol: UDP}]}]}`)
+	policies[0].SetName(strings.Repeat("a.", 126) + "z")
+	l.declare(policies...)
+	must(t, l.syncAndReport())
 	listed := l.shell("nft -s list ruleset")
 	if again := l.shell("nft -s list ruleset >/run/saved; nft flush ruleset; nft -f /run/saved; nft -s list ruleset"); len(strings.Fields(again)) != len(strings.Fields(listed)) {
 		t.Errorf("the ruleset was\n%s\nand is\n%s", listed, again)

@@ -6,21 +6,22 @@ import (
 	"slices"
 
 	"github.com/google/nftables"
-	"k8s.io/apimachinery/pkg/util/sets"
+
+	nf "github.com/minilet/minilet/runtime/netfilter"
 )
 
 // A layout is the tables for some policies, with room for any pods.
 type layout struct {
 	policies []policy
 	builtins []builtin
-	bridge   *bridgeTable
+	bridge   bridgeTable
 	ip       []*ipTable
 }
 
-// A member is an element of a set that stands for a pod.
-type member struct {
-	set *nftables.Set
-	key string
+// A placedPod is an endpoint with the directions in which some policy selects it.
+type placedPod struct {
+	endpoint
+	isolatedFor []direction
 }
 
 func newLayout(policies []policy, builtins []builtin) *layout {
@@ -36,25 +37,17 @@ func (l *layout) isFor(policies []policy, builtins []builtin) bool {
 	return slices.EqualFunc(l.policies, policies, func(a, b policy) bool { return a.object == b.object }) && reflect.DeepEqual(l.builtins, builtins)
 }
 
-func (l *layout) tables() []*table {
-	all := []*table{l.bridge.table}
-	for _, t := range l.ip {
-		all = append(all, t.table)
-	}
-	return all
-}
-
-func (l *layout) members(endpoints []endpoint) sets.Set[member] {
-	all := sets.New[member]()
-	put := func(set *nftables.Set, fields ...[]byte) { all.Insert(member{set, keyOf(fields...)}) }
+// with returns the tables' contents for these pods.
+func (l *layout) with(endpoints []endpoint) map[nftables.TableFamily]nf.Contents {
+	var pods []placedPod
 	for _, e := range endpoints {
-		isolated := slices.DeleteFunc([]direction{ingress, egress}, func(d direction) bool {
+		pods = append(pods, placedPod{e, slices.DeleteFunc([]direction{ingress, egress}, func(d direction) bool {
 			return !slices.ContainsFunc(l.policies, func(p policy) bool { return p.isolates(d) && p.selects.has(e) })
-		})
-		l.bridge.place(e, isolated, put)
-		for _, t := range l.ip {
-			t.place(e, isolated, put)
-		}
+		})})
+	}
+	all := map[nftables.TableFamily]nf.Contents{nftables.TableFamilyBridge: l.bridge.with(pods)}
+	for _, t := range l.ip {
+		all[t.tableFamily] = t.with(pods)
 	}
 	return all
 }

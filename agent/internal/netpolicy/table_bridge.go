@@ -1,12 +1,9 @@
 package netpolicy
 
 import (
-	"net"
 	"net/netip"
-	"slices"
 
 	"github.com/google/nftables"
-	"github.com/google/nftables/binaryutil"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
@@ -19,91 +16,70 @@ import (
 // A pod sends only from its own addresses, and gets only what is for them, whatever it has made its neighbours believe.
 // Link-local addresses and multicast, which name no pod, are left to those that no policy isolates. Frames of any other
 // type are dropped, and above all those with a VLAN tag: they bypass the IP hooks, and Linux takes the tag 0 for none.
-type bridgeTable struct {
-	*table
-	ports    *nftables.Set
-	isolated map[direction]*nftables.Set
-	owned    []ownedSet // IPv4's, and IPv6's
-}
+type bridgeTable struct{ table }
 
-// An ownedSet pairs ports with their pods' addresses.
-type ownedSet struct {
-	family
-	set *nftables.Set
-}
-
-var (
-	// Unlike "meta protocol", this is the outer type of a tagged frame.
-	frameType      = header(expr.PayloadBaseLLHeader, 12, 2)
-	destinationMAC = header(expr.PayloadBaseLLHeader, 0, 1) // the byte that tells multicast
-	arpSender      = addressAt(14, net.IPv4len)
-)
+// These sets pair ports with their pods' addresses.
+const ownedIPv4, ownedIPv6 = "owned-ipv4", "owned-ipv6"
 
 // priorityBridge is before br_netfilter, which translates addresses.
 const priorityBridge = -200
 
-func newBridgeTable() *bridgeTable {
-	t := &bridgeTable{table: newTable(nftables.TableFamilyBridge)}
-	portSet := func(name string) *nftables.Set {
-		set := t.set(name, "", nftables.TypeIFName)
-		set.KeyByteOrder = binaryutil.NativeEndian
-		return set
-	}
-	t.ports = portSet("ports")
-	t.isolated = map[direction]*nftables.Set{ingress: portSet("ingress-isolated"), egress: portSet("egress-isolated")}
-	for _, f := range []family{ipv4, ipv6} {
-		t.owned = append(t.owned, ownedSet{f, t.set("owned-"+f.name, "", nftables.TypeIFName, f.addressType)})
-	}
-	t.addFromPods(t.owned[0].set, t.owned[1].set)
-	t.addToPods(t.owned[0].set, t.owned[1].set)
+func newBridgeTable() bridgeTable {
+	t := bridgeTable{newTable()}
+	t.addFromPods()
+	t.addToPods()
 	return t
 }
 
-func (t *bridgeTable) addFromPods(owned4, owned6 *nftables.Set) {
-	chain := t.hook("from-pods", nftables.ChainHookPrerouting, priorityBridge)
-	t.add(chain, ipv4.frames(), inSet(owned4, inPort, ipv4.source), nf.Accept())
-	t.add(chain, nf.Not(inSet(t.ports, inPort)), nf.Accept()) // of another bridge
-	t.add(chain, arpFrames(), inSet(owned4, inPort, arpSender), nf.Accept())
-	t.add(chain, ipv6.frames(), inSet(owned6, inPort, ipv6.source), nf.Accept())
-	t.add(chain, ipv6.frames(), neighbourDiscovery(), nf.Source.In(linkLocal), nf.Accept())
-	t.add(chain, ipv6.frames(), neighbourDiscovery(), nf.Source.Is(netip.IPv6Unspecified()), nf.Accept())
-	t.add(chain, ipv6.frames(), nf.Source.In(linkLocal), nf.Not(inSet(t.isolated[egress], inPort)), nf.Accept())
+func (t bridgeTable) addFromPods() {
+	chain, port := t.hook("from-pods", nftables.ChainHookPrerouting, priorityBridge), nf.InputInterface
+	arpSender := nf.PayloadField(nftables.TypeIPAddr, expr.PayloadBaseNetworkHeader, 14)
+	t.add(chain, frames(unix.ETH_P_IP), t.in(ownedIPv4, port, ipv4.source), nf.Accept())
+	t.add(chain, frames(unix.ETH_P_IPV6), t.in(ownedIPv6, port, ipv6.source), nf.Accept())
+	t.add(chain, nf.Not(t.in("ports", port)), nf.Accept()) // of another bridge
+	t.add(chain, frames(unix.ETH_P_ARP), t.in(ownedIPv4, port, arpSender), nf.Accept())
+	t.add(chain, frames(unix.ETH_P_IPV6), neighbourDiscovery(), nf.Source.In(linkLocal), nf.Accept())
+	t.add(chain, frames(unix.ETH_P_IPV6), neighbourDiscovery(), nf.Source.Is(netip.IPv6Unspecified()), nf.Accept())
+	t.add(chain, frames(unix.ETH_P_IPV6), nf.Source.In(linkLocal), nf.Not(t.in(isolated[egress], port)), nf.Accept())
 	t.add(chain, deny())
 }
 
-func (t *bridgeTable) addToPods(owned4, owned6 *nftables.Set) {
-	chain := t.hook("to-pods", nftables.ChainHookPostrouting, priorityBridge)
-	t.add(chain, ipv4.frames(), inSet(owned4, outPort, ipv4.destination), nf.Accept())
-	t.add(chain, ipv6.frames(), inSet(owned6, outPort, ipv6.destination), nf.Accept())
-	t.add(chain, nf.Not(inSet(t.ports, outPort)), nf.Accept())
-	t.add(chain, arpFrames(), nf.Accept())
-	t.add(chain, ipv6.frames(), neighbourDiscovery(), nf.Accept())
-	t.add(chain, inSet(t.isolated[ingress], outPort), deny())
-	t.add(chain, ipv4.frames(), multicastFrames(), nf.Accept()) // safe only because ARP is checked
-	t.add(chain, ipv6.frames(), nf.Destination.In(multicast6), nf.Accept())
-	t.add(chain, ipv6.frames(), nf.Destination.In(linkLocal), nf.Accept())
+func (t bridgeTable) addToPods() {
+	chain, port := t.hook("to-pods", nftables.ChainHookPostrouting, priorityBridge), nf.OutputInterface
+	toManyMACs := byteAt(expr.PayloadBaseLLHeader, 0).HasBits(1)
+	t.add(chain, frames(unix.ETH_P_IP), t.in(ownedIPv4, port, ipv4.destination), nf.Accept())
+	t.add(chain, frames(unix.ETH_P_IPV6), t.in(ownedIPv6, port, ipv6.destination), nf.Accept())
+	t.add(chain, nf.Not(t.in("ports", port)), nf.Accept())
+	t.add(chain, frames(unix.ETH_P_ARP), nf.Accept())
+	t.add(chain, frames(unix.ETH_P_IPV6), neighbourDiscovery(), nf.Accept())
+	t.add(chain, t.in(isolated[ingress], port), deny())
+	t.add(chain, frames(unix.ETH_P_IP), toManyMACs, nf.Accept()) // safe only because ARP is checked
+	t.add(chain, frames(unix.ETH_P_IPV6), nf.Destination.In(multicast6), nf.Accept())
+	t.add(chain, frames(unix.ETH_P_IPV6), nf.Destination.In(linkLocal), nf.Accept())
 	t.add(chain, deny())
 }
 
-func (f family) frames() nf.Clause { return frameType.is(bigEndian(f.etherType)...) }
-
-func arpFrames() nf.Clause { return frameType.is(bigEndian(unix.ETH_P_ARP)...) }
-
-func multicastFrames() nf.Clause {
-	groupBit := &expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 1, Mask: []byte{1}, Xor: []byte{0}}
-	return slices.Insert(destinationMAC.is(1), 1, expr.Any(groupBit))
+// frames goes by the outer type of a tagged frame, where "meta protocol" has the inner one.
+func frames(etherType uint16) nf.Clause {
+	return nf.PayloadField(nftables.TypeEtherType, expr.PayloadBaseLLHeader, 12).Is(bigEndian(etherType)...)
 }
 
-// place puts a pod in its sets.
-func (t *bridgeTable) place(e endpoint, isolated []direction, put func(*nftables.Set, ...[]byte)) {
-	port := nf.InterfaceName(e.bridgePort)
-	put(t.ports, port)
-	for _, d := range isolated {
-		put(t.isolated[d], port)
-	}
-	for _, owned := range t.owned {
-		if i := slices.IndexFunc(e.addresses, owned.has); i >= 0 {
-			put(owned.set, port, e.addresses[i].AsSlice())
+// with returns the table with these pods in its sets.
+func (t bridgeTable) with(pods []placedPod) nf.Contents {
+	filled := t.unfilled()
+	for _, pod := range pods {
+		port := nf.InterfaceValue(pod.bridgePort)
+		filled.put("ports", port)
+		for _, d := range pod.isolatedFor {
+			filled.put(isolated[d], port)
+		}
+		for _, address := range pod.addresses {
+			if address.Is4() {
+				filled.put(ownedIPv4, port+nf.AddressValue(address))
+			} else {
+				filled.put(ownedIPv6, port+nf.AddressValue(address))
+			}
 		}
 	}
+	return nf.Contents(filled)
 }

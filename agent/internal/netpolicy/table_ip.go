@@ -1,14 +1,13 @@
 package netpolicy
 
 import (
-	"encoding/binary"
 	"fmt"
-	"net"
+	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/google/nftables"
-	"github.com/google/nftables/expr"
 
 	nf "github.com/minilet/minilet/runtime/netfilter"
 	"github.com/minilet/minilet/runtime/network"
@@ -29,192 +28,179 @@ import (
 //	exempt:
 //	    open connections, neighbour discovery and saddr . daddr @self: accept
 //	ingress, and egress the other way round:
-//	    daddr @group-1 saddr @group-2 jump ports-1             for each peer of each rule
-//	    daddr @group-1 saddr @blocks-1 jump ports-1
+//	    daddr @group-A jump ingress/NAMESPACE/NAME             for each policy
 //	    drop
-//	ports-1:
+//	ingress/NAMESPACE/NAME:
+//	    saddr @group-B jump ports-C                            for each peer of each rule
+//	    saddr @blocks-D jump ports-C
+//	ports-C:
 //	    tcp dport 80-90 accept
 //	    tcp daddr . dport @port-NAME-TCP accept
 //
 // The rules name no pod, so one that comes, goes or gets other labels only changes elements of sets.
 type ipTable struct {
-	*table
+	table
 	family
-	pods, self *nftables.Set
-	isolated   map[direction]*nftables.Set
-	groups     map[string]groupSet // by key
-	namedPorts map[portName]*nftables.Set
-}
-
-type groupSet struct {
-	group
-	set *nftables.Set
+	groups     map[string]group // by the name of their set
+	namedPorts map[string]portName
 }
 
 // A family is a version of IP.
 type family struct {
-	name                string
 	tableFamily         nftables.TableFamily
-	etherType           uint16
-	addressType         nftables.SetDatatype
-	source, destination field
+	source, destination nf.Field
 }
 
-var (
-	ipv4 = family{"ipv4", nftables.TableFamilyIPv4, 0x0800, nftables.TypeIPAddr, addressAt(12, net.IPv4len), addressAt(16, net.IPv4len)}
-	ipv6 = family{"ipv6", nftables.TableFamilyIPv6, 0x86dd, nftables.TypeIP6Addr, addressAt(8, net.IPv6len), addressAt(24, net.IPv6len)}
-)
+var ipv4, ipv6 = familyOf(nftables.TableFamilyIPv4), familyOf(nftables.TableFamilyIPv6)
 
-func addressAt(offset, size uint32) field { return header(expr.PayloadBaseNetworkHeader, offset, size) }
-
-func (f family) has(address netip.Addr) bool {
-	return uint32(address.BitLen()) == 8*f.addressType.Bytes
+func familyOf(tableFamily nftables.TableFamily) family {
+	source, destination := nf.AddressFields(tableFamily)
+	return family{tableFamily, source, destination}
 }
 
 func (f family) isIPv6() bool { return f.tableFamily == nftables.TableFamilyIPv6 }
 
-func newIPTable(f family, policies []policy, builtins []builtin) *ipTable {
-	t := &ipTable{table: newTable(f.tableFamily), family: f, groups: map[string]groupSet{}, namedPorts: map[portName]*nftables.Set{}}
-	t.pods, t.self = t.set("pods", "", f.addressType), t.set("self", "", f.addressType, f.addressType)
-	t.isolated = map[direction]*nftables.Set{ingress: t.set("ingress-isolated", "", f.addressType), egress: t.set("egress-isolated", "", f.addressType)}
+func (f family) has(address netip.Addr) bool { return address.Is6() == f.isIPv6() }
 
-	exempt := t.chain("exempt")
-	t.add(exempt, nf.Established(), nf.Accept())
-	t.add(exempt, inSet(t.self, f.source, f.destination), nf.Accept()) // through a Service or a host port
-	var notLinkLocal nf.Clause                                         // the bridge's table decides who may use those
+func newIPTable(f family, policies []policy, builtins []builtin) *ipTable {
+	t := &ipTable{table: newTable(), family: f, groups: map[string]group{}, namedPorts: map[string]portName{}}
+	t.add("exempt", nf.Established(), nf.Accept())
+	t.add("exempt", t.in("self", f.source, f.destination), nf.Accept()) // through a Service or a host port
+	var notLinkLocal nf.Clause                                          // the bridge's table decides who may use those
 	if f.isIPv6() {
-		t.add(exempt, neighbourDiscovery(), nf.Accept())
+		t.add("exempt", neighbourDiscovery(), nf.Accept())
 		notLinkLocal = nf.Not(nf.Source.In(linkLocal))
 	}
 
 	const priority = nf.PriorityFromPods - 1
 	forward, input := t.hook("from-pods", nftables.ChainHookForward, priority), t.hook("from-pods-to-host", nftables.ChainHookInput, priority)
-	t.add(forward, nf.Not(nf.From(network.BridgeName)), inSet(t.pods, f.source), deny())
-	for _, chain := range []*nftables.Chain{forward, input} {
-		t.add(chain, nf.Jump(exempt))
-		t.add(chain, nf.From(network.BridgeName), nf.Not(inSet(t.pods, f.source)), notLinkLocal, nf.Not(nf.FromHost()), deny())
+	t.add(forward, nf.Not(nf.From(network.BridgeName)), t.in("pods", f.source), deny())
+	for _, chain := range []string{forward, input} {
+		t.add(chain, jump("exempt"))
+		t.add(chain, nf.From(network.BridgeName), nf.Not(t.in("pods", f.source)), notLinkLocal, nf.Not(nf.FromHost()), deny())
 	}
 	for _, b := range builtins {
 		t.addBuiltin(input, b, policies)
 	}
-	judgeEgress := slices.Concat(inSet(t.isolated[egress], f.source), nf.Jump(t.addRules("egress", egress, policies)))
+	judgeEgress := t.judge(egress, f.source, f.destination, policies)
 	t.add(forward, judgeEgress)
 	t.add(input, judgeEgress)
 
 	toPods := t.hook("to-pods", nftables.ChainHookForward, priority)
-	t.add(toPods, nf.Jump(exempt))
-	t.add(toPods, inSet(t.isolated[ingress], f.destination), nf.Jump(t.addRules("ingress", ingress, policies)))
+	t.add(toPods, jump("exempt"))
+	t.add(toPods, t.judge(ingress, f.destination, f.source, policies))
 	return t
 }
 
-func (t *ipTable) addBuiltin(input *nftables.Chain, b builtin, policies []policy) {
+func (t *ipTable) addBuiltin(input string, b builtin, policies []policy) {
 	i := slices.IndexFunc(b.clusterIPs, t.has)
 	if i < 0 {
 		return
 	}
-	chain := t.chain("egress-to-" + b.name)
+	chain := "egress-to-" + b.name
 	for _, p := range policies {
 		if slices.ContainsFunc(p.rules[egress], func(r rule) bool { return r.leadsTo(b) }) {
-			t.addFor(p.String(), chain, inSet(t.setOf(p.selects), t.source), nf.Accept())
+			t.add(chain, t.inGroup(p.selects, t.source), nf.Accept())
 		}
 	}
 	t.add(chain, deny())
-	t.add(input, inSet(t.isolated[egress], t.source), nf.OriginalDestination.Is(b.clusterIPs[i]), nf.OriginallyToPort(b.protocol, b.port), nf.Jump(chain))
+	t.add(input, t.in(isolated[egress], t.source), nf.OriginalDestination.Is(b.clusterIPs[i]), nf.OriginallyToPort(b.protocol, b.port), jump(chain))
 }
 
-// addRules returns the chain that judges isolated pods in one direction.
-func (t *ipTable) addRules(name string, d direction, policies []policy) *nftables.Chain {
-	chain, own, other := t.chain(name), t.source, t.destination
-	if d == ingress {
-		own, other = other, own
-	}
+// judge returns the rule that settles the connections of isolated pods in one direction.
+func (t *ipTable) judge(d direction, own, peer nf.Field, policies []policy) nf.Clause {
+	all := strings.ToLower(string(d))
 	for _, p := range policies {
+		chain := all + "/" + p.String()
+		if longest := 200; len(chain) > longest { // the kernel takes 255 characters
+			chain = nameFor(chain[:longest], chain)
+		}
 		for _, r := range p.rules[d] {
-			if peers := t.matchPeers(r, other); len(peers) > 0 {
-				selected, verdict := inSet(t.setOf(p.selects), own), t.judgePorts(r)
-				for _, peer := range peers {
-					t.addFor(p.String(), chain, selected, peer, verdict)
-				}
+			accept := t.acceptPorts(r)
+			for _, match := range t.matchPeers(r, peer) {
+				t.add(chain, match, accept)
 			}
 		}
+		if _, allowsAny := t.Chains[chain]; allowsAny {
+			t.add(all, t.inGroup(p.selects, own), jump(chain))
+		}
 	}
-	t.add(chain, deny())
-	return chain
+	t.add(all, deny())
+	return slices.Concat(t.in(isolated[d], own), jump(all))
 }
 
 // matchPeers returns alternatives. There are none for a rule that has only blocks of the other family.
-func (t *ipTable) matchPeers(r rule, address field) (peers []nf.Clause) {
+func (t *ipTable) matchPeers(r rule, address nf.Field) (matches []nf.Clause) {
 	if r.anyPeer {
 		return []nf.Clause{nil}
 	}
 	for _, g := range r.groups {
-		peers = append(peers, inSet(t.setOf(g), address))
+		matches = append(matches, t.inGroup(g, address))
 	}
-	var bounds []nftables.SetElement
+	ranges := map[nf.Element]string{}
 	for _, block := range r.blocks {
-		if !t.has(block.first) {
-			continue
-		}
-		bounds = append(bounds, nftables.SetElement{Key: block.first.AsSlice()})
-		if end := block.last.Next(); end.IsValid() { // or else the range lasts to the end of all addresses
-			bounds = append(bounds, nftables.SetElement{Key: end.AsSlice(), IntervalEnd: true})
+		if t.has(block.first) {
+			ranges[nf.RangeValue(block.first, block.last)] = ""
 		}
 	}
-	if len(bounds) > 0 {
-		set := t.set(fmt.Sprint("blocks-", len(t.fixed)+1), "", t.addressType)
-		set.Interval, t.fixed[set] = true, bounds
-		peers = append(peers, inSet(set, address))
+	if len(ranges) > 0 {
+		name := nameFor("blocks", fmt.Sprintf("%x", slices.Sorted(maps.Keys(ranges))))
+		t.Sets[name] = nf.Set{Key: nf.Key{address}.Type(), Kind: nf.Ranges, Elements: ranges}
+		matches = append(matches, t.in(name, address))
 	}
-	return peers
+	return matches
 }
 
-// judgePorts accepts a rule's ports. They have a chain of their own, so that peers and ports add up and do not multiply.
-func (t *ipTable) judgePorts(r rule) nf.Clause {
+// acceptPorts gives a rule's ports a chain of their own, so that peers and ports add up and do not multiply.
+func (t *ipTable) acceptPorts(r rule) nf.Clause {
 	if r.anyPort {
 		return nf.Accept()
 	}
-	chain := t.chain(fmt.Sprint("ports-", len(t.chains)))
+	chain := nameFor("ports", fmt.Sprint(r.numbers, r.names))
+	if _, made := t.Chains[chain]; made {
+		return jump(chain)
+	}
 	for _, ports := range r.numbers {
-		t.add(chain, nf.Protocol(ports.protocol), destinationPort.between(bigEndian(ports.first), bigEndian(ports.last)), nf.Accept())
+		t.add(chain, nf.Protocol(ports.protocol), nf.DestinationPort.Between(bigEndian(ports.first), bigEndian(ports.last)), nf.Accept())
 	}
 	for _, port := range r.names {
-		if t.namedPorts[port] == nil {
-			t.namedPorts[port] = t.set(fmt.Sprintf("port-%s-%s", port.name, port.protocol), "", t.addressType, nftables.TypeInetService)
-		}
-		t.add(chain, nf.Protocol(port.protocol), inSet(t.namedPorts[port], t.destination, destinationPort), nf.Accept())
+		set := fmt.Sprintf("port-%s-%s", port.name, port.protocol)
+		t.namedPorts[set] = port
+		t.add(chain, nf.Protocol(port.protocol), t.in(set, t.destination, nf.DestinationPort), nf.Accept())
 	}
-	return nf.Jump(chain)
+	return jump(chain)
 }
 
-func (t *ipTable) setOf(g group) *nftables.Set {
-	if _, ok := t.groups[g.key]; !ok {
-		t.groups[g.key] = groupSet{g, t.set(fmt.Sprint("group-", len(t.groups)+1), g.key, t.addressType)}
-	}
-	return t.groups[g.key].set
+func (t *ipTable) inGroup(g group, address nf.Field) nf.Clause {
+	name := nameFor("group", g.key)
+	t.groups[name], t.Sets[name] = g, nf.Set{Key: nf.Key{address}.Type(), Comment: g.key}
+	return t.in(name, address)
 }
 
-// place puts a pod in its sets.
-func (t *ipTable) place(e endpoint, isolated []direction, put func(*nftables.Set, ...[]byte)) {
-	i := slices.IndexFunc(e.addresses, t.has)
-	if i < 0 {
-		return
-	}
-	address := e.addresses[i].AsSlice()
-	put(t.pods, address)
-	put(t.self, address, address)
-	for _, d := range isolated {
-		put(t.isolated[d], address)
-	}
-	for _, g := range t.groups {
-		if g.has(e) {
-			put(g.set, address)
+// with returns the table with these pods in its sets.
+func (t *ipTable) with(pods []placedPod) nf.Contents {
+	filled := t.unfilled()
+	for _, pod := range pods {
+		i := slices.IndexFunc(pod.addresses, t.has)
+		if i < 0 {
+			continue
+		}
+		address := nf.AddressValue(pod.addresses[i])
+		filled.put("pods", address)
+		filled.put("self", address+address)
+		for _, d := range pod.isolatedFor {
+			filled.put(isolated[d], address)
+		}
+		for set, g := range t.groups {
+			if g.has(pod.endpoint) {
+				filled.put(set, address)
+			}
+		}
+		for set, name := range t.namedPorts {
+			for _, port := range pod.ports[name] {
+				filled.put(set, address+nf.PortValue(port))
+			}
 		}
 	}
-	for name, set := range t.namedPorts {
-		for _, port := range e.ports[name] {
-			put(set, address, bigEndian(port))
-		}
-	}
+	return nf.Contents(filled)
 }
-
-func bigEndian(n uint16) []byte { return binary.BigEndian.AppendUint16(nil, n) }
