@@ -87,10 +87,12 @@ func TestPolicyHoldsOnEveryWayToAPodAndOutlastsTheAgent(t *testing.T) {
 		friendPod, strangerPod := n.ApplyPod("friend", waiter, asApp("friend")), n.ApplyPod("other/stranger", waiter, asApp("friend"))
 		service := applyService(n, "web", `type: NodePort, ports: [{port: 80, targetPort: http, nodePort: 30080}]`)
 		published := []string{testhost.NodeIP + ":30080", testhost.NodeIP + ":8000"}
-		all := append([]string{web.Await(node.Ready).Status.PodIP + ":8080", service.Spec.ClusterIP}, published...)
+		podIPs := web.Await(node.Ready).Status.PodIPs
+		all := append([]string{podIPs[0].IP + ":8080", "[" + podIPs[1].IP + "]:8080", service.Spec.ClusterIP}, published...)
 		friend, stranger := ways(networkOf(friendPod), all...), ways(networkOf(strangerPod), all...)
 		host, itself, outside := ways("--net=/proc/self/ns/net", all...), ways(fmt.Sprintf("--net=/proc/%d/ns/net", web.PID("web")), all...), ways(fromOutside, published...)
-		open, closed := slices.Concat(friend, host, itself), slices.Concat(stranger, outside)
+		n.Apply("ingress.yaml", `{apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {name: web}, spec: {defaultBackend: {service: {name: web, port: {number: 80}}}}}`)
+		open, closed := slices.Concat(friend, host, itself, ways(fromOutside, testhost.NodeIP)), slices.Concat(stranger, outside)
 		expectWays(t, n, slices.Concat(open, closed))
 		if tables := shell(t, "nft list tables"); strings.Contains(tables, "policy") {
 			t.Errorf("with no policy there is:\n%s", tables)
@@ -124,7 +126,7 @@ func TestPolicyHoldsOnEveryWayToAPodAndOutlastsTheAgent(t *testing.T) {
 		if left := shell(t, "nft list tables"); strings.Contains(left, "minilet") {
 			t.Errorf("after reset there is:\n%s", left)
 		}
-	})
+	}, node.Flags("--pod-cidr=10.87.0.0/16,fd00:10:87::/64"))
 }
 
 // firstPackets is a pod whose init container at once asks two addresses, and notes on its timeline which have answered.
@@ -141,19 +143,33 @@ func TestPolicyHoldsFromAPodsFirstPacket(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		web := applyBackend(n, "web", 8080, func(pod *v1.Pod) { pod.Spec.Containers[0].Args = []string{"http=8080", "http=9090", "wait"} })
 		address := web.Await(node.Ready).Status.PodIP
-		for i := range 3 {
-			n.ApplyPod(fmt.Sprint("filler-", i), waiter).Await(node.Ready)
+		// comeTogether declares a pod, its own policy and any others in one file.
+		comeTogether := func(name string, others ...string) *node.Pod {
+			pod := n.Pod(name)
+			own := networkPolicy(name, `podSelector: {matchLabels: {name: `+name+`}}, egress: [{ports: [{port: http}]}]`)
+			manifest := pod.Manifest(firstPackets(address+":8080", address+":9090"), asApp("friend"), func(pod *v1.Pod) { pod.Labels["name"] = name })
+			n.Apply(pod.File(), strings.Join(append(others, manifest, own), "\n---\n"))
+			return pod
 		}
-		friend := n.Pod("friend")
-		n.Apply("friend.yaml", friend.Manifest(firstPackets(address+":8080", address+":9090"), asApp("friend"))+"\n---\n"+
-			networkPolicy("friend", `podSelector: {matchLabels: {app: friend}}, egress: [{ports: [{port: http}]}]`)+"\n---\n"+
-			networkPolicy("web", `podSelector: {matchLabels: {app: web}}, ingress: [{from: [{podSelector: {matchLabels: {app: friend}}}]}]`))
-		held := friend.Await(node.Ready).Status.PodIP
-		if marks := friend.Timeline(); marks.Count("first answered") != 1 || marks.Count("first leaked") != 0 {
-			t.Errorf("the pod that came with its policy has done this:\n%s", marks)
+		addressOfObedient := func(pod *node.Pod) string {
+			ready := pod.Await(node.Ready)
+			if marks := pod.Timeline(); marks.Count("first answered") != 1 || marks.Count("first leaked") != 0 {
+				t.Errorf("%s has done this:\n%s", pod.Name, marks)
+			}
+			return ready.Status.PodIP
 		}
+		addressOfObedient(comeTogether("one", networkPolicy("web", `podSelector: {matchLabels: {app: web}}, ingress: [{from: [{podSelector: {matchLabels: {app: friend}}}]}]`)))
+		n.StopAgent()
+		shell(t, "nft flush ruleset") // as at a boot
+		friend := comeTogether("two")
+		n.ApplyPod("three", waiter)
+		n.ApplyPod("four", waiter)
+		n.StartAgent()
+		held := addressOfObedient(friend)
+		n.Pod("three").Await(node.Ready)
+		n.Pod("four").Await(node.Ready)
 
-		n.Apply("friend.yaml", networkPolicy("web", `podSelector: {matchLabels: {app: web}}, ingress: [{from: [{podSelector: {matchLabels: {app: friend}}}]}]`))
+		friend.Remove()
 		friend.AwaitGone()
 		next := n.ApplyPod("next", firstPackets("127.0.0.1:1", address+":8080"))
 		if got := next.Await(node.Ready).Status.PodIP; got != held || next.Timeline().Count("first leaked") != 0 {
