@@ -125,6 +125,16 @@ func OriginallyToPort(protocol v1.Protocol, port uint16) Clause {
 	return append(Protocol(protocol), &expr.Ct{Key: expr.CtKeyPROTODST, Register: 1}, equals(portBytes(port)))
 }
 
+// NeighbourDiscovery matches IPv6's neighbour solicitations and advertisements.
+func NeighbourDiscovery() Clause {
+	const solicitation, advertisement = 135, 136
+	return Clause{
+		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, equals([]byte{unix.IPPROTO_ICMPV6}),
+		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Len: 1},
+		&expr.Range{Op: expr.CmpOpEq, Register: 1, FromData: []byte{solicitation}, ToData: []byte{advertisement}},
+	}
+}
+
 // InterfaceName is a name as rules and sets hold it.
 func InterfaceName(name string) []byte {
 	padded := make([]byte, unix.IFNAMSIZ)

@@ -179,13 +179,18 @@ func (t *tableWriter) addMasquerading() {
 // addAdmission marks minilet's own traffic, for the guard and for the host's firewall.
 func (t *tableWriter) addAdmission() {
 	t.chain("from-pods", nftables.ChainTypeFilter, nftables.ChainHookForward, nf.PriorityFromPods)(t.fromPod(), nf.Admit())
-	t.chain("from-host", nftables.ChainTypeFilter, nftables.ChainHookOutput, nf.PriorityToPods)(t.isPod(nf.Destination), nf.Admit())
+	fromHost := t.chain("from-host", nftables.ChainTypeFilter, nftables.ChainHookOutput, nf.PriorityToPods)
+	fromHost(t.isPod(nf.Destination), nf.Admit())
 
 	// The host's own ports are left to its firewall, unless a Service leads there.
 	loopback := loopbacks[t.family]
 	rule := t.chain("input", nftables.ChainTypeFilter, nftables.ChainHookInput, nf.PriorityFromPods)
 	rule(t.fromPod(), nf.Established(), nf.Admit())
 	rule(t.fromPod(), nf.DestinationNATed(), nf.Admit())
+	if t.family == ipv6 && t.bridge.IsValid() { // unlike ARP, this passes the firewall
+		rule(nf.From(bridgeName), nf.NeighbourDiscovery(), nf.Admit())
+		fromHost(nf.Via(bridgeName), nf.NeighbourDiscovery(), nf.Admit())
+	}
 	if t.family == ipv4 {
 		// Host ports on localhost take route_localnet, which would open the host's loopback services to pods.
 		// The host may use a loopback source on other interfaces too, as in a VRF. From a pod, such a source is forged.
