@@ -27,7 +27,8 @@ func Choose(host hostnet.Host, settings Settings, current Ranges) (next Ranges) 
 	networks := slices.DeleteFunc(host.Networks(), func(n hostnet.Network) bool {
 		return covers(settings.Cluster.Of(ipfamily.Of(n.Range.Addr())), n.Range)
 	})
-	podFamilies, serviceFamilies := settings.families(current)
+	inherits := inheritsIPv4(host, current) && slices.Equal(settings.podFamilies(), []v1.IPFamily{v1.IPv6Protocol})
+	podFamilies, serviceFamilies := settings.families(inherits)
 	for _, f := range podFamilies {
 		pods := choice{
 			configured: settings.Pods.Of(f), current: current.Pods.of(f), usual: defaultPods.Of(f),
@@ -44,10 +45,20 @@ func Choose(host hostnet.Host, settings Settings, current Ranges) (next Ranges) 
 			networks: networks, inKernel: host.ServiceRanges.Of(f), disabled: !host.Speaks(f),
 			taken: slices.Concat(next.Pods.CIDRs(), host.Bridge.Masked()), avoided: slices.Concat(settings.Cluster, defaultPods),
 		}.settle()
-		services.Inherited = current.Services.of(f).Inherited && slices.Equal(settings.podFamilies(), []v1.IPFamily{v1.IPv6Protocol})
+		services.Inherited = inherits && f == v1.IPv4Protocol
 		next.Services = append(next.Services, services)
 	}
 	return next
+}
+
+// inheritsIPv4 reports whether the node comes from a release whose Services had only IPv4. The first of those kept no record,
+// and is known by what it has left in use.
+func inheritsIPv4(host hostnet.Host, current Ranges) bool {
+	if len(current.Pods) > 0 {
+		return current.Services.of(v1.IPv4Protocol).Inherited
+	}
+	services := slices.Concat(host.ServiceRanges, current.Services.CIDRs())
+	return len(services)+len(host.Bridge) > 0 && !services.Has(v1.IPv6Protocol)
 }
 
 // choice is all that one range depends on.

@@ -66,12 +66,12 @@ func (s Settings) podFamilies() []v1.IPFamily {
 
 // families says which ranges the node needs, and in what order. A setting that is left out follows the other, and the
 // Services' first range is always one that pods can reach.
-func (s Settings) families(current Ranges) (pods, services []v1.IPFamily) {
+func (s Settings) families(inheritsIPv4 bool) (pods, services []v1.IPFamily) {
 	reachable := s.podFamilies()
 	switch services = s.Services.Families(); {
 	case len(services) == 0 && len(reachable) == 0:
 		services = onlyIPv4
-	case len(services) == 0 && current.Services.of(v1.IPv4Protocol).Inherited:
+	case len(services) == 0 && inheritsIPv4:
 		services = union(reachable, onlyIPv4)
 	case len(services) == 0:
 		services = reachable
