@@ -66,18 +66,18 @@ type controlPlane struct {
 	authority, outsider authority
 }
 
-// startAPIServer starts the part of a control plane that stores objects.
-func startAPIServer(t *testing.T) *controlPlane {
+// startAPIServer starts the part of a control plane that stores objects. The flags override its own.
+func startAPIServer(t *testing.T, flags ...string) *controlPlane {
 	c := &controlPlane{dir: t.TempDir()}
 	c.makeCredentials(t)
 	pem, ca, caKey := c.path("admin.pem"), c.path("ca.crt"), c.path("ca.key")
 	c.start(t, "etcd", "--data-dir=/run/etcd", "--logger=zap") // on a tmpfs, so that a busy disk stalls nothing
-	server := c.start(t, "kube-apiserver", "--etcd-servers=http://127.0.0.1:2379", "--advertise-address="+testhost.NodeIP,
-		"--tls-cert-file="+pem, "--tls-private-key-file="+pem, "--client-ca-file="+ca, "--token-auth-file="+c.write(t, "tokens", staticTokens),
+	server := c.start(t, "kube-apiserver", append([]string{"--etcd-servers=http://127.0.0.1:2379", "--advertise-address=" + testhost.NodeIP,
+		"--tls-cert-file=" + pem, "--tls-private-key-file=" + pem, "--client-ca-file=" + ca, "--token-auth-file=" + c.write(t, "tokens", staticTokens),
 		"--enable-bootstrap-token-auth", "--authorization-mode=Node,RBAC", "--enable-admission-plugins=NodeRestriction",
-		"--kubelet-client-certificate="+pem, "--kubelet-client-key="+pem, "--kubelet-preferred-address-types=InternalIP",
-		"--service-account-key-file="+caKey, "--service-account-signing-key-file="+caKey, "--service-account-issuer="+apiServer,
-		"--service-cluster-ip-range=10.96.0.0/24", "--enable-priority-and-fairness=false")
+		"--kubelet-client-certificate=" + pem, "--kubelet-client-key=" + pem, "--kubelet-preferred-address-types=InternalIP",
+		"--service-account-key-file=" + caKey, "--service-account-signing-key-file=" + caKey, "--service-account-issuer=" + apiServer,
+		"--service-cluster-ip-range=10.96.0.0/24", "--enable-priority-and-fairness=false"}, flags...)...)
 	server.Await(t, func(ctx context.Context) error { _, err := fetch(ctx, c.admin, apiServer+"/readyz", ""); return err })
 	return c
 }

@@ -82,7 +82,8 @@ func causeDifferences(theirs, ours []string) []string {
 var (
 	// What each server makes up for itself is compared only for being there.
 	madeUp = regexp.MustCompile(`"(uid|resourceVersion|creationTimestamp|deletionTimestamp|[a-z./]*controller-uid)":"[^"]+"|` +
-		`"(clusterIP)":"[0-9.]+"|"(clusterIPs)":\["[0-9.]+"\]|"(nodePort|healthCheckNodePort)":\d+`)
+		`"(nodePort|healthCheckNodePort)":\d+`)
+	clusterIP     = regexp.MustCompile(`"(10\.96\.0\.|fd00:96::)[0-9a-f]+"`)        // its range stays
 	ownersUID     = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`) // in the keys of managedFields
 	generatedName = regexp.MustCompile(`"(generated-)[a-z0-9]{5}"`)
 )
@@ -112,7 +113,8 @@ func comparablePart(body document) document {
 			}
 		}
 	}
-	text := ownersUID.ReplaceAllString(madeUp.ReplaceAllString(toJSON(object), `"$1$2$3$4":"set"`), "set")
+	text := ownersUID.ReplaceAllString(madeUp.ReplaceAllString(toJSON(object), `"$1$2":"set"`), "set")
+	text = clusterIP.ReplaceAllString(text, `"$1"`)
 	return parseDocument(generatedName.ReplaceAllString(text, `"$1"`))
 }
 

@@ -55,7 +55,7 @@ var intended = map[string][]*regexp.Regexp{
 		`^Job #\d+ replace .* => answer: 422 Invalid \(.*spec.selector: Required value.* \| 200$`,
 	),
 	"`managedFields`": patterns(
-		`^Service .* => `+managed+`f:(ipFamilies|ipFamilyPolicy|nodePort): `,
+		`^Service .* => `+managed+`f:(clusterIPs|ipFamilies|ipFamilyPolicy|nodePort): `,
 		`=> `+managed+`(f:spec.f:finalizers|f:labels.f:kubernetes.io/metadata.name): null \| {}`,
 		`^events.k8s.io .* => `+managed+`: `,
 		`Orphan dependent => `+managed+`f:ownerReferences\S*: null \| {}`,

@@ -24,9 +24,6 @@ func TestAPIAnswersAsKubernetesDoes(t *testing.T) {
 		c := startAPIServer(t)
 		c.start(t, "kube-controller-manager", "--kubeconfig="+c.write(t, "admin.conf", c.kubeconfig("")), "--leader-elect=false", "--secure-port=0",
 			"--controllers=garbagecollector,namespace,serviceaccount,pvc-protection", "--kube-api-qps=1000", "--kube-api-burst=1000")
-		socket := &http.Client{Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", n.Socket())
-		}}}
 		c.admin.Transport.(*http.Transport).MaxIdleConnsPerHost = 64
 
 		var stories sync.WaitGroup
@@ -34,7 +31,7 @@ func TestAPIAnswersAsKubernetesDoes(t *testing.T) {
 		tell := func(name string, story func(*comparison)) {
 			stories.Go(func() {
 				t.Run(name, func(t *testing.T) {
-					story(&comparison{t: t, subject: name, theirs: apiPeer{t, c.admin, apiServer}, ours: apiPeer{t, socket, "http://minilet"}, seen: seen})
+					story(&comparison{t: t, subject: name, theirs: apiPeer{t, c.admin, apiServer}, ours: peerOnSocket(t, n), seen: seen})
 				})
 			})
 		}
@@ -48,6 +45,7 @@ func TestAPIAnswersAsKubernetesDoes(t *testing.T) {
 		tell("events.k8s.io", (*comparison).eventsGroup)
 		tell("dependents", (*comparison).dependents)
 		tell("namespace", (*comparison).namespaceDeletion)
+		tell("Service families", (*comparison).serviceFamilies)
 		stories.Wait()
 		for _, outcome := range neededOutcomes {
 			if _, ok := seen.Load(outcome); !ok {
@@ -57,7 +55,13 @@ func TestAPIAnswersAsKubernetesDoes(t *testing.T) {
 		if seed == 0 {
 			checkIntendedRows(t, seen)
 		}
-	})
+	}, node.Flags("--service-cidr=10.96.0.0/24"))
+}
+
+func peerOnSocket(t *testing.T, n *node.Node) apiPeer {
+	return apiPeer{t, &http.Client{Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", n.Socket())
+	}}}, "http://minilet"}
 }
 
 // comparison sends requests to both servers.

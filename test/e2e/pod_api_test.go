@@ -35,9 +35,9 @@ type apiCaller struct {
 
 func callerIn(n *node.Node, pod *node.Pod) apiCaller {
 	pod.Await(node.Ready)
-	given := strings.SplitN(pod.Exec("main", `cd `+credentialsDir+`; echo $KUBERNETES_SERVICE_HOST:$KUBERNETES_SERVICE_PORT $(cat token) "$(cat ca.crt)"`), " ", 3)
-	c := apiCaller{n: n, pid: pod.PID("main"), address: given[0], token: given[1], authority: x509.NewCertPool()}
-	c.authority.AppendCertsFromPEM([]byte(given[2]))
+	given := strings.SplitN(pod.Exec("main", `cd `+credentialsDir+`; echo $KUBERNETES_SERVICE_HOST $KUBERNETES_SERVICE_PORT $(cat token) "$(cat ca.crt)"`), " ", 4)
+	c := apiCaller{n: n, pid: pod.PID("main"), address: net.JoinHostPort(given[0], given[1]), token: given[2], authority: x509.NewCertPool()}
+	c.authority.AppendCertsFromPEM([]byte(given[3]))
 	return c
 }
 

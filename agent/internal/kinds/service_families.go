@@ -116,24 +116,22 @@ func prepareFamiliesUpdate(declared, served, edited *v1.ServiceSpec) *field.Erro
 	return nil
 }
 
+// checkFamiliesUpdate leaves it to validation that a single stack has only one address.
 func checkFamiliesUpdate(served, edited *v1.ServiceSpec, single bool) *field.Error {
 	const fixed = "may not change once set"
-	if edited.ClusterIP != "" && served.ClusterIP != "" && !sameIP(edited.ClusterIP, served.ClusterIP) {
-		return field.Invalid(specPath.Child("clusterIPs").Index(0), []string{edited.ClusterIP}, fixed)
-	}
-	if !single && (len(edited.ClusterIPs) == 1 && len(served.ClusterIPs) == 2 || len(edited.IPFamilies) == 1 && len(served.IPFamilies) == 2) {
-		return field.Invalid(specPath.Child("ipFamilyPolicy"), edited.IPFamilyPolicy, "must be 'SingleStack' to release the secondary IP family")
-	}
-	for i := range min(len(edited.ClusterIPs), len(served.ClusterIPs)) {
-		if !sameIP(edited.ClusterIPs[i], served.ClusterIPs[i]) {
-			return field.Invalid(specPath.Child("clusterIPs").Index(i), edited.ClusterIPs, fixed)
-		}
-	}
-	if served.ClusterIP == "" || served.ClusterIP == v1.ClusterIPNone || len(edited.IPFamilies) == 0 {
+	path, had, has := specPath.Child("clusterIPs"), served.ClusterIPs, edited.ClusterIPs
+	changed := func(ip string) bool { return ip != "" && served.ClusterIP != "" && !sameIP(ip, served.ClusterIP) }
+	switch family := familyOfIP(served.ClusterIP); {
+	case changed(edited.ClusterIP), len(has) > 0 && changed(has[0]):
+		return field.Invalid(path.Index(0), []string{edited.ClusterIP}, fixed)
+	case family != "" && len(edited.IPFamilies) > 0 && edited.IPFamilies[0] == ipfamily.Other(family):
+		return field.Invalid(path.Index(0), served.ClusterIP, "is an "+string(family)+" address, so the first of ipFamilies "+fixed)
+	case single:
 		return nil
-	}
-	if family := edited.IPFamilies[0]; family == ipfamily.Other(familyOfIP(served.ClusterIP)) {
-		return field.Invalid(specPath.Child("clusterIPs").Index(0), served.ClusterIP, "is not an "+string(family)+" address, and the first of ipFamilies "+fixed)
+	case len(has) == 1 && len(had) == 2, len(edited.IPFamilies) == 1 && len(served.IPFamilies) == 2:
+		return field.Invalid(specPath.Child("ipFamilyPolicy"), edited.IPFamilyPolicy, "must be 'SingleStack' to release the secondary IP family")
+	case len(has) == 2 && len(had) == 2 && !sameIP(has[1], had[1]):
+		return field.Invalid(path.Index(1), has, fixed)
 	}
 	return nil
 }
