@@ -76,7 +76,7 @@
 ## URL of the ACME authority that they are ordered from
 # acme-directory: https://acme-v02.api.letsencrypt.org/directory
 
-## file that pods' DNS settings come from (default the host's, or its local resolver's upstream servers)
+## file with the resolvers and search domains for names outside the cluster (default /etc/resolv.conf)
 # resolv-conf: ""
 
 ## name of this node (default the host's name)
