@@ -5,9 +5,9 @@ package cluster
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"sync"
 	"testing"
-	"strings"
 
 	"github.com/minilet/minilet/test/internal/node"
 )

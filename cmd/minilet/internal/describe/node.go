@@ -43,6 +43,9 @@ func describeNode(ctx context.Context, agent *client.Client, p page, node *v1.No
 	p.field("Unschedulable", fmt.Sprint(node.Spec.Unschedulable))
 	describeNodeStatus(p, &node.Status)
 	p.optional("PodCIDR", node.Spec.PodCIDR)
+	if len(node.Spec.PodCIDRs) > 1 {
+		p.field("PodCIDRs", strings.Join(node.Spec.PodCIDRs, ","))
+	}
 	describeAllocation(p, pods, node.Status.Allocatable)
 
 	// A node in trouble must still be described.

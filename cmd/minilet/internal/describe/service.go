@@ -29,6 +29,9 @@ func describeService(ctx context.Context, agent *client.Client, p page, service 
 	p.field("Selector", labels.FormatLabels(spec.Selector))
 	p.field("Type", string(spec.Type))
 	p.field("IP", cmp.Or(spec.ClusterIP, none))
+	if len(spec.ClusterIPs) > 1 {
+		p.field("IPs", strings.Join(spec.ClusterIPs, ","))
+	}
 	p.optional("External IPs", strings.Join(spec.ExternalIPs, ","))
 	p.optional("External Name", spec.ExternalName)
 	for _, ingress := range service.Status.LoadBalancer.Ingress {
