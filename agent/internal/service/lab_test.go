@@ -85,7 +85,6 @@ func (l *lab) start() {
 	m := New(Config{
 		CIDRs: ipfamily.Prefixes{l.services}, Store: l.store, Log: log, Forward: l.network.Forward,
 		NodeIPs: func() ipfamily.Addrs { return ipfamily.Addrs{l.lan.Addr()} }, Serves: func(*v1.Pod) bool { return true },
-		RewriteHosts: func(*v1.Pod) error { return nil },
 	})
 	l.Manager, m.started = m, true
 	l.sync()
