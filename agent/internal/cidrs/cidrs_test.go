@@ -187,6 +187,24 @@ func TestIPv6PodsOfTheFirstFormatLeaveServicesTheirIPv4Range(t *testing.T) {
 	}
 }
 
+func TestNodeFollowsTheServicesFamilies(t *testing.T) {
+	for want, all := range map[string][]Settings{
+		"[IPv4]":      {{}, {Pods: cidrs("fd01::/64"), PodsElsewhere: true}},
+		"[IPv6]":      {{Pods: cidrs("fd01::/64")}, {Services: cidrs("fd02::/112"), PodsElsewhere: true}},
+		"[IPv6 IPv4]": {{Pods: cidrs("fd01::/64,10.50.0.0/24")}},
+		"[IPv4 IPv6]": {
+			{Pods: defaultPods, Services: usualServices}, {Pods: cidrs("fd01::/64"), Services: usualServices},
+			{Joined: cidrs("fd01::/64,10.50.0.0/24"), PodsElsewhere: true},
+		},
+	} {
+		for _, settings := range all {
+			if got := settings.NodeFamilies(Choose(hostnet.Host{}, settings, Ranges{})); fmt.Sprint(got) != want {
+				t.Errorf("%+v: got %v, want %s", settings, got, want)
+			}
+		}
+	}
+}
+
 func TestSettingsThatCannotWorkAreRefused(t *testing.T) {
 	for _, test := range []struct{ pods, services, want string }{
 		{"fd01::/64", "10.96.0.0/24", ""},

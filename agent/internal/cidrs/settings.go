@@ -88,8 +88,9 @@ func (s Settings) families(inheritsIPv4 bool) (pods, services []v1.IPFamily) {
 func (s Settings) NodeFamilies(ranges Ranges) []v1.IPFamily {
 	reachable := s.podFamilies()
 	all := union(ranges.Services.CIDRs().Families(), reachable)
-	if len(reachable) == 1 && len(all) == 2 {
-		return ipfamily.Both // IPv4 is there for the host's network, and the probes of its pods go to the first address
+	// The probes of pods on the host's network go to the first address. It leaves IPv4 only by the user's own choice.
+	if len(all) == 2 && (len(reachable) == 1 || len(s.Joined) > 0) {
+		return ipfamily.Both
 	}
 	return all
 }
