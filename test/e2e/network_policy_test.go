@@ -71,10 +71,11 @@ func expectWays(t *testing.T, n *node.Node, open []way, closed ...way) {
 	}
 }
 
-func awaitClosed(t *testing.T, n *node.Node, w way) {
+// awaitRules waits until the policies' IPv4 table has some text.
+func awaitRules(t *testing.T, n *node.Node, text string) {
 	n.Eventually(func() error {
-		if fetch(t, w.from, w.address) == nil {
-			return fmt.Errorf("%s still answers with %s", w.address, w.from)
+		if table := shell(t, "nft list table ip minilet-policy 2>&1 || true"); !strings.Contains(table, text) {
+			return fmt.Errorf("%q is not in\n%s", text, table)
 		}
 		return nil
 	})
@@ -99,7 +100,7 @@ func TestPolicyHoldsOnEveryWayToAPodAndOutlastsTheAgent(t *testing.T) {
 		}
 
 		n.Apply("policy.yaml", networkPolicy("web", webFromFriends))
-		awaitClosed(t, n, stranger[0])
+		awaitRules(t, n, "jump ingress/default/web")
 		expectWays(t, n, open, closed...)
 		web.Switch("sick", true) // its probes still arrive
 		web.Await(node.NotReady)
@@ -112,13 +113,13 @@ func TestPolicyHoldsOnEveryWayToAPodAndOutlastsTheAgent(t *testing.T) {
 		n.StartAgent()
 		expectWays(t, n, open, closed...)
 		shell(t, reloadFirewall)
-		awaitClosed(t, n, stranger[0])
+		awaitRules(t, n, "jump ingress/default/web")
 		expectWays(t, n, open, closed...)
 
 		shell(t, "ip -n outside address flush dev eth0; ip -n outside address add 192.0.2.99/24 dev eth0")
 		n.Apply("other.yaml", `{apiVersion: v1, kind: Namespace, metadata: {name: other, labels: {trusted: "yes"}}}`)
 		friendPod.Apply(waiter, asApp("former-friend"))
-		awaitClosed(t, n, friend[0])
+		awaitRules(t, n, "{app=friend} in default\"\n\t}") // the set has no elements
 		expectWays(t, n, closed, friend...)
 
 		n.StopAgent()
