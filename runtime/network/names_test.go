@@ -2,6 +2,7 @@ package network
 
 import (
 	"cmp"
+	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -193,5 +194,32 @@ func TestPortmapChainsStayWhileAnotherRuntimeUsesThem(t *testing.T) {
 	}
 	if got := portmapRemoval("-N CNI-DN-0123\n" + listing); got != nil {
 		t.Errorf("in use: got %q", got)
+	}
+}
+
+func TestHostResolversAreThoseThatTheHostAsks(t *testing.T) {
+	for content, want := range map[string]string{
+		"":                                "[127.0.0.1:53]",
+		"nameserver dns.test\nsearch lan": "[127.0.0.1:53]",
+		"\ufeffnameserver 127.0.0.53\r\nnameserver\tfe80::1%eth0 # the router\r\n":                              "[127.0.0.53:53 [fe80::1%eth0]:53]",
+		"nameserver ::ffff:192.0.2.1\nnameserver x\nnameserver 192.0.2.2\nnameserver ::1\nnameserver 192.0.2.4": "[192.0.2.1:53 192.0.2.2:53 [::1]:53]",
+	} {
+		path := filepath.Join(t.TempDir(), "resolv.conf")
+		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if got, err := HostResolvers(path); err != nil || fmt.Sprint(got) != want {
+			t.Errorf("%q gives %v (%v), not %s", content, got, err, want)
+		}
+	}
+}
+
+func TestPodGetsTheHostsResolversIfItCannotReachTheClusters(t *testing.T) {
+	cluster, missing := ClusterDNS{Servers: []string{"10.86.0.10"}}, filepath.Join(t.TempDir(), "missing")
+	for address, want := range map[string]bool{"10.87.0.2": true, "fd00::2": false} {
+		got, err := ResolvConf(podWith("web", v1.PodSpec{DNSPolicy: v1.DNSClusterFirst}), []netip.Addr{netip.MustParseAddr(address)}, missing, cluster)
+		if err != nil || strings.Contains(string(got), "10.86.0.10") != want {
+			t.Errorf("a pod at %s gets %q (%v)", address, got, err)
+		}
 	}
 }
