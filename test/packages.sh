@@ -28,6 +28,7 @@ if [ "$1" = test ]; then
 	need wrk command -v wrk
 elif [ "$1" = bench ]; then
 	need nginx command -v nginx
+	need dnsperf command -v dnsperf
 elif [ "$1" = race ]; then
 	need gcc command -v cc
 	need libc6-dev sh -c 'echo "#include <stdlib.h>" | cc -E -'

@@ -11,12 +11,12 @@ RESULTS ?= build/bench.json
 .PHONY: bench bench-peers bench-page
 
 bench: test-tools bin/minilet build/release-$(RELEASE)/bin/minilet
-	PATH="$(PROXIES_BIN):$$PATH:$(KUBERNETES_BIN):$(CLIENTS_BIN):$(PODMAN_BIN)" go test -tags privileged -exec $(TESTHOST_COMMAND) -timeout=2h \
+	PATH="$(PROXIES_BIN):$$PATH:$(KUBERNETES_BIN):$(CLIENTS_BIN):$(PODMAN_BIN):$(COREDNS_BIN)" go test -tags privileged -exec $(TESTHOST_COMMAND) -timeout=2h \
 		-run '^$$' -bench '$(or $(value RUN),.)' -benchtime=1x $(TESTFLAGS) ./test/bench -scale=$(SCALE) -results=$(abspath $(RESULTS)) \
 		-release=$(CURDIR)/build/release-$(RELEASE)/bin/minilet
 
 # The kubelet comes with the API server.
-bench-peers: $(KUBERNETES_BIN)/kube-apiserver $(CLIENTS_BIN)/helm $(PODMAN_BIN)/podman $(PROXIES_BIN)/caddy
+bench-peers: $(KUBERNETES_BIN)/kube-apiserver $(CLIENTS_BIN)/helm $(PODMAN_BIN)/podman $(PROXIES_BIN)/caddy $(COREDNS_BIN)/coredns
 	@test/packages.sh bench
 
 $(PROXIES_BIN)/caddy:

@@ -19,7 +19,7 @@ const (
 
 const oneNodeKubernetes = "one-node Kubernetes"
 
-var peers = []string{"kubelet", "podman", oneNodeKubernetes, "caddy", "traefik", "nginx"}
+var peers = []string{"kubelet", "podman", oneNodeKubernetes, "caddy", "traefik", "nginx", "coredns"}
 
 // Chart is an SVG image with a panel of bars for each measure that was taken of a peer too.
 func (r *Results) Chart() string {
