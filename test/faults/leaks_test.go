@@ -19,8 +19,8 @@ const shimProgram = "containerd-shim-runc-v2"
 // podOrRun matches a pod's UID and a container's ID.
 var podOrRun = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|^[0-9a-f]{64}$`)
 
-// apiRule leads to the agent, and stays.
-var apiRule = regexp.MustCompile(`dport 443 dnat to [\d.]+:6487\b`)
+// standingRule leads to the API or the name server, or names no address at all, and stays.
+var standingRule = regexp.MustCompile(`dnat to (10\.86\.0\.(1|10):\d+|ip6? daddr)\b`)
 
 // clearAndExpectNoLeak adds processes, files and firewall rules to what Node.Clear looks for.
 func clearAndExpectNoLeak(t *testing.T, n *node.Node) {
@@ -44,7 +44,7 @@ func clearAndExpectNoLeak(t *testing.T, n *node.Node) {
 		rules, err := exec.Command("nft", "list", "ruleset").Output()
 		must(t, err)
 		for rule := range strings.Lines(string(rules)) {
-			if strings.Contains(rule, "dnat to") && !apiRule.MatchString(rule) {
+			if strings.Contains(rule, "dnat to") && !standingRule.MatchString(rule) {
 				left = append(left, "rule "+strings.TrimSpace(rule))
 			}
 		}
