@@ -13,8 +13,8 @@ func (c Config) networkPolicySettings() netpolicy.Settings {
 
 func (p *parts) openNetworkPolicies(context.Context) error {
 	p.networkPolicies = netpolicy.New(netpolicy.Config{
-		Settings:      p.config.networkPolicySettings(),
-		BridgePort:    p.sandboxes.BridgePort,
+		Settings:   p.config.networkPolicySettings(),
+		BridgePort: p.sandboxes.BridgePort, PodRanges: p.podNetwork.Ranges,
 		CheckFiltered: network.CheckFiltered, NodeIPs: p.node.IPs, Store: p.store, Log: p.log,
 	})
 	return nil

@@ -98,6 +98,11 @@ func ToHost() Clause {
 	return Clause{&expr.Fib{Register: 1, FlagDADDR: true, ResultADDRTYPE: true}, equals(native(unix.RTN_LOCAL))}
 }
 
+// ToUnicast matches packets for one other host, and so no broadcast or multicast.
+func ToUnicast() Clause {
+	return Clause{&expr.Fib{Register: 1, FlagDADDR: true, ResultADDRTYPE: true}, equals(native(unix.RTN_UNICAST))}
+}
+
 // FromHost matches packets from any of the host's addresses.
 func FromHost() Clause {
 	return Clause{&expr.Fib{Register: 1, FlagSADDR: true, ResultADDRTYPE: true}, equals(native(unix.RTN_LOCAL))}

@@ -24,6 +24,7 @@ import (
 
 	"github.com/minilet/minilet/agent/internal/heartbeat"
 	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/runtime/ipfamily"
 	nf "github.com/minilet/minilet/runtime/netfilter"
 )
 
@@ -56,6 +57,8 @@ type Config struct {
 	BridgePort func(types.UID) (string, error)
 	// CheckFiltered says why the packets between a pod and its neighbours bypass netfilter, if they do.
 	CheckFiltered func(netip.Addr) error
+	// PodRanges are the built-in bridge's.
+	PodRanges func() ipfamily.Prefixes
 	// NodeIPs are the node's addresses. Store.Nodes changes when they do.
 	NodeIPs func() []string
 
@@ -132,14 +135,15 @@ func (e *Enforcer) Admit(pod *v1.Pod, addresses []netip.Addr) error {
 	if len(addresses) == 0 { // it is on the host's network
 		return nil
 	}
-	inRules, err := e.admit(&connectedPod{Pod: pod, addresses: addresses})
-	if err != nil || !inRules {
+	used, err := e.admit(&connectedPod{Pod: pod, addresses: addresses})
+	if err != nil {
 		return err
 	}
-	return forgetConnections(addresses) // last, or more could be opened meanwhile
+	return forgetConnections(used) // last, or more could be opened meanwhile
 }
 
-func (e *Enforcer) admit(pod *connectedPod) (inRules bool, err error) {
+// admit returns those of the pod's addresses whose connections must end.
+func (e *Enforcer) admit(pod *connectedPod) (used []netip.Addr, err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	// An address is free a moment before its last holder is released.
@@ -148,17 +152,19 @@ func (e *Enforcer) admit(pod *connectedPod) (inRules bool, err error) {
 	})
 	e.pods[pod.UID] = pod
 	failure := e.sync()
-	if failure != nil {
+	if used = e.kernel.used.take(pod.addresses); failure != nil {
 		e.wake()
 		if tablesMayExist() { // they would cut the pod off, or take it for another
-			return false, fmt.Errorf("the pod cannot be added to the rules for NetworkPolicies: %w", failure)
+			return nil, fmt.Errorf("the pod cannot be added to the rules for NetworkPolicies: %w", failure)
 		}
 	}
 	if p, cause := e.unenforced(pod, failure); cause != nil {
-		return false, fmt.Errorf("NetworkPolicy %s selects this pod, and cannot be enforced: %w", p.Name, cause)
+		return nil, fmt.Errorf("NetworkPolicy %s selects this pod, and cannot be enforced: %w", p.Name, cause)
 	}
-	pod.admitted = true
-	return e.kernel.layout != nil, nil
+	if pod.admitted = true; e.kernel.layout == nil {
+		return nil, nil
+	}
+	return used, nil
 }
 
 // Release takes a pod out of the rules soon, once it has left the network.
@@ -232,6 +238,9 @@ func (e *Enforcer) syncAndReport() error {
 	defer e.mu.Unlock()
 	err := e.sync()
 	e.report(err)
+	if k, ranges := &e.kernel, e.config.PodRanges(); k.layout != nil && !k.used.isCurrent(ranges) {
+		k.used, _ = survey(ranges, k.endpoints) // without it, each pod's start reads the table
+	}
 	return err
 }
 

@@ -74,6 +74,21 @@ func TestAnswersPassButNotToTheNextHolderOfAnAddress(t *testing.T) {
 	}
 }
 
+func TestConnectionOpenedAheadOfAPodDoesNotReachIt(t *testing.T) {
+	l := newLab(t, 3)
+	l.startApps("other")
+	other, first, second := l.pods[0], l.pods[1], l.pods[2]
+	beforeAnyPolicy := l.udp(other, first, true)
+	l.expect(beforeAnyPolicy...)
+	l.expect(answers(beforeAnyPolicy, true)...)
+	l.enforce(onlyWebToDB)
+	withPolicy := l.udp(other, second, false)
+	l.expect(slices.Concat(withPolicy, l.udp(other, l.node, true))...)
+
+	must(t, errors.Join(l.start(first, app("db")), l.start(second, app("db"))))
+	l.expect(slices.Concat(answers(beforeAnyPolicy, false), answers(withPolicy, false), l.udp(l.node, first, true))...)
+}
+
 func TestPodThatIsNotInTheRulesSendsNothing(t *testing.T) {
 	l := newLab(t, 3)
 	l.startApps("db", "web")

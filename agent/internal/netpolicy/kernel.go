@@ -3,12 +3,9 @@ package netpolicy
 import (
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
 	"slices"
 
 	"github.com/google/nftables"
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	nf "github.com/minilet/minilet/runtime/netfilter"
@@ -23,6 +20,8 @@ type kernel struct {
 	tables    []*nf.Table // nil while what they hold is unknown
 	layout    *layout     // nil: there are no tables
 	endpoints []endpoint
+	// used lasts as long as the tables are known to have been there.
+	used usedAddresses
 }
 
 func (k *kernel) apply(policies []policy, builtins []builtin, endpoints []endpoint) error {
@@ -51,7 +50,7 @@ func (k *kernel) clear() error {
 }
 
 func (k *kernel) write(contents map[nftables.TableFamily]nf.Contents) error {
-	tables := k.tables
+	tables, used := k.tables, k.used
 	if *k = (kernel{}); tables == nil {
 		for _, family := range []nftables.TableFamily{nftables.TableFamilyIPv4, nftables.TableFamilyIPv6, nftables.TableFamilyBridge} {
 			tables = append(tables, &nf.Table{Table: nftables.Table{Name: tableName, Family: family}})
@@ -64,7 +63,9 @@ func (k *kernel) write(contents map[nftables.TableFamily]nf.Contents) error {
 	if err := nf.WriteAll(wanted); err != nil {
 		return fmt.Errorf("writing the nftables tables %s, of the families ip, ip6 and bridge: %w", tableName, firstOf(err))
 	}
-	k.tables = tables
+	if k.tables = tables; len(contents) > 0 {
+		k.used = used
+	}
 	return nil
 }
 
@@ -83,26 +84,4 @@ func tablesMayExist() bool {
 		return false
 	}
 	return err != nil || slices.ContainsFunc(tables, func(t *nftables.Table) bool { return t.Name == tableName })
-}
-
-// forgetConnections ends those that addresses had before a pod got them. The rules would take them for the pod's own,
-// and let them pass.
-func forgetConnections(addresses []netip.Addr) error {
-	for _, address := range addresses {
-		family := netlink.InetFamily(unix.AF_INET)
-		if address.Is6() {
-			family = unix.AF_INET6
-		}
-		if _, err := netlink.ConntrackDeleteFilters(netlink.ConntrackTable, family, connectionsOf(address.AsSlice())); err != nil {
-			return fmt.Errorf("ending the earlier connections of %s: %w", address, err)
-		}
-	}
-	return nil
-}
-
-type connectionsOf net.IP
-
-// MatchConntrackFlow goes by the two senders, whose addresses are those that NAT has not touched.
-func (c connectionsOf) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
-	return flow.Forward.SrcIP.Equal(net.IP(c)) || flow.Reverse.SrcIP.Equal(net.IP(c))
 }

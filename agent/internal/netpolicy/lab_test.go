@@ -22,6 +22,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/admit"
 	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/store"
+	"github.com/minilet/minilet/runtime/ipfamily"
 	"github.com/minilet/minilet/runtime/network"
 	"github.com/minilet/minilet/test/testhost"
 )
@@ -135,8 +136,11 @@ func (l *lab) restart(edits ...func(*Config)) {
 	config := Config{
 		BridgePort:    func(uid types.UID) (string, error) { return network.BridgePort("/run/netns/" + l.byUID[uid].name) },
 		CheckFiltered: network.CheckFiltered,
-		NodeIPs:       func() []string { return []string{nodeIPs[0].String(), nodeIPs[1].String()} },
-		Store:         l.store, Log: slog.New(slog.DiscardHandler),
+		PodRanges: func() ipfamily.Prefixes {
+			return ipfamily.Prefixes{netip.MustParsePrefix("10.87.0.0/24"), netip.MustParsePrefix("fd00:87::/64")}
+		},
+		NodeIPs: func() []string { return []string{nodeIPs[0].String(), nodeIPs[1].String()} },
+		Store:   l.store, Log: slog.New(slog.DiscardHandler),
 	}
 	for _, edit := range edits {
 		edit(&config)

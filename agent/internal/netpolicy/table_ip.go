@@ -24,6 +24,7 @@ import (
 //	    saddr @egress-isolated jump egress
 //	to-pods, in forward:
 //	    jump exempt
+//	    oifname BRIDGE daddr != @pods drop                     so nobody opens a connection to the next pod ahead of it
 //	    daddr @ingress-isolated jump ingress
 //	exempt:
 //	    open connections, neighbour discovery and saddr . daddr @self: accept
@@ -66,10 +67,10 @@ func newIPTable(f family, policies []policy, builtins []builtin) *ipTable {
 	t := &ipTable{table: newTable(), family: f, groups: map[string]group{}, namedPorts: map[string]portName{}}
 	t.add("exempt", nf.Established(), nf.Accept())
 	t.add("exempt", t.in("self", f.source, f.destination), nf.Accept()) // through a Service or a host port
-	var notLinkLocal nf.Clause                                          // the bridge's table decides who may use those
+	var notFromLinkLocal, notToLinkLocal nf.Clause                      // the bridge's table decides who may use those
 	if f.isIPv6() {
 		t.add("exempt", neighbourDiscovery(), nf.Accept())
-		notLinkLocal = nf.Not(nf.Source.In(linkLocal))
+		notFromLinkLocal, notToLinkLocal = nf.Not(nf.Source.In(linkLocal)), nf.Not(nf.Destination.In(linkLocal))
 	}
 
 	const priority = nf.PriorityFromPods - 1
@@ -77,7 +78,7 @@ func newIPTable(f family, policies []policy, builtins []builtin) *ipTable {
 	t.add(forward, nf.Not(nf.From(network.BridgeName)), t.in("pods", f.source), deny())
 	for _, chain := range []string{forward, input} {
 		t.add(chain, jump("exempt"))
-		t.add(chain, nf.From(network.BridgeName), nf.Not(t.in("pods", f.source)), notLinkLocal, nf.Not(nf.FromHost()), deny())
+		t.add(chain, nf.From(network.BridgeName), nf.Not(t.in("pods", f.source)), notFromLinkLocal, nf.Not(nf.FromHost()), deny())
 	}
 	for _, b := range builtins {
 		t.addBuiltin(input, b, policies)
@@ -88,6 +89,7 @@ func newIPTable(f family, policies []policy, builtins []builtin) *ipTable {
 
 	toPods := t.hook("to-pods", nftables.ChainHookForward, priority)
 	t.add(toPods, jump("exempt"))
+	t.add(toPods, nf.Via(network.BridgeName), nf.Not(t.in("pods", f.destination)), notToLinkLocal, nf.ToUnicast(), deny())
 	t.add(toPods, t.judge(ingress, f.destination, f.source, policies))
 	return t
 }
