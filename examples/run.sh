@@ -54,6 +54,7 @@ minilet is running the pods in $examples. In another terminal, try:
 
   alias minilet='${SUDO_USER:+sudo }$minilet --run-dir $MINILET_RUN_DIR'
   curl http://$web
+  curl blog.localhost   # through the Ingress, which has port 80 unless something else does
   minilet get all
   minilet logs -f clock -c shipper
   minilet exec hello -- wget -qO- http://web

@@ -52,7 +52,30 @@ func TestExamplesDoWhatTheySay(t *testing.T) {
 		if servers() != before {
 			t.Error("editing the page restarted a server")
 		}
+
+		checkIngressExample(t, n)
 	})
+}
+
+func checkIngressExample(t *testing.T, n *node.Node) {
+	for _, app := range []string{"blog", "wiki"} {
+		n.Eventually(func() error {
+			page, err := exec.Command("busybox", "wget", "-qO-", "-Y", "off", "--header", "Host: "+app+".localhost", "http://127.0.0.1").CombinedOutput()
+			if string(page) != "This is the "+app+"\n" {
+				return fmt.Errorf("%s.localhost gives %q (%v)", app, page, err)
+			}
+			return nil
+		})
+	}
+	for from, to := range map[string]string{"blog": "wiki", "hello": "blog"} {
+		if page := n.Minilet("exec", from, "--", "wget", "-qO-", "http://"+to); page != "This is the "+to+"\n" {
+			t.Errorf("%s gets %q from the %s", from, page, to)
+		}
+	}
+	const terminated = 128 + int(syscall.SIGTERM)
+	if refused := n.Try("", "exec", "hello", "--", "timeout", "2", "wget", "-qO-", "http://wiki"); refused.Code != terminated || refused.Stdout != "" {
+		t.Errorf("the policy does not keep hello from the wiki: %+v", refused)
+	}
 }
 
 // startDemo runs the body of `make run` until it has said what to try.
