@@ -84,6 +84,7 @@ func TestEveryMeasureYieldsAReading(t *testing.T) {
 	s.growingDirectory(agent)
 	s.podAmongRules(agent)
 	s.growingAPI(agent)
+	s.ingress(agent.node, nil)
 	for _, reading := range s.results.Readings {
 		for _, target := range reading.Targets {
 			if target.Of != "" && !slices.Contains(peers, target.Of) && s.results.index(reading.Measure, target.Of) < 0 {
