@@ -35,18 +35,20 @@ func (s *suite) podAmongRules(x *subject) {
 			objects = append(objects, strings.NewReplacer("NUMBER", fmt.Sprint(i), "\n\t\t", " ").Replace(template))
 		}
 	}
-	starts := func(name string) {
+	starts := func(name, spec string, targets ...Target) {
 		s.settle()
 		for range s.singles {
-			s.record(startAmongRules, name, milliseconds(x.start(barePod, 1)))
+			s.recordAgainst(startAmongRules, name, milliseconds(x.start(spec, 1)), targets...)
 			x.clear()
 		}
 	}
 	for range s.crowds {
-		starts(withoutRules)
+		starts(withoutRules, barePod)
 		x.node.Apply(rulesFile, strings.Join(objects, "\n---\n"))
 		s.awaitRules(x.node, true)
-		starts(x.name)
+		starts(x.name, barePod, startAmongRules.targets...)
+		// The Services are in the pod's namespace, so by default it gets seven variables for each.
+		starts("minilet (enableServiceLinks: false)", barePod+"\nenableServiceLinks: false", startAmongRules.targets...)
 		x.node.Remove(rulesFile)
 		s.awaitRules(x.node, false)
 	}
