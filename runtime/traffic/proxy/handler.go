@@ -48,6 +48,8 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 		p.answer(x, http.StatusMethodNotAllowed, "This is not a forward proxy.\n")
 	case !validHost:
 		p.answer(x, http.StatusBadRequest, "The host is not valid.\n")
+	case r.URL.Opaque != "": // "x:http://host/path" has no path to route by, and the backend would be asked for all after the colon
+		p.answer(x, http.StatusBadRequest, "Refused: the target is not a path.\n")
 	case isChallenge && r.TLS == nil && config.challenges[token] != "":
 		p.answer(x, http.StatusOK, config.challenges[token])
 	default:
@@ -57,6 +59,7 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 
 func (p *Proxy) dispatch(x *exchange, routes routes, host string) {
 	r := x.request
+	r.URL.RawPath = escapeStrays(r.URL.RawPath)
 	var err error
 	if x.route, x.rewritten, err = routes.resolve(host, r.URL.EscapedPath()); x.route != nil {
 		x.counters = x.route.counters

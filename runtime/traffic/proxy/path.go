@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"fmt"
 	"net/url"
 	"slices"
 	"strings"
@@ -18,6 +19,19 @@ func canonical(escaped string) string {
 		return escaped
 	}
 	return mapSegments(escaped, func(segment string) string { return escapeSegment.Replace(unescape(segment)) })
+}
+
+// escapeStrays escapes what a client should have. For one such byte net/url would spell the whole path anew, and make "/" of "%2F".
+func escapeStrays(raw string) string {
+	var escaped strings.Builder
+	for _, c := range []byte(raw) {
+		if c <= ' ' || c > '~' || strings.IndexByte("\"#<>\\^`{|}", c) >= 0 {
+			fmt.Fprintf(&escaped, "%%%02X", c)
+		} else {
+			escaped.WriteByte(c)
+		}
+	}
+	return escaped.String()
 }
 
 // urlOf has a canonical path, escaped in full.

@@ -18,6 +18,7 @@ type route struct {
 	path    string // canonical
 	stem    string // what every matching path begins with, less a final slash
 	pattern *regexp.Regexp
+	length  int // by which it ranks
 
 	pool     *pool
 	counters *requestCounters
@@ -25,18 +26,21 @@ type route struct {
 
 func newRoute(given snapshot.Route) (*route, error) {
 	r := &route{Route: given, path: canonical(given.Path)}
-	r.stem = r.path
+	stem, literal := r.path, true
 	if given.Match == snapshot.Pattern {
 		plain, err := regexp.Compile(given.Path)
 		if err != nil {
 			return nil, err
 		}
-		r.stem, _ = plain.LiteralPrefix()
+		stem, literal = plain.LiteralPrefix()
 		if r.pattern, err = regexp.Compile(`(?is)^(?:` + given.Path + `)`); err != nil {
 			return nil, err
 		}
 	}
-	r.stem = strings.TrimSuffix(r.stem, "/")
+	r.stem = strings.TrimSuffix(stem, "/")
+	if r.length = len(r.stem); r.Closed && !literal {
+		r.length = len(given.Path) // as in ingress-nginx, where "/v[0-9]/admin" guards a part of "/v1"
+	}
 	return r, nil
 }
 
@@ -64,7 +68,7 @@ func byPrecedence(a, b *route) int {
 	rank := func(r *route) int {
 		return slices.Index([]bool{r.Match == snapshot.Exact, r.Closed, r.Match == snapshot.Pattern, true}, true)
 	}
-	return cmp.Or(len(b.stem)-len(a.stem), rank(a)-rank(b), len(b.Path)-len(a.Path), strings.Compare(a.Path, b.Path))
+	return cmp.Or(b.length-a.length, rank(a)-rank(b), len(b.Path)-len(a.Path), strings.Compare(a.Path, b.Path))
 }
 
 // routes are indexed by host, as in snapshot.Route.

@@ -76,6 +76,10 @@ func TestRouting(t *testing.T) {
 			[]string{"- prefix / x", "- prefix /admin closed", "- prefix /admin/open y", "- exact /key closed", "- pattern /admin(.*) z"},
 			map[string]string{"/admin": "closed", "/ADMIN/x": "closed", "/Admin;x": "refused", "/admin/open": "y", "/key/": "closed", "/key/x": "x"},
 		},
+		"closed pattern": {
+			[]string{"- prefix /api/v1 x", "- pattern /api/v[0-9]+/admin closed", "- prefix /api/v1/admin/health/live y"},
+			map[string]string{"/api/v1/users": "x", "/api/v1/admin": "closed", "/api/v1/admin/health/live": "y"},
+		},
 		"closed host": {
 			[]string{"a.test default - closed", "a.test prefix /open y", "*.test prefix / x", "- prefix / x", "- default - x"},
 			map[string]string{"a.test/": "closed", "a.test/open": "y", "b.test/": "x"},
