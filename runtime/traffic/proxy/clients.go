@@ -1,15 +1,19 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
+	"maps"
 	"math"
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // clients shares a limited number of connections. While there is room, a client may have any number: it may be a tunnel,
@@ -43,6 +47,8 @@ type connection struct {
 	client   *client
 	requests atomic.Int64
 	lastUsed atomic.Uint64
+	hangUpAt atomic.Pointer[time.Time]          // set after its last request
+	cancel   atomic.Pointer[context.CancelFunc] // ends its requests, also those that are not reading from it
 }
 
 func newClients(capacity int) *clients {
@@ -152,11 +158,40 @@ func (all *clients) counts() (open int, shed uint64) {
 }
 
 // beginRequest bounds what HTTP/2 multiplies: a client may have as many requests as there may be connections, and all
-// together twice that. endRequest must follow either way.
+// together twice that. Beyond it, a client that has more than this one loses a connection. endRequest must follow either way.
 func (c *connection) beginRequest() (withinLimits bool) {
 	c.requests.Add(1)
 	own, total := c.client.requests.Add(1), c.clients.requests.Add(1)
-	return own <= int64(c.clients.capacity) && total <= 2*int64(c.clients.capacity)
+	switch {
+	case own > int64(c.clients.capacity):
+		return false
+	case total <= 2*int64(c.clients.capacity):
+		return true
+	}
+	victim := c.clients.busierThan(own)
+	if victim != nil {
+		victim.Close()
+	}
+	return victim != nil
+}
+
+// busierThan is the busiest connection of the busiest client, if that has more than so many requests.
+func (all *clients) busierThan(requests int64) (victim *connection) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	var busiest *client
+	for _, other := range all.byNetwork {
+		if has := other.requests.Load(); has > requests {
+			busiest, requests = other, has
+		}
+	}
+	if busiest == nil {
+		return nil
+	}
+	all.shed++
+	return slices.MaxFunc(slices.Collect(maps.Keys(busiest.connections)), func(a, b *connection) int {
+		return cmp.Compare(a.requests.Load(), b.requests.Load())
+	})
 }
 
 func (c *connection) endRequest() {
@@ -166,8 +201,18 @@ func (c *connection) endRequest() {
 	c.clients.requests.Add(-1)
 }
 
+func (c *connection) Read(p []byte) (int, error) {
+	if at := c.hangUpAt.Load(); at != nil {
+		_ = c.SetReadDeadline(*at) // each time, since net/http clears it; the read fails too if this does
+	}
+	return c.Conn.Read(p)
+}
+
 func (c *connection) Close() error {
 	defer c.clients.remove(c)
+	if cancel := c.cancel.Load(); cancel != nil {
+		defer (*cancel)()
+	}
 	return c.Conn.Close()
 }
 
@@ -191,6 +236,8 @@ func withConnection(ctx context.Context, accepted net.Conn) context.Context {
 	if secured, ok := accepted.(*tls.Conn); ok {
 		accepted = secured.NetConn()
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	accepted.(*connection).cancel.Store(&cancel)
 	return context.WithValue(ctx, connectionKey{}, accepted)
 }
 

@@ -50,15 +50,38 @@ func TestWhoMakesWayAtTheLimit(t *testing.T) {
 	}
 }
 
-func TestOneClientHasAtMostHalfOfTheRequests(t *testing.T) {
-	all := newClients(3)
-	for i, ip := range []string{"192.0.2.1", "192.0.2.2", "192.0.2.3"} {
-		conn, _ := all.add(from{ip: ip})
-		for conn.beginRequest() {
+func TestRequestsThatNeverEndKeepNobodyOut(t *testing.T) {
+	arrived, ended := make(chan struct{}), make(chan struct{}, 16)
+	f := start(t, backend(t, func(_ http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/endless" {
+			arrived <- struct{}{}
+			<-r.Context().Done()
+			ended <- struct{}{}
 		}
-		if conn.endRequest(); conn.requests.Load() != []int64{3, 3, 0}[i] {
-			t.Errorf("client %d has %d requests", i, conn.requests.Load())
+	}))
+	const capacity = 4
+	f.clients.mu.Lock()
+	f.clients.capacity = capacity
+	f.clients.mu.Unlock()
+	for _, ip := range []string{"127.0.0.2", "127.0.0.3"} {
+		client := f.client()
+		client.Transport.(*http.Transport).DialContext = (&net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(ip)}}).DialContext
+		for range capacity {
+			go func() {
+				if response, err := client.Post("https://"+f.secure+"/endless", "", nil); err == nil {
+					response.Body.Close()
+				}
+			}()
+			await(t, "a request", arrived)
 		}
+		f.do(client, http.MethodGet, "https://"+f.secure, "").expect(t, 503, "Too many")
+	}
+	f.raw("GET / HTTP/1.1", "Host: a").expect(t, 200, "")
+	for range capacity {
+		await(t, "a greedy client's requests to end", ended)
+	}
+	if shed := f.Counters().ShedConnections; shed != 1 {
+		t.Errorf("%d connections were shed, want one", shed)
 	}
 }
 

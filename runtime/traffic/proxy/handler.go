@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 )
 
@@ -27,6 +28,7 @@ type exchange struct {
 	route     *route
 	rewritten *url.URL // has the backend's path, if that is not the client's
 	body      *body    // of the latest attempt; nil without one
+	stalled   atomic.Bool
 }
 
 type exchangeKey struct{}
@@ -36,7 +38,7 @@ func exchangeOf(r *http.Request) *exchange { return r.Context().Value(exchangeKe
 func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 	x := &exchange{writer: w, request: r, conn: connectionOf(r.Context()), began: time.Now(), counters: &p.unmatched}
 	withinLimits := x.conn.beginRequest()
-	defer x.conn.endRequest()
+	defer x.end()
 
 	config := p.config.Load()
 	host, validHost := hostOf(r.Host)
@@ -54,6 +56,27 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 		p.answer(x, http.StatusOK, config.challenges[token])
 	default:
 		p.dispatch(x, config.routes, host)
+	}
+}
+
+func (x *exchange) end() {
+	if x.uploading() && !x.stalled.Load() { // net/http reads some of the rest before it closes, and would wait for that for ever
+		x.conn.hangUpAt.Store(new(time.Now().Add(idleTimeout)))
+	}
+	x.conn.endRequest()
+}
+
+// uploading is true while some of the request's body stands between an HTTP/1 connection and its next request.
+func (x *exchange) uploading() bool {
+	return x.request.ProtoMajor == 1 && x.request.ContentLength != 0 && (x.body == nil || !x.body.ended.Load())
+}
+
+// interruptUpload ends the read that waits for more of the body.
+func (x *exchange) interruptUpload() {
+	if x.stalled.Store(true); x.request.ProtoMajor == 1 {
+		_ = x.conn.SetReadDeadline(time.Now()) // it fails only if the connection is closed
+	} else {
+		_ = x.request.Body.Close()
 	}
 }
 
@@ -99,6 +122,8 @@ func (p *Proxy) backendAnswered(response *http.Response) error {
 
 func (p *Proxy) backendFailed(_ http.ResponseWriter, r *http.Request, err error) {
 	switch x := exchangeOf(r); {
+	case x.stalled.Load():
+		p.answer(x, http.StatusRequestTimeout, "The rest of the request did not come.\n")
 	case r.Context().Err() != nil:
 		p.answer(x, statusClientLeft, "")
 	case errors.Is(err, errNoEndpoint):
@@ -117,8 +142,7 @@ func (p *Proxy) conclude(x *exchange, status int, header http.Header) {
 		x.counters = nil
 	}
 	// To keep an HTTP/1 connection, net/http would first discard the rest of an upload that the backend may yet read.
-	uploading := x.request.ProtoMajor == 1 && x.body != nil && !x.body.ended.Load()
-	if status != http.StatusSwitchingProtocols && (uploading || p.draining.Load()) {
+	if status != http.StatusSwitchingProtocols && (x.uploading() || p.draining.Load()) {
 		header.Set("Connection", "close") // GOAWAY, in HTTP/2
 	}
 }

@@ -1,7 +1,7 @@
 // Package proxy serves Ingresses: it ends TLS, picks a route by host and path, and passes each request straight to a
 // ready endpoint of the route's Service.
 //
-// Bodies are streamed, whatever their size and however long they take. A request reads immutable tables, which a change
+// Bodies are streamed, whatever their size and for as long as they go on. A request reads immutable tables, which a change
 // replaces whole. Without connections there is no timer.
 package proxy
 
@@ -23,8 +23,8 @@ import (
 const (
 	maxHeaderBytes = 64 << 10
 	headerTimeout  = 10 * time.Second // also for the TLS handshake
-	idleTimeout    = 75 * time.Second
-	maxStreams     = 128 // of an HTTP/2 connection
+	idleTimeout    = 75 * time.Second // between requests, and within an upload
+	maxStreams     = 128              // of an HTTP/2 connection
 	maxConnections = 4096
 )
 

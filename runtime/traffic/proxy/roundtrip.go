@@ -63,15 +63,20 @@ func (x *exchange) attempt(e *endpoint, r *http.Request) (*http.Response, error)
 	}
 	if r.Body != nil {
 		x.body = &body{source: r.Body}
-		out.Body = x.body
+		if out.Body = x.body; !isGRPC(r) { // a stream may be silent for as long as its two ends like
+			x.body.interrupt = x.interruptUpload
+		}
 	}
 	return e.transport(d).RoundTrip(&out)
 }
 
-func dialectOf(r *http.Request, protocol snapshot.BackendProtocol) dialect {
+func isGRPC(r *http.Request) bool {
 	contentType := r.Header.Get("Content-Type")
-	grpc := r.ProtoMajor == 2 && (contentType == "application/grpc" || strings.HasPrefix(contentType, "application/grpc+"))
-	return dialect{tls: protocol == snapshot.HTTPS, http2: grpc || protocol == snapshot.H2C && r.Header.Get("Upgrade") == ""}
+	return r.ProtoMajor == 2 && (contentType == "application/grpc" || strings.HasPrefix(contentType, "application/grpc+"))
+}
+
+func dialectOf(r *http.Request, protocol snapshot.BackendProtocol) dialect {
+	return dialect{tls: protocol == snapshot.HTTPS, http2: isGRPC(r) || protocol == snapshot.H2C && r.Header.Get("Upgrade") == ""}
 }
 
 // mayRetry is true if the backend has not had the whole request, or the request changes nothing.
@@ -103,9 +108,10 @@ func (p *Proxy) noteFailure(r *route, e *endpoint, err error) {
 
 // body lends a request's body to one attempt. Until that has begun to read, the next may have it.
 type body struct {
-	source io.Reader
-	state  atomic.Int32
-	ended  atomic.Bool
+	source    io.Reader
+	interrupt func() // if set, is called when the client has been silent for idleTimeout
+	state     atomic.Int32
+	ended     atomic.Bool
 }
 
 const (
@@ -122,6 +128,9 @@ func (b *body) Read(p []byte) (int, error) {
 	}
 	if b.ended.Load() { // the transport reads once more, when the server may have closed the source
 		return 0, io.EOF
+	}
+	if b.interrupt != nil {
+		defer time.AfterFunc(idleTimeout, b.interrupt).Stop()
 	}
 	n, err := b.source.Read(p)
 	b.ended.Store(errors.Is(err, io.EOF))
