@@ -68,4 +68,9 @@ func (c *comparison) serviceFamilies() {
 	for _, fields := range []string{"ipFamilyPolicy: PreferDualStack", "", "ipFamilyPolicy: SingleStack", "externalIPs: ['2001:db8::7']"} {
 		c.expect(http.StatusOK, apiCall{http.MethodPut, all + "/changing", "", toJSON(parseDocument(service("changing", fields)))})
 	}
+	for _, fields := range []string{
+		"externalIPs: null, ipFamilyPolicy: PreferDualStack", "type: ExternalName, externalName: example.test", "type: ClusterIP, externalName: null",
+	} {
+		c.expect(http.StatusOK, apiCall{http.MethodPatch, all + "/changing", mergePatchType, toJSON(parseDocument("{spec: {" + fields + "}}"))})
+	}
 }

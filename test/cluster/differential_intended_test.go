@@ -56,6 +56,7 @@ var intended = map[string][]*regexp.Regexp{
 	),
 	"`managedFields`": patterns(
 		`^Service .* => `+managed+`f:(clusterIPs|ipFamilies|ipFamilyPolicy|nodePort): `,
+		`^Service .* => `+managed+`f:(ex|in)ternalTrafficPolicy: {} \| null$`,
 		`=> `+managed+`(f:spec.f:finalizers|f:labels.f:kubernetes.io/metadata.name): null \| {}`,
 		`^events.k8s.io .* => `+managed+`: `,
 		`Orphan dependent => `+managed+`f:ownerReferences\S*: null \| {}`,
