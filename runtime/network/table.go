@@ -157,6 +157,13 @@ func (t *tableWriter) addMasquerading() {
 		for _, port := range t.ports {
 			rule(nf.Source.Is(port.target.Addr()), nf.Destination.Is(port.target.Addr()), nf.Masquerade())
 		}
+		// The user's bridge may stop filtering at any time, and then such a packet is routed back onto it.
+		for _, link := range t.links {
+			rule(nf.From(link), nf.Via(link), nf.DestinationNATed(), nf.Masquerade())
+		}
+		if t.bridge.IsValid() { // a pod would look on the bridge for a client from a LAN within its range
+			rule(t.isPod(nf.Source), nf.Routed(), nf.Not(nf.From(bridgeName)), nf.DestinationNATed(), nf.Masquerade())
+		}
 	case t.bridge.IsValid():
 		rule(t.isPod(nf.Source), nf.DestinationNATed(), nf.Masquerade())
 	case t.inCluster: // what kube-proxy redirects must keep its source, for the CNI's policies
