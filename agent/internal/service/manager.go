@@ -87,6 +87,7 @@ type Manager struct {
 
 	tables     map[v1.IPFamily]*nf.Table
 	listeners  []*listener
+	interest   interest           // of the last sync
 	inSnapshot map[types.UID]bool // the pods to which SetServices has last given traffic
 }
 
@@ -146,7 +147,7 @@ func (m *Manager) CatchUp(uid types.UID) {
 // Run follows the Services, the pods and the node until ctx ends.
 func (m *Manager) Run(ctx context.Context) {
 	go m.config.Store.Services.Declared.Notify(ctx, m.changed)
-	go m.config.Store.Pods.Notify(ctx, m.changed)
+	go m.followPods(ctx)
 	go m.config.Store.Nodes.Notify(ctx, m.changed)
 	go m.followWritten(ctx, kinds.For[*v1.Endpoints]())
 	go m.followWritten(ctx, kinds.For[*discoveryv1.EndpointSlice]())
@@ -255,7 +256,7 @@ func (m *Manager) serve(declared stored) error {
 	faults = append(faults, addWritten(m.config.Store, views)...)
 	faults = append(faults, m.listen(declared)...)
 	leadToListeners(views, m.listeners)
-	m.views = views
+	m.views, m.interest = views, interestOf(views)
 	reachLoopbackAt(m.bridge, views)
 	var addressErr error
 	at.balancerIPs, addressErr = m.announcer.Want(wantedBalancerIPs(views))
