@@ -15,7 +15,7 @@ func init() {
 	register(Kind{
 		GroupVersionKind: networkingv1.SchemeGroupVersion.WithKind("Ingress"),
 		Plural:           "ingresses", ShortNames: []string{"ing"},
-		Namespaced: true, History: shortHistory, Optional: true,
+		Namespaced: true, History: shortHistory, // not Optional: to skip a mistyped one would leave its paths to another, also the guarded ones
 	}, rules[*networkingv1.Ingress]{
 		support: supportTable{
 			"IngressSpec":           {honoured("ingressClassName defaultBackend rules tls")},

@@ -12,6 +12,7 @@ import (
 	"github.com/minilet/minilet/agent/internal/admit"
 	"github.com/minilet/minilet/agent/internal/kinds"
 	"github.com/minilet/minilet/agent/internal/kinds/kindstest"
+	"github.com/minilet/minilet/agent/internal/source/directory"
 )
 
 const (
@@ -89,7 +90,6 @@ func TestEachRuleOfTheKindsThatChartsBringRefusesItsFaultAlone(t *testing.T) {
 func TestInvalidObjectOfAnOptionalKindLeavesTheRestOfItsFileInForce(t *testing.T) {
 	for _, object := range []string{
 		kindstest.ObjectWith("PodDisruptionBudget", "minAvailable: 1, maxUnavailable: 1"),
-		kindstest.ObjectWith("Ingress", "rulez: []"),
 		"{apiVersion: v1, kind: StorageClass}",
 	} {
 		file := readFile(t, kindstest.PodWith("", "")+"\n---\n"+object, admit.Policy{})
@@ -99,9 +99,15 @@ func TestInvalidObjectOfAnOptionalKindLeavesTheRestOfItsFileInForce(t *testing.T
 	}
 }
 
-func TestInvalidNetworkPolicyRefusesItsFile(t *testing.T) {
-	if file := readFile(t, kindstest.PodWith("", "")+"\n---\n"+kindstest.ObjectWith("NetworkPolicy", "ingres: []"), admit.Policy{}); len(file.Errors) == 0 {
-		t.Errorf("its pods would run unprotected, with the warnings %v", file.Warnings)
+func TestInvalidNetworkPolicyOrIngressRefusesItsFile(t *testing.T) {
+	for _, kind := range []string{"NetworkPolicy", "Ingress"} {
+		text := kindstest.PodWith("", "") + "\n---\n" + kindstest.ObjectWith(kind, "rulez: []")
+		if file := readFile(t, text, admit.Policy{}); len(file.Errors) == 0 {
+			t.Errorf("without its %s, the pod would run unprotected, with the warnings %v", kind, file.Warnings)
+		}
+		if kept := directory.ReadAdmitted("app.yaml", []byte(text)); len(kept) != 1 {
+			t.Errorf("of a file that a release without %s has accepted, an upgrade keeps %v", kind, kept)
+		}
 	}
 }
 
