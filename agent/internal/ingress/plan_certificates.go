@@ -122,6 +122,18 @@ func (p *planner) hasTLS(namespace, host string) bool {
 	return p.tlsAsked[namespacedHost{namespace, names[0]}] || p.tlsAsked[namespacedHost{namespace, names[1]}]
 }
 
+// tlsHostsWithin lists an Ingress' TLS hosts that a route for a wildcard, or for any host, would serve.
+func tlsHostsWithin(ingress *networkingv1.Ingress, routeHost string) (within []string) {
+	for _, entry := range ingress.Spec.TLS {
+		for _, host := range entry.Hosts {
+			if names := snapshot.HostsCovering(host); slices.Contains(names[:], routeHost) {
+				within = append(within, host)
+			}
+		}
+	}
+	return within
+}
+
 // withholdCertificates gives the stand-in to each host that would otherwise show the wildcard certificate of a namespace which has no route there.
 func (p *planner) withholdCertificates() {
 	var hosts []string

@@ -89,6 +89,9 @@ func (p *planner) add(m member, route snapshot.Route, backend networkingv1.Ingre
 	if route.Closed = route.Closed || m.guarded(); !route.Closed {
 		route.Backend, route.Closed = p.backend(m, backend)
 		route.Redirect = m.asks.forceRedirect || !m.asks.noRedirect && p.hasTLS(m.Namespace, route.Host)
+		if !route.Redirect && !m.asks.noRedirect {
+			route.RedirectHosts = tlsHostsWithin(m.Ingress, route.Host)
+		}
 	}
 	p.proxy.Routes = append(p.proxy.Routes, route)
 	return nil

@@ -65,6 +65,9 @@ func describe(s *store.Store, proxy snapshot.Ingress) (lines []string) {
 				line += []string{" closed", " redirect", " sticky"}[i]
 			}
 		}
+		if len(r.RedirectHosts) > 0 {
+			line += fmt.Sprint(" redirect ", r.RedirectHosts)
+		}
 		lines = append(lines, strings.Join(strings.Fields(line), " "))
 	}
 	for _, c := range proxy.Certificates {
@@ -169,6 +172,13 @@ func TestCertificatesAndRedirects(t *testing.T) {
 		"garbled":      {[]given{{"a", "", with("garbled")}}, []string{served, "[a.test] stand-in"}, []string{"a CertificateMissing: Secret garbled does not hold"}},
 		"expired":      {[]given{{"a", "", with("expired")}}, []string{served, "[a.test] expired"}, []string{"a CertificateMissing: Clients will refuse the certificate in Secret expired: it expired on 1970-01-01."}},
 		"another name": {[]given{{"a", "", with("wildcard")}}, []string{served, "[a.test] wildcard"}, []string{"a CertificateMissing: Clients will refuse the certificate in Secret wildcard: it is not for a.test."}},
+		"routes that are for more hosts": {
+			[]given{{"a", "", rules("*.test Prefix /", "b.test Prefix /") + ", defaultBackend: " + toWeb + ", tls: [{hosts: [a.test], secretName: cert-a}]"}},
+			[]string{
+				"a: *.test prefix / web redirect [a.test]", "a: b.test prefix / web",
+				"a: *.test default web redirect [a.test]", "a: b.test default web", "a: default web redirect [a.test]", "[a.test] cert-a",
+			}, nil,
+		},
 		"another namespace's Secret": {
 			[]given{{"other/a", "", with("cert-a")}}, []string{served, "[a.test] stand-in"}, []string{"a CertificateMissing: Secret cert-a is missing"},
 		},

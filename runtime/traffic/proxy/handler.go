@@ -94,7 +94,7 @@ func (p *Proxy) dispatch(x *exchange, routes routes, host string) {
 		p.answer(x, http.StatusNotFound, "No Ingress has this host and path.\n")
 	case x.route.Closed:
 		p.answer(x, http.StatusForbidden, "The Ingress for this host and path is not served. Its events say why.\n")
-	case x.route.Redirect && r.TLS == nil:
+	case r.TLS == nil && x.route.redirects(host):
 		x.writer.Header().Set("Location", "https://"+host+r.URL.RequestURI())
 		p.answer(x, http.StatusPermanentRedirect, "")
 	default:

@@ -51,6 +51,7 @@ func TestTheProxysOwnAnswers(t *testing.T) {
 	f.SetIngress(snapshot.Ingress{Challenges: map[string]string{"token": "token.thumbprint"}, Routes: []snapshot.Route{
 		on("tls", func(r *snapshot.Route) { r.Redirect = true }),
 		on("open", func(*snapshot.Route) {}),
+		on("*.some", func(r *snapshot.Route) { r.RedirectHosts = []string{"tls.some"} }),
 		on("closed", func(r *snapshot.Route) { r.Closed = true }),
 		on("missing", func(r *snapshot.Route) { r.Backend = snapshot.Backend{} }),
 		on("other-namespace", func(r *snapshot.Route) { r.Namespace = "other" }),
@@ -65,6 +66,7 @@ func TestTheProxysOwnAnswers(t *testing.T) {
 		{"GET /", "other-namespace", 503, "no ready endpoint"}, {"GET /a/../b", "tls", 400, "Refused"}, {"GET /", "tls:x", 400, "host"},
 		{"CONNECT tls:443", "tls", 405, ""}, {"GET http://closed/", "rewritten", 403, ""}, {"GET /api/a%2Fb?c", "rewritten", 200, `"/v2/a%2Fb?c"`},
 		{"GET x:http://closed/", "open", 400, "Refused"}, {"GET x:.example.org", "tls", 400, "Refused"}, {"GET /a%2Fb|é%3B", "open", 200, `"/a%2Fb%7C%C3%A9%3B"`},
+		{"GET /", "tls.some", 308, ""}, {"GET /", "plain.some", 200, ""},
 		{"GET " + challengePath + "token", "tls", 200, "token.thumbprint"}, {"GET " + challengePath + "other", "tls", 308, ""},
 	} {
 		f.raw(c.request+" HTTP/1.1", "Host: "+c.host).expect(t, c.status, c.text)
@@ -78,7 +80,7 @@ func TestTheProxysOwnAnswers(t *testing.T) {
 	for _, counted := range f.Counters().Requests {
 		byClass = append(byClass, counted.ByClass)
 	}
-	if diff := cmp.Diff([][5]uint64{{0, 1, 0, 6, 0}, {0, 2, 2, 2, 1}, {0, 0, 0, 0, 1}}, byClass); diff != "" {
+	if diff := cmp.Diff([][5]uint64{{0, 1, 0, 6, 0}, {0, 3, 3, 2, 1}, {0, 0, 0, 0, 1}}, byClass); diff != "" {
 		t.Errorf("of no Ingress, default/app and other/app: %s", diff)
 	}
 	if f.SetIngress(snapshot.Ingress{}); len(f.Counters().Requests) != 1 {

@@ -63,6 +63,13 @@ func (r *route) matches(path string) bool {
 	}
 }
 
+func (r *route) redirects(host string) bool {
+	return r.Redirect || slices.ContainsFunc(r.RedirectHosts, func(listed string) bool {
+		names := snapshot.HostsCovering(host)
+		return slices.Contains(names[:], listed)
+	})
+}
+
 // byPrecedence has the longest path first, as the Ingress specification asks.
 func byPrecedence(a, b *route) int {
 	rank := func(r *route) int {

@@ -24,6 +24,8 @@ type Route struct {
 	Closed bool `json:"closed,omitempty"`
 	// Redirect sends requests on plain HTTP to HTTPS.
 	Redirect bool `json:"redirect,omitempty"`
+	// RedirectHosts does so only for these names and wildcards, of all that Host covers.
+	RedirectHosts []string `json:"redirectHosts,omitempty"`
 	// Rewrite replaces the path that a Pattern has matched. ${1} is the first group.
 	Rewrite string `json:"rewrite,omitempty"`
 	// Backend is zero if what the Ingress names does not exist.
