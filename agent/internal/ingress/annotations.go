@@ -18,6 +18,7 @@ type annotations struct {
 	// ignored are the other keys that have no effect.
 	ignored []string
 
+	canary                    bool // it is for a share of another Ingress' requests, and has that one's guards
 	noRedirect, forceRedirect bool
 	protocol                  *snapshot.BackendProtocol
 	patterns                  bool // paths are regular expressions
@@ -71,6 +72,8 @@ func (a *annotations) honour(key, value string) bool {
 		a.noRedirect = notBool == nil && !on
 	case "force-ssl-redirect":
 		a.forceRedirect = on
+	case "canary":
+		a.canary = on
 	case "use-regex":
 		a.patterns = a.patterns || on
 	case "rewrite-target":

@@ -94,6 +94,10 @@ func (p *planner) admit(ingress *networkingv1.Ingress) (m member, ours bool) {
 			"Its hosts and paths are closed. If it is safe to publish without them, remove these annotations: %s.", strings.Join(m.asks.guards, ", "))
 		return m, true
 	}
+	if m.asks.canary {
+		p.warn(ingress, reasonNotServed, "Not served, since it is a canary, and minilet does not split requests. They all go to the main Ingress.")
+		return m, false
+	}
 	if len(m.asks.ignored) > 0 {
 		p.warn(ingress, reasonIgnored, "These annotations are for another controller, and have no effect: %s.", strings.Join(m.asks.ignored, ", "))
 	}

@@ -136,6 +136,10 @@ func TestIngressesThatAreNotServed(t *testing.T) {
 			[]given{{"admin", auth, rules("- Prefix /")}, {"open", "", rules("- Prefix /")}},
 			[]string{"admin: prefix / closed"}, []string{"admin NotServed: ", "open Conflict: "},
 		},
+		"a canary takes nothing from its main Ingress": {
+			[]given{{"canary", nginx + "canary: 'true'", rules("- Prefix /")}, {"main", auth, rules("- Prefix /")}, {"b", "", rules("b.test Prefix /")}},
+			[]string{"main: prefix / closed", "b: b.test prefix / web"}, []string{"canary NotServed: Not served, since it is a canary", "main NotServed: "},
+		},
 		"alone it needs no proxy": {[]given{{"admin", auth, rules("- Prefix /")}}, nil, []string{"admin NotServed: "}},
 	})
 }
