@@ -7,7 +7,6 @@ import (
 	"github.com/minilet/minilet/agent/internal/api"
 	"github.com/minilet/minilet/agent/internal/metrics"
 	"github.com/minilet/minilet/agent/internal/usage"
-	"github.com/minilet/minilet/runtime/traffic/snapshot"
 )
 
 func (p *parts) openMetrics(context.Context) (err error) {
@@ -15,7 +14,7 @@ func (p *parts) openMetrics(context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	p.metrics = metrics.New(metrics.Config{Version: Version(), Store: p.store, Usage: p.usage.Totals, Traffic: p.trafficCounters, Log: p.log})
+	p.metrics = metrics.New(metrics.Config{Version: Version(), Store: p.store, Usage: p.usage.Totals, Traffic: p.traffic.Counters, Log: p.log})
 	return nil
 }
 
@@ -39,8 +38,4 @@ func (p *parts) addMetrics(recovered <-chan struct{}) error {
 		return api.Serve(ctx, metrics.Limit(listener), metrics.Public(p.routes))
 	})
 	return nil
-}
-
-func (p *parts) trafficCounters() (snapshot.Counters, error) {
-	return p.traffic.Counters(context.Background())
 }

@@ -104,7 +104,7 @@ func prepareProcess(config Config) error {
 func assemble(ctx context.Context, config Config) (*parts, error) {
 	p := &parts{config: config, log: slog.Default(), routes: http.NewServeMux()}
 	for _, open := range []func(context.Context) error{
-		p.openDirectories, p.openStore, p.openAccess, p.planAddresses, p.openNode, p.openMetrics, p.openTraffic,
+		p.openDirectories, p.openStore, p.openAccess, p.planAddresses, p.openNode, p.openTraffic, p.openMetrics,
 		p.openSandboxes, p.openDNS, p.openServices, p.openIngress,
 		p.openContainerd, p.openLogs, p.openImages, p.openRuntime, p.openNetworkPolicies, p.openPods,
 	} {

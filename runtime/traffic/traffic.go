@@ -180,7 +180,7 @@ func (p *Process) tell(request control.Message) error {
 }
 
 // Counters start from zero with each process.
-func (p *Process) Counters(context.Context) (snapshot.Counters, error) {
+func (p *Process) Counters() (snapshot.Counters, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.current == nil {

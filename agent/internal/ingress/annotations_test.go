@@ -61,7 +61,7 @@ func TestWhichIngressesAreServed(t *testing.T) {
 		"turned off":             {nil, nil, nil, false},
 	} {
 		ingress := &networkingv1.Ingress{ObjectMeta: metav1.ObjectMeta{Annotations: c.annotations}, Spec: networkingv1.IngressSpec{IngressClassName: c.class}}
-		if c.classes.Serves(ingress) != c.want {
+		if served := makePlan(inputs{classes: c.classes, ingresses: []*networkingv1.Ingress{ingress}}).served; (len(served) == 1) != c.want {
 			t.Errorf("%s: served is %t", name, !c.want)
 		}
 	}

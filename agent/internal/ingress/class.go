@@ -21,11 +21,6 @@ const (
 // Classes are the names of the classes that minilet serves.
 type Classes []string
 
-// Serves says whether an Ingress is minilet's, and asks for no protection that minilet cannot give.
-func (c Classes) Serves(ingress *networkingv1.Ingress) bool {
-	return c.include(ingress) && len(readAnnotations(ingress.Annotations).guards) == 0
-}
-
 // include is also true of an Ingress without a class, unless there are no classes at all.
 func (c Classes) include(ingress *networkingv1.Ingress) bool {
 	class := classOf(ingress)
