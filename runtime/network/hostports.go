@@ -126,5 +126,9 @@ func (s staleFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 	}
 	isPod := func(a netip.Addr) bool { return s.plan.bridge.Contains(a) || slices.Contains(s.plan.masqueraded, a) }
 	unmasqueraded := address(flow.Reverse.DstIP) == sender
-	return s.restored && unmasqueraded && isPod(sender) && !isPod(sentTo) && !toHost && !s.plan.cluster.Contains(sentTo)
+	// What a Service keeps among the pods, or leads to a listener on its own address, needs no masquerading. Without its
+	// flow, an answer that is under way would come from the wrong address.
+	toListener := answerer.Addr() == sentTo && answerer.Port() != flow.Forward.DstPort
+	leaves := !toHost && !toListener && !isPod(answerer.Addr()) && !s.plan.cluster.Contains(answerer.Addr())
+	return s.restored && unmasqueraded && isPod(sender) && leaves
 }
