@@ -1,13 +1,13 @@
 package network
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/netip"
 	"os/exec"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -22,14 +22,12 @@ const bridgeSysctls = "/proc/sys/net/bridge/bridge-nf-call-"
 
 // CheckFiltered says why the packets between an attached pod and its neighbours bypass the host's netfilter, if they do.
 func CheckFiltered(pod netip.Addr) error {
-	name := linkTo(pod)
-	if name == "" {
+	link, direct := linkTo(pod)
+	if !direct {
 		return fmt.Errorf("no interface of the host leads straight to %s", pod)
 	}
-	link, err := netlink.LinkByName(name)
+	name := link.Attrs().Name
 	switch {
-	case err != nil:
-		return fmt.Errorf("interface %s: %w", name, err)
 	case link.Type() == "veth": // the pod's own, so the host routes all that it sends
 		return nil
 	case link.Type() != "bridge":
@@ -52,27 +50,32 @@ func CheckFiltered(pod netip.Addr) error {
 
 func hasBridgeNetfilter() bool { return readSysctl(bridgeSysctls+"iptables") != "" }
 
-// loadBridgeNetfilter leaves the host's other bridges as they were. The module starts by filtering them all, and a firewall
+// LoadBridgeNetfilter leaves the host's other bridges as they were. The module starts by filtering them all, and a firewall
 // that drops by default would then cut off the guests of libvirt or LXC.
-var loadBridgeNetfilter = sync.OnceValue(func() (err error) {
-	if hasBridgeNetfilter() {
+func LoadBridgeNetfilter() error {
+	// The kernel knows where modprobe is, which the PATH of a service or of cron may not.
+	return loadBridgeNetfilter(cmp.Or(readSysctl("/proc/sys/kernel/modprobe"), "modprobe"), bridgeSysctls)
+}
+
+func loadBridgeNetfilter(modprobe, sysctls string) (err error) {
+	if readSysctl(sysctls+"iptables") != "" {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 	defer cancel()
-	if output, err := exec.CommandContext(ctx, "modprobe", "br_netfilter").CombinedOutput(); err != nil {
-		return fmt.Errorf("modprobe br_netfilter: %w: %s", err, strings.TrimSpace(string(output)))
+	if output, err := exec.CommandContext(ctx, modprobe, "br_netfilter").CombinedOutput(); err != nil {
+		return fmt.Errorf("%s br_netfilter: %w: %s", modprobe, err, strings.TrimSpace(string(output)))
 	}
 	for _, tables := range []string{"iptables", "ip6tables", "arptables"} {
-		err = errors.Join(err, writeSysctl(bridgeSysctls+tables, "0"))
+		err = errors.Join(err, writeSysctl(sysctls+tables, "0"))
 	}
 	return err
-})
+}
 
 // filterOwnBridge has netfilter see what crosses the built-in bridge, once the first pod has made that.
 func filterOwnBridge() error {
 	link, err := netlink.LinkByName(bridgeName)
-	if err != nil {
+	if err != nil || !hasBridgeNetfilter() { // a kernel that lacks it has no such options either
 		return ignoreMissingLink(err)
 	}
 	options := []uint16{nl.IFLA_BR_NF_CALL_IPTABLES, nl.IFLA_BR_NF_CALL_IP6TABLES}

@@ -19,7 +19,8 @@ import (
 
 // hostRules keeps the host's tables and sysctls as the attached pods need them.
 type hostRules struct {
-	bridge *bridge // nil with the user's CNI
+	bridge     *bridge // nil with the user's CNI
+	loadModule func()  // br_netfilter, at the first call
 
 	mu        sync.Mutex
 	active    bool // a pod has been attached, by this agent or an earlier one
@@ -35,8 +36,8 @@ type hostRules struct {
 type endpoint struct {
 	address    netip.Addr
 	link       string // the host's interface on the same segment, if there is one
+	shared     string // the one that leads to it, unless that is the pod's own
 	masquerade bool
-	unfiltered bool // on the user's network: see CheckFiltered
 	ports      []hostPort
 }
 
@@ -44,28 +45,32 @@ func (a *attachment) endpoints() (all []endpoint) {
 	masquerade := slices.ContainsFunc(a.Chain.Plugins, func(p plugin) bool { return p.masquerades })
 	_, onBridge := a.Chain.bridgeSubnets()
 	for _, address := range a.IPs {
-		link := bridgeName // no route leads there after a reboot, until the first pod
-		if !onBridge {
-			link = linkTo(address)
+		e := endpoint{address: address, ports: a.servedPorts(address), masquerade: masquerade || onBridge}
+		if onBridge {
+			e.link = bridgeName // no route leads there after a reboot, until the first pod
+		} else if link, direct := linkTo(address); link != nil {
+			if direct {
+				e.link = link.Attrs().Name
+			}
+			if link.Type() != "veth" {
+				e.shared = link.Attrs().Name
+			}
 		}
-		all = append(all, endpoint{
-			address: address, link: link, ports: a.servedPorts(address),
-			masquerade: masquerade || onBridge, unfiltered: !onBridge && CheckFiltered(address) != nil,
-		})
+		all = append(all, e)
 	}
 	return all
 }
 
-func linkTo(address netip.Addr) string {
+// linkTo is the interface by which the host reaches an address, or nil. direct says that no gateway is in between.
+func linkTo(address netip.Addr) (link netlink.Link, direct bool) {
 	routes, err := netlink.RouteGet(address.AsSlice())
-	if err != nil || len(routes) == 0 || routes[0].Gw != nil {
-		return ""
+	if err != nil || len(routes) == 0 {
+		return nil, false
 	}
-	link, err := netlink.LinkByIndex(routes[0].LinkIndex)
-	if err != nil {
-		return ""
+	if link, err = netlink.LinkByIndex(routes[0].LinkIndex); err != nil {
+		return nil, false
 	}
-	return link.Attrs().Name
+	return link, routes[0].Gw == nil
 }
 
 // openRules takes over the pods of an earlier agent, and leaves the kernel as it is.
@@ -78,6 +83,11 @@ func (n *Network) openRules(pods []types.UID, changes *hostChanges) *hostRules {
 	if n.cfg.ConfDir == "" {
 		r.bridge = n.bridge
 	}
+	r.loadModule = sync.OnceFunc(func() {
+		if err := LoadBridgeNetfilter(); err != nil {
+			n.cfg.Log.Warn("A pod that calls a Service will appear as the gateway, and NetworkPolicies cannot be enforced", "error", err)
+		}
+	})
 	for _, uid := range pods {
 		if a, err := n.load(uid); err == nil { // the pod's own Attach or Detach reports it
 			r.pods[uid] = a.endpoints()
@@ -172,7 +182,7 @@ func (r *hostRules) noteForwarding() {
 // sync turns forwarding on last, when it is on record and the guard is in place.
 func (r *hostRules) sync() error {
 	if r.bridge != nil {
-		_ = loadBridgeNetfilter() // pods do without: they are masqueraded, and CheckFiltered says so
+		r.loadModule()
 		if err := filterOwnBridge(); err != nil {
 			return err
 		}
@@ -194,6 +204,11 @@ func (r *hostRules) syncTables() error {
 	}
 	previous := r.written
 	r.written = nil
+	// Most pods only add an element. That fails if another program has just removed the table.
+	if slices.EqualFunc(previous, plans, tablePlan.differsOnlyInHairpins) && writeHairpins(previous, plans) == nil {
+		r.written = plans
+		return nil
+	}
 	if err := writeTables(plans); err != nil {
 		return err
 	}
@@ -208,9 +223,8 @@ func (r *hostRules) plan(f family) tablePlan {
 	found, podsOnly := r.changes.Forwarding[f]
 	p := tablePlan{family: f, inCluster: r.inCluster, podsOnly: podsOnly, forwardingLinks: found.Links}
 	if r.bridge != nil {
-		p.unfiltered = !hasBridgeNetfilter()
 		if own, cluster := r.bridge.ranges(); own.Has(f.name()) {
-			p.bridge, p.cluster = own.Of(f.name()), cluster.Of(f.name())
+			p.bridge, p.cluster, p.sharedLinks = own.Of(f.name()), cluster.Of(f.name()), []string{bridgeName}
 		}
 	}
 	for _, uid := range slices.Sorted(maps.Keys(r.pods)) {
@@ -218,19 +232,23 @@ func (r *hostRules) plan(f family) tablePlan {
 			if familyOf(e.address) != f {
 				continue
 			}
-			if p.ports = append(p.ports, e.ports...); p.bridge.IsValid() {
+			if p.pods, p.ports = append(p.pods, e.address), append(p.ports, e.ports...); p.bridge.IsValid() {
 				continue
 			}
-			p.pods, p.unfiltered = append(p.pods, e.address), p.unfiltered || e.unfiltered
 			if e.masquerade {
 				p.masqueraded = append(p.masqueraded, e.address)
 			}
-			if e.link != "" && !slices.Contains(p.links, e.link) {
-				p.links = append(p.links, e.link)
-			}
+			p.links, p.sharedLinks = withLink(p.links, e.link), withLink(p.sharedLinks, e.shared)
 		}
 	}
 	return p
+}
+
+func withLink(links []string, link string) []string {
+	if link == "" || slices.Contains(links, link) {
+		return links
+	}
+	return append(links, link)
 }
 
 func (r *hostRules) setSysctls() error {

@@ -22,13 +22,14 @@ var (
 // A tablePlan is all that the table of one family is made from.
 type tablePlan struct {
 	family family
+	pods   []netip.Addr
 	// The built-in bridge's pods are known by their range.
 	bridge netip.Prefix
 	// Those of the user's CNI are known one by one, with the interfaces that lead to them.
-	pods, masqueraded []netip.Addr
-	links             []string
-	// unfiltered says that a pod's answer to its neighbour may bypass netfilter.
-	unfiltered bool
+	masqueraded []netip.Addr
+	links       []string
+	// sharedLinks are the interfaces behind which pods can reach each other without the host.
+	sharedLinks []string
 
 	ports     []hostPort
 	inCluster bool
@@ -48,7 +49,7 @@ func writeTables(plans []tablePlan) error {
 		}
 		for _, plan := range plans {
 			t := &tableWriter{tablePlan: plan, conn: conn, table: conn.AddTable(plan.family.table())}
-			err = errors.Join(err, t.addSets())
+			err = errors.Join(err, t.addSets(), conn.AddSet(plan.hairpinSet(), elements(plan.pods, hairpin)))
 			t.addHostPorts()
 			t.addMasquerading()
 			t.addAdmission()
@@ -151,27 +152,15 @@ func (t *tableWriter) addHostPorts() {
 func (t *tableWriter) addMasquerading() {
 	rule := t.chain("postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, *nftables.ChainPriorityNATSource)
 	rule(nf.Source.In(loopbacks[t.family]), t.isPod(nf.Destination), nf.Masquerade())
-	// A pod that is redirected to itself, or to a neighbour whose answer bypasses netfilter, would hear from the wrong address.
-	switch {
-	case !t.unfiltered:
-		for _, port := range t.ports {
-			rule(nf.Source.Is(port.target.Addr()), nf.Destination.Is(port.target.Addr()), nf.Masquerade())
-		}
-		// The user's bridge may stop filtering at any time, and then such a packet is routed back onto it.
-		for _, link := range t.links {
-			rule(nf.From(link), nf.Via(link), nf.DestinationNATed(), nf.Masquerade())
-		}
-		if t.bridge.IsValid() { // a pod would look on the bridge for a client from a LAN within its range
-			rule(t.isPod(nf.Source), nf.Routed(), nf.Not(nf.From(bridgeName)), nf.DestinationNATed(), nf.Masquerade())
-		}
-	case t.bridge.IsValid():
-		rule(t.isPod(nf.Source), nf.DestinationNATed(), nf.Masquerade())
-	case t.inCluster: // what kube-proxy redirects must keep its source, for the CNI's policies
-		for _, port := range t.ports {
-			rule(t.isPod(nf.Source), nf.Destination.Is(port.target.Addr()), nf.DestinationNATed(), nf.OriginallyToPort(port.protocol, port.number), nf.Masquerade())
-		}
-	default:
-		rule(t.isPod(nf.Source), t.isPod(nf.Destination), nf.DestinationNATed(), nf.Masquerade())
+	// A pod that is redirected to itself would hear from the wrong address.
+	rule(nf.DestinationNATed(), t.bothEnds().In(hairpinsSet), nf.Masquerade())
+	// So would one whose neighbour answers past netfilter. The connection itself tells: a filtered bridge would have taken
+	// it straight from port to port, and it would have no incoming interface here.
+	for _, link := range t.sharedLinks {
+		rule(nf.DestinationNATed(), nf.From(link), nf.Via(link), t.isPod(nf.Source), t.isPod(nf.Destination), nf.Masquerade())
+	}
+	if t.bridge.IsValid() { // a pod would look on the bridge for a client from a LAN within its range
+		rule(t.isPod(nf.Source), nf.Routed(), nf.Not(nf.From(bridgeName)), nf.DestinationNATed(), nf.Masquerade())
 	}
 	if t.cluster.IsValid() {
 		rule(nf.Destination.In(t.cluster), nf.Accept())

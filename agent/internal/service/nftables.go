@@ -107,13 +107,10 @@ func (t tableBuilder) addRoute(r route) {
 // addBackends sees to what happens to a connection after it has been redirected.
 func (t tableBuilder) addBackends(r route) {
 	for _, to := range r.backends {
-		address := nf.AddressValue(to.address.Addr())
-		socket := address + nf.ProtocolValue(r.protocol) + nf.PortValue(to.address.Port())
+		socket := frontend{to.address.Addr(), to.address.Port(), r.protocol}.element()
 		switch {
 		case r.builtin:
 			t.include(listenersSet, socket)
-		case to.place == inPod:
-			t.include(hairpinsSet, address+address)
 		case to.place == elsewhere:
 			t.include(elsewhereSet, socket+nf.PortValue(r.port))
 		}

@@ -27,9 +27,9 @@ var dialects = map[v1.IPFamily]dialect{
 
 // keys are what the sets are looked up by.
 type keys struct {
-	source, address, bothEnds nf.Key
-	socket                    nf.Key // where a packet goes
-	toBackend, fromBackend    nf.Key // a backend's socket and the port that its client has asked for, in each direction
+	source, address        nf.Key
+	socket                 nf.Key // where a packet goes
+	toBackend, fromBackend nf.Key // a backend's socket and the port that its client has asked for, in each direction
 }
 
 var portKey = nf.Key{nf.ProtocolField, nf.DestinationPort}
@@ -37,7 +37,7 @@ var portKey = nf.Key{nf.ProtocolField, nf.DestinationPort}
 func keysOf(family nftables.TableFamily) keys {
 	source, destination := nf.AddressFields(family)
 	return keys{
-		source: nf.Key{source}, address: nf.Key{destination}, bothEnds: nf.Key{source, destination},
+		source: nf.Key{source}, address: nf.Key{destination},
 		socket:      nf.Key{destination, nf.ProtocolField, nf.DestinationPort},
 		toBackend:   nf.Key{destination, nf.ProtocolField, nf.DestinationPort, nf.OriginalPort},
 		fromBackend: nf.Key{source, nf.ProtocolField, nf.SourcePort, nf.OriginalPort},

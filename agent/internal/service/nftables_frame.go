@@ -18,7 +18,6 @@ const (
 	unservedNodePortsSet = "unserved-node-ports" // likewise
 	localSet             = "made-local"          // addresses that are the host's only for the sake of a Service
 	listenersSet         = "listeners"           // minilet's own sockets on them
-	hairpinsSet          = "hairpins"            // each pod's address, twice
 	elsewhereSet         = "elsewhere"           // the backends that are no pods, each with the port that leads there
 
 	keepInsideChain = "keep-inside" // sees new connections from other machines
@@ -29,7 +28,7 @@ const (
 // addFrame adds what does not depend on the routes.
 func (t tableBuilder) addFrame() {
 	for name, key := range map[string]nf.Key{
-		unservedSet: t.socket, unservedNodePortsSet: portKey, localSet: t.address, listenersSet: t.socket, hairpinsSet: t.bothEnds, elsewhereSet: t.toBackend,
+		unservedSet: t.socket, unservedNodePortsSet: portKey, localSet: t.address, listenersSet: t.socket, elsewhereSet: t.toBackend,
 	} {
 		t.Sets[name] = nf.Set{Key: key.Type(), Elements: map[nf.Element]string{}}
 	}
@@ -99,12 +98,11 @@ func (t tableBuilder) addGuard() {
 }
 
 // addMasquerading hides a client only where the answer would not come back through the host. To a NetworkPolicy, it then
-// is the host. Where a pod's answer to its neighbour would not, the pods' own table masquerades.
+// is the host. Where a pod's answer to itself or its neighbour would not, the pods' own table masquerades.
 func (t tableBuilder) addMasquerading() {
 	chain := t.hook("postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, *nftables.ChainPriorityNATSource)
 	t.add(chain, nf.Not(nf.DestinationNATed()), nf.Accept())
 	t.add(chain, t.address.In(localSet), nf.Accept())
-	t.add(chain, t.bothEnds.In(hairpinsSet), nf.Masquerade())
 	// A written address may be that of a pod which is too new to be known as one.
 	t.addForElsewhere(chain, t.toBackend, nf.Not(nf.Via(network.BridgeName)), nf.Masquerade())
 	t.add(chain, nf.FromHost(), jump(fromHostChain))
