@@ -14,8 +14,8 @@ import (
 	"github.com/minilet/minilet/test/testhost"
 )
 
-// network is for `ip -batch`. The bridge has no ports, so the default route leads nowhere.
-const network = `link set lo up
+// interfaces is for `ip -batch`. The bridge has no ports, so the default route leads nowhere.
+const interfaces = `link set lo up
 link add uplink up type bridge
 address add ` + testhost.NodeIP + `/24 dev uplink
 route add default via 192.0.2.1
@@ -40,7 +40,7 @@ func runInit(dir scratch, args []string) (int, error) {
 		return 0, err
 	}
 	ip := exec.Command("ip", "-batch", "-")
-	ip.Stdin, ip.Stderr = strings.NewReader(network), os.Stderr
+	ip.Stdin, ip.Stderr = strings.NewReader(interfaces), os.Stderr
 	if err := ip.Run(); err != nil {
 		return 0, fmt.Errorf("set up the network: %w", err)
 	}

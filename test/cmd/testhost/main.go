@@ -20,6 +20,8 @@ import (
 	"time"
 
 	"golang.org/x/term"
+
+	"github.com/minilet/minilet/runtime/network"
 )
 
 // The program runs itself again for each stage, which it names in stageVariable.
@@ -89,6 +91,8 @@ func become(stage string, command, args []string) error {
 func runHost(args []string, delegated bool) (status int, err error) {
 	signals := catchSignals()
 	removeAbandoned()
+	// Loaded from inside, it would begin to filter the machine's own bridges. If it is missing, the tests that need it fail.
+	_ = network.LoadBridgeNetfilter()
 	dir, lock, err := newScratch()
 	if err != nil {
 		return 0, err
