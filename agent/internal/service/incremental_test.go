@@ -27,7 +27,7 @@ func randomRoute(random *rand.Rand, cidr netip.Prefix) route {
 	outside, i := cidr.Addr().Prev(), random.IntN(3)
 	r := route{
 		frontend: frontend{pick(random, nth(cidr, 1), nth(cidr, 2), outside, anyAddress(ipfamily.Of(outside))), pick[uint16](random, 80, 53), pick(random, v1.ProtocolTCP, v1.ProtocolUDP)},
-		service:  types.NamespacedName{Namespace: "shop", Name: fmt.Sprint("web-", i)}, affinity: pick(random, 0, time.Minute, time.Hour),
+		service:  types.NamespacedName{Namespace: "3d-shop", Name: fmt.Sprint("web-", i)}, affinity: pick(random, 0, time.Minute, time.Hour),
 	}
 	if !r.isNodePort() {
 		r.internal, r.announced, r.builtin = random.IntN(2) == 0, random.IntN(4) == 0, random.IntN(6) == 0
@@ -111,7 +111,7 @@ func TestPodsChangeRewritesOnlyItsOwnServiceAmongFiveHundred(t *testing.T) {
 			changed = append(changed, name)
 		}
 	}
-	if !slices.Equal(changed, []string{"chain shop/web-7/10.86.0.7/TCP/80"}) {
+	if !slices.Equal(changed, []string{"chain service/shop/web-7/10.86.0.7/TCP/80"}) {
 		t.Errorf("what has changed is %v", changed)
 	}
 }

@@ -123,7 +123,7 @@ func (t tableBuilder) addBackends(r route) {
 
 // sourcesOf is the chain that drops the clients which a Service does not let in. The host's own probes must pass.
 func (t tableBuilder) sourcesOf(r route) string {
-	chain := r.service.String() + "/sources"
+	chain := r.chainPrefix() + "/sources"
 	if _, known := t.Chains[chain]; !known {
 		t.add(chain, nf.Not(nf.Routed()), goBack())
 		for _, allowed := range r.clients.ranges {
@@ -141,13 +141,16 @@ func (t tableBuilder) clientsOf(r route, to backend) *nftables.Set {
 	return &nftables.Set{Name: name, KeyType: t.address.Type()}
 }
 
-// chainName is such as shop/web/10.86.0.9/TCP/80, or shop/web/node/TCP/30080.
+// chainPrefix begins with a letter, which a namespace need not, or nft could not read a saved ruleset back.
+func (r route) chainPrefix() string { return "service/" + r.service.String() }
+
+// chainName is such as service/shop/web/10.86.0.9/TCP/80, or service/shop/web/node/TCP/30080.
 func (r route) chainName() string {
 	at := "node"
 	if !r.isNodePort() {
 		at = identifier(r.address)
 	}
-	return fmt.Sprintf("%s/%s/%s/%d", r.service, at, r.protocol, r.port)
+	return fmt.Sprintf("%s/%s/%s/%d", r.chainPrefix(), at, r.protocol, r.port)
 }
 
 // identifier has no colons, which nft would print in a name but not read back.
