@@ -50,24 +50,16 @@ func TestPodIsMasqueradedOnlyWhileItsBridgeBypassesNetfilter(t *testing.T) {
 	})
 }
 
-func TestPodOnTheBuiltInBridgeChangesOnlyItsHairpin(t *testing.T) {
+func TestPodGetsItsHairpinAlsoAfterAFlushThatNobodyHasNoticed(t *testing.T) {
 	n := newNode(t, nil)
-	n.attach(newSandbox(t, "first"))
-	list := "nft --handle list table ip minilet" // a table that is written again has a new handle
-	before, second := shell(t, list), newSandbox(t, "second")
-	hairpin := fmt.Sprintf("%s . %[1]s", n.attach(second))
-	if table := shell(t, list); !strings.Contains(table, hairpin) {
-		t.Errorf("%s is missing:\n%s", hairpin, table)
+	for i, before := range []string{"true", "true", "nft flush ruleset"} {
+		shell(t, before)
+		hairpin := fmt.Sprintf("%s . %[1]s", n.attach(newSandbox(t, fmt.Sprint("pod", i))))
+		if table := shell(t, "nft list table ip minilet"); !strings.Contains(table, hairpin) {
+			t.Errorf("%s is missing:\n%s", hairpin, table)
+		}
 	}
-	n.detach(second)
-	if after := shell(t, list); after != before {
-		t.Errorf("the table was:\n%s\nand is:\n%s", before, after)
-	}
-	shell(t, "nft list table ip minilet | nft --check -f -; nft flush ruleset")
-	hairpin = fmt.Sprintf("%s . %[1]s", n.attach(second))
-	if table := shell(t, list); !strings.Contains(table, hairpin) {
-		t.Errorf("after a flush, %s is missing:\n%s", hairpin, table)
-	}
+	shell(t, "nft list table ip minilet | nft --check -f -")
 }
 
 // The machine's module cannot be unloaded for a test, so a script plays the kernel's part.

@@ -81,7 +81,9 @@ func TestKeeperWritesNothingBeforeTheFirstPodOrForItsOwnChanges(t *testing.T) {
 	// Once the keeper has acted on this, it has seen all that came before.
 	shell(t, "iptables -P FORWARD DROP")
 	eventually(t, "the firewall is open", func() bool { return strings.Contains(shell(t, "iptables -S"), "minilet") })
-	n.attach(newSandbox(t, "plain"))
+	plain := newSandbox(t, "plain") // which adds only its hairpin, and takes that away again
+	n.attach(plain)
+	n.detach(plain)
 	if now := shell(t, "nft --handle list table ip minilet"); now != table {
 		t.Errorf("the table was\n%sand has been written again:\n%s", table, now)
 	}
