@@ -117,6 +117,10 @@ func TestIPv6IsGuardedAndKeepsItsRouterAdvertisements(t *testing.T) {
 	if got := strings.Fields(shell(t, "cd /proc/sys/net/ipv6/conf; cat wan/accept_ra plant/accept_ra minilet0/accept_ra")); strings.Join(got, "") != "200" {
 		t.Errorf("accept_ra is %v on the interface that took advertisements, one that did not, and the bridge", got)
 	}
+	shell(t, "echo 1 >/proc/sys/net/ipv6/conf/wan/accept_ra")
+	if err := n.syncRules(); err != nil || readSysctl(ipv6.sysctl("wan", "accept_ra")) != "2" {
+		t.Errorf("an interface that is set up later takes no advertisements (%v)", err)
+	}
 	shell(t, "nft flush ruleset")
 	awaitOpen(t, hidden...)
 }

@@ -260,8 +260,9 @@ func (r *hostRules) setSysctls() error {
 			}
 		}
 	}
-	if _, ours := r.changes.Forwarding[ipv6]; ours && readSysctl(ipv6.forwardingSwitch()) == "0" {
+	if _, ours := r.changes.Forwarding[ipv6]; ours {
 		// At 1, an interface stops accepting router advertisements when the host forwards, and loses its default route.
+		// ifup may set it to 1 at any time.
 		for _, link := range ipv6.linksWith("accept_ra") {
 			values[ipv6.sysctl(link, "accept_ra")] = "2"
 		}
