@@ -53,7 +53,8 @@ func (b *bridge) serves(f family) bool {
 }
 
 // Join moves the bridge, with the next pod, to the ranges that are this node's part of a cluster's, and returns those
-// that it takes. It does without a second family that the cluster's ranges leave out, or that the host has turned off.
+// that it takes. It takes a second family only if the cluster's ranges name it and the host has it turned on: the user must
+// have routed it, and it makes the host forward.
 func (n *Network) Join(offered, cluster ipfamily.Prefixes) (ipfamily.Prefixes, error) {
 	if err := checkRoom(offered); err != nil {
 		return nil, err
@@ -61,7 +62,7 @@ func (n *Network) Join(offered, cluster ipfamily.Prefixes) (ipfamily.Prefixes, e
 	var own ipfamily.Prefixes
 	for i, cidr := range offered.Masked() {
 		f := familyOf(cidr.Addr())
-		if i > 0 && (len(cluster) > 0 && !cluster.Has(f.name()) || f == ipv6 && readSysctl(f.sysctl("lo", "disable_ipv6")) != "0") {
+		if i > 0 && (!cluster.Has(f.name()) || f == ipv6 && readSysctl(f.sysctl("lo", "disable_ipv6")) != "0") {
 			continue
 		}
 		if len(cluster) > 0 && !cluster.Contains(cidr.Addr()) {
@@ -97,7 +98,7 @@ func checkRoom(cidrs ipfamily.Prefixes) error {
 // readyForIPv6 makes the bridge ahead of the plugin, to turn off duplicate address detection before it has an address.
 // That would leave the first pods without a gateway for two seconds, and nobody else hands out addresses there.
 func (b *bridge) readyForIPv6() error {
-	if !b.serves(ipv6) || readSysctl(ipv6.sysctl(bridgeName, "accept_dad")) == "0" {
+	if !b.serves(ipv6) {
 		return nil
 	}
 	attributes := netlink.NewLinkAttrs()
@@ -108,8 +109,8 @@ func (b *bridge) readyForIPv6() error {
 	if err := netlink.LinkAdd(&netlink.Bridge{LinkAttrs: attributes}); err != nil && !errors.Is(err, unix.EEXIST) {
 		return fmt.Errorf("making bridge %s: %w", bridgeName, err)
 	}
-	// A host may have IPv6 off for new interfaces. accept_dad is last, since it stands for all three.
-	for _, name := range []string{"accept_ra", "disable_ipv6", "accept_dad"} {
+	// A host may have IPv6 off for new interfaces.
+	for _, name := range []string{"accept_ra", "accept_dad", "disable_ipv6"} {
 		if err := writeSysctl(ipv6.sysctl(bridgeName, name), "0"); err != nil {
 			return fmt.Errorf("setting up IPv6 on %s: %w", bridgeName, err)
 		}

@@ -78,6 +78,7 @@ func TestPodsOutliveASecondRangeButNotTheLossOfTheirs(t *testing.T) {
 			t.Errorf("with %s: stranded are %v (%v), want %v", cidrs, stranded, err, wantStranded)
 		}
 	}
+	shell(t, "cd /proc/sys/net/ipv6/conf/minilet0; echo 0 >accept_dad; echo 1 >disable_ipv6") // as a host's defaults may be
 	configure(v1.IPv4Protocol, ipfamily.Prefixes{ipv4Range, ipv6Range})
 	n.attachBoth(later)
 	awaitOpen(t, path{later.netns, "10.88.0.2:80"}, path{"", "[fd00:88::2]:80"})
@@ -99,8 +100,8 @@ func TestJoinedNodeTakesTheFamiliesOfItsCluster(t *testing.T) {
 	if _, err := n.Join(offered, ipfamily.Prefixes{cluster[0], ipv6Range}); err == nil {
 		t.Error("a range outside the cluster's is taken")
 	}
-	for _, families := range []int{1, 2} {
-		if taken, err := n.Join(offered, cluster[:families]); err != nil || !slices.Equal(taken, offered[:families]) {
+	for _, families := range []int{0, 1, 2} {
+		if taken, err := n.Join(offered, cluster[:families]); err != nil || !slices.Equal(taken, offered[:max(families, 1)]) {
 			t.Fatalf("within %s it takes %s: %v", cluster[:families], taken, err)
 		}
 	}

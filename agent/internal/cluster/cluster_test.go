@@ -89,8 +89,11 @@ func TestKeptRangeIsRestoredUnlessDamagedOrAnotherClusters(t *testing.T) {
 func TestRangesThatTheBridgeTakesOfTheNodesAreKept(t *testing.T) {
 	m := &Member{Config: newConfig(t)}
 	write(t, m.networkFile(), read(t, "testdata/network-v1.json"))
-	for families, want := range []string{"10.244.1.0/24", "10.244.1.0/24,fd00:244::/64"} {
-		m.SetPodCIDRs = func(offered ipfamily.Prefixes) (ipfamily.Prefixes, error) { return offered[:families+1], nil }
+	for _, want := range []string{"10.244.1.0/24", "10.244.1.0/24,fd00:244::/64", "10.244.1.0/24"} {
+		m.SetPodCIDRs = func(offered ipfamily.Prefixes) (ipfamily.Prefixes, error) {
+			return offered[:min(len(offered), strings.Count(want, "/"))], nil
+		}
+		m.restorePodCIDRs()
 		must(t, m.adoptPodCIDRs(v1.NodeSpec{PodCIDR: "10.244.1.0/24", PodCIDRs: []string{"10.244.1.0/24", "fd00:244::/64"}}))
 		if got := PodCIDRs(m.StateDir); got.String() != want {
 			t.Errorf("on record are %s, want %s", got, want)

@@ -70,8 +70,8 @@ func (m *Member) networkFault() error {
 // restorePodCIDRs does without a record that it cannot read or use, such as another cluster's: the Node will tell.
 func (m *Member) restorePodCIDRs() {
 	if recorded := PodCIDRs(m.StateDir); len(recorded) > 0 && m.SetPodCIDRs != nil {
-		if taken, err := m.SetPodCIDRs(recorded); err == nil {
-			m.podCIDRs.Store(&taken)
+		if _, err := m.SetPodCIDRs(recorded); err == nil {
+			m.podCIDRs.Store(&recorded) // if the bridge takes fewer now, adoptPodCIDRs must see a change
 		}
 	}
 }
