@@ -27,6 +27,9 @@ func Choose(host hostnet.Host, settings Settings, current Ranges) (next Ranges) 
 	networks := slices.DeleteFunc(host.Networks(), func(n hostnet.Network) bool {
 		return covers(settings.Cluster.Of(ipfamily.Of(n.Range.Addr())), n.Range)
 	})
+	if len(settings.Joined) == 2 && !host.Speaks(settings.Joined.Families()[1]) { // the bridge does without it too
+		settings.Joined = settings.Joined[:1]
+	}
 	inherits := inheritsIPv4(host, current) && slices.Equal(settings.podFamilies(), []v1.IPFamily{v1.IPv6Protocol})
 	podFamilies, serviceFamilies := settings.families(inherits)
 	for _, f := range podFamilies {
@@ -58,7 +61,7 @@ func inheritsIPv4(host hostnet.Host, current Ranges) bool {
 		return current.Services.of(v1.IPv4Protocol).Inherited
 	}
 	services := slices.Concat(host.ServiceRanges, current.Services.CIDRs())
-	return len(services)+len(host.Bridge) > 0 && !services.Has(v1.IPv6Protocol)
+	return services.Has(v1.IPv4Protocol) || len(services) == 0 && len(host.Bridge) > 0
 }
 
 // choice is all that one range depends on.

@@ -34,6 +34,8 @@ func hostWith(networks string) (h hostnet.Host) {
 			h.Bridge = cidrs("10.87.0.1/16")
 		case word == "services":
 			h.ServiceRanges = usualServices
+		case word == "dual-services":
+			h.ServiceRanges = defaultServices
 		case word == "no-ipv6":
 			h.NoIPv6 = true
 		case isRoute:
@@ -100,11 +102,14 @@ func TestRangesAsTheHostChanges(t *testing.T) {
 			{host: "services", settings: ipv6Pods, want: ipv6 + " 10.86.0.0/16"}, {settings: ipv6Pods, want: ipv6 + " 10.86.0.0/16"},
 			{settings: Settings{Pods: ipv6Pods.Pods, Services: defaultServices[1:]}, want: ipv6}, {settings: ipv6Pods, want: ipv6},
 		},
-		"a late IPv6 LAN":             {{settings: dualPods, want: dual}, {host: "fd00:10:86::5/64", settings: dualPods, want: "10.87.0.0/16 fd00:10:87::/64 10.86.0.0/16 fd00:10:187::/112"}},
-		"configured on an IPv6 LAN":   {{host: "fd00:10:87::5/64", settings: ipv6Pods, want: "fd00:10:87::/64 refused fd00:10:86::/112"}},
-		"pods on the usual Services'": {{settings: Settings{Pods: cidrs("fd00:10::/32")}, want: "fd00:10::/32 fd87:10:187::/112"}},
-		"IPv6 is off":                 {{host: "no-ipv6", want: usual}, {host: "no-ipv6", settings: ipv6Pods, want: "fd00:10:87::/64 refused fd00:10:86::/112 refused"}},
-		"an IPv6 cluster":             {{settings: Settings{PodsElsewhere: true, Joined: cidrs("fd02::/64")}, want: ipv6}},
+		"a late IPv6 LAN":                {{settings: dualPods, want: dual}, {host: "fd00:10:86::5/64", settings: dualPods, want: "10.87.0.0/16 fd00:10:87::/64 10.86.0.0/16 fd00:10:187::/112"}},
+		"configured on an IPv6 LAN":      {{host: "fd00:10:87::5/64", settings: ipv6Pods, want: "fd00:10:87::/64 refused fd00:10:86::/112"}},
+		"pods on the usual Services'":    {{settings: Settings{Pods: cidrs("fd00:10::/32")}, want: "fd00:10::/32 fd87:10:187::/112"}},
+		"IPv6 is off":                    {{host: "no-ipv6", want: usual}, {host: "no-ipv6", settings: ipv6Pods, want: "fd00:10:87::/64 refused fd00:10:86::/112 refused"}},
+		"inherited, and the record lost": {{host: "dual-services", settings: ipv6Pods, want: ipv6 + " 10.86.0.0/16"}},
+		"IPv6 is off in a dual cluster":  {{host: "no-ipv6", settings: Settings{PodsElsewhere: true, Joined: cidrs("10.50.0.0/24,fd02::/64")}, want: usual}},
+		"an unused IPv6 range":           {{settings: Settings{Pods: ipv6Pods.Pods, PodsElsewhere: true}, want: usual}},
+		"an IPv6 cluster":                {{settings: Settings{PodsElsewhere: true, Joined: cidrs("fd02::/64")}, want: ipv6}},
 	} {
 		dir := t.TempDir()
 		for i, step := range steps {

@@ -78,7 +78,7 @@ func (s Settings) families(inheritsIPv4 bool) (pods, services []v1.IPFamily) {
 	case len(reachable) > 0 && !slices.Contains(reachable, services[0]):
 		services = union(reachable, services)
 	}
-	if len(s.Pods) == 0 {
+	if len(s.Pods) == 0 || len(reachable) == 0 { // a range that is not used must not order the addresses of the user's CNI
 		return services, services
 	}
 	return s.Pods.Families(), services
