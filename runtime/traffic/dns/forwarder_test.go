@@ -41,7 +41,11 @@ func TestUpstreamThatCannotAnswerIsPassedOver(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s := run(t, newShop(test.first, startResolver(t, answering("192.0.2.2"))))
+			second := silent // or on a busy machine it might overtake a first that answers
+			if test.want == "NOERROR, A 192.0.2.2" {
+				second = answering("192.0.2.2")
+			}
+			s := run(t, newShop(test.first, startResolver(t, second)))
 			s.expect("example.com A", test.want)
 			isLast := func() bool { return s.state.Load().forwarder.byPreference()[1].address == test.first }
 			for deadline := time.Now().Add(longWait); isLast() != test.suspect; time.Sleep(time.Millisecond) {
