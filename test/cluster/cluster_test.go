@@ -208,6 +208,8 @@ func leavesWithItsOwnPods(c cluster, u user) {
 	u.awaitPod("own-b", serving)
 	u.awaitPod("theirs", serving)
 	c.b.awaitLocal(u.T, "exec -n leaving own -- grep nameserver /etc/resolv.conf", "nameserver 10.86.0.10\n")
+	c.b.awaitLocal(u.T, "exec -n leaving own -- nslookup -type=a kubernetes.default.svc.test.local",
+		"Server:\t\t10.86.0.10\nAddress:\t10.86.0.10:53\n\nName:\tkubernetes.default.svc.test.local\nAddress: 10.86.0.1\n\n")
 
 	if output, err := c.b.minilet(u.T, "drain"); err != nil || !strings.Contains(output, "pod/own evicted") || strings.Contains(output, "pod/theirs evicted") {
 		u.Errorf("drain: %v: %s", err, output)

@@ -46,6 +46,7 @@ func TestAPIAnswersAsKubernetesDoes(t *testing.T) {
 		tell("dependents", (*comparison).dependents)
 		tell("namespace", (*comparison).namespaceDeletion)
 		tell("Service families", (*comparison).serviceFamilies)
+		tell("Service aliases", (*comparison).externalNames)
 		stories.Wait()
 		for _, outcome := range neededOutcomes {
 			if _, ok := seen.Load(outcome); !ok {

@@ -45,6 +45,11 @@ func hasNodePorts(spec *v1.ServiceSpec) bool {
 	return spec.Type == v1.ServiceTypeNodePort || spec.Type == v1.ServiceTypeLoadBalancer
 }
 
+// isExternal says whether a Service takes traffic from outside the node.
+func isExternal(spec *v1.ServiceSpec) bool {
+	return hasNodePorts(spec) || len(spec.ExternalIPs) > 0 && spec.Type != v1.ServiceTypeExternalName
+}
+
 func defaultService(spec *v1.ServiceSpec) {
 	setIfZero(&spec.Type, v1.ServiceTypeClusterIP)
 	setIfZero(&spec.SessionAffinity, v1.ServiceAffinityNone)
@@ -61,7 +66,7 @@ func defaultService(spec *v1.ServiceSpec) {
 	} else {
 		spec.SessionAffinityConfig = nil
 	}
-	if hasNodePorts(spec) || len(spec.ExternalIPs) > 0 {
+	if isExternal(spec) {
 		setIfZero(&spec.ExternalTrafficPolicy, v1.ServiceExternalTrafficPolicyCluster)
 	}
 	if spec.Type == v1.ServiceTypeLoadBalancer {
@@ -89,7 +94,7 @@ func (v *Validator) service(service *v1.Service) {
 	if policy := spec.InternalTrafficPolicy; policy != nil {
 		oneOf(v, path.Child("internalTrafficPolicy"), *policy, v1.ServiceInternalTrafficPolicyCluster, v1.ServiceInternalTrafficPolicyLocal)
 	}
-	if path := path.Child("externalTrafficPolicy"); hasNodePorts(spec) || len(spec.ExternalIPs) > 0 {
+	if path := path.Child("externalTrafficPolicy"); isExternal(spec) {
 		oneOf(v, path, spec.ExternalTrafficPolicy, v1.ServiceExternalTrafficPolicyCluster, v1.ServiceExternalTrafficPolicyLocal)
 	} else if spec.ExternalTrafficPolicy != "" {
 		v.Fail(path, "needs externalIPs, or the type NodePort or LoadBalancer")
@@ -136,6 +141,8 @@ func (v *Validator) servicePorts(spec *v1.ServiceSpec, path *field.Path) {
 		}
 		switch path := path.Child("nodePort"); {
 		case port.NodePort == 0:
+		case spec.Type == v1.ServiceTypeExternalName:
+			v.Warn(path, "has no effect for the type ExternalName")
 		case !hasNodePorts(spec):
 			v.Fail(path, "needs the type NodePort or LoadBalancer")
 		default:

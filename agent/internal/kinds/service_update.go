@@ -20,7 +20,7 @@ func prepareServiceUpdate(asDeclared, asServed, asEdited Object) *field.Error {
 		dropIfSame(&edited.LoadBalancerClass, served.LoadBalancerClass)
 		dropIfSame(&edited.HealthCheckNodePort, served.HealthCheckNodePort)
 	}
-	if !hasNodePorts(edited) && len(edited.ExternalIPs) == 0 {
+	if !isExternal(edited) {
 		dropIfSame(&edited.ExternalTrafficPolicy, served.ExternalTrafficPolicy)
 	}
 	for i := range edited.Ports {

@@ -54,7 +54,7 @@ func declareEndpoints(s *store.Store, views []view) {
 		for _, slice := range slices.Concat(own, v.mirrored) {
 			derived[i] = append(derived[i], slice)
 		}
-		if len(v.Spec.Selector) > 0 || v.builtin != nil {
+		if len(v.Spec.Selector) > 0 && v.Spec.Type != v1.ServiceTypeExternalName || v.builtin != nil {
 			derived[i] = append(derived[i], v.asEndpoints(own))
 		}
 	}
