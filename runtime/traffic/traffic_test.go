@@ -57,9 +57,11 @@ func newRunDir(t *testing.T) string {
 // agent is what an agent does with the package, from its start to its end.
 type agent struct {
 	*Process
-	t     *testing.T
-	leave func()
+	t    *testing.T
+	stop func() // ends Run
 }
+
+func (a agent) leave() { a.stop(); a.Detach() }
 
 func startAgent(t *testing.T, runDir string) agent {
 	p, err := Open(t.Context(), Config{RunDir: runDir, Log: slog.New(slog.NewTextHandler(t.Output(), nil))})
@@ -67,7 +69,7 @@ func startAgent(t *testing.T, runDir string) agent {
 	ctx, cancel := context.WithCancel(t.Context())
 	ended := make(chan struct{})
 	go func() { defer close(ended); p.Run(ctx) }()
-	a := agent{p, t, func() { cancel(); <-ended; p.Detach() }}
+	a := agent{p, t, func() { cancel(); <-ended }}
 	t.Cleanup(a.leave)
 	eventually(t, "a process of this release", func() bool {
 		p.mu.Lock()
@@ -144,8 +146,8 @@ func TestProcessOutlivesItsAgentAndIsAdopted(t *testing.T) {
 	}
 	open.expect("second")
 
+	second.stop()
 	must(t, second.Purge(t.Context()))
-	second.leave()
 	if left, _ := os.ReadDir(dir); len(left) > 0 || len(second.processes()) > 0 || !refused(address) {
 		t.Errorf("left: files %v, processes %v, or the port", left, second.processes())
 	}

@@ -3,6 +3,7 @@ package ingress
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -54,7 +55,7 @@ func (m *machine) settled() machineState {
 }
 
 func (m *machine) now() (copied machineState) {
-	m.change(func(s *machineState) { copied = *s })
+	m.change(func(s *machineState) { copied = *s; copied.open = maps.Clone(s.open) })
 	return copied
 }
 
