@@ -193,8 +193,8 @@ func (t *ipTable) with(pods []placedPod) nf.Contents {
 		for _, d := range pod.isolatedFor {
 			filled.put(isolated[d], address)
 		}
-		for set, g := range t.groups {
-			if g.has(pod.endpoint) {
+		for _, set := range pod.groups {
+			if _, used := t.groups[set]; used { // a policy may allow nothing in this family
 				filled.put(set, address)
 			}
 		}
