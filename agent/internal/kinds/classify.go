@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/agnivade/levenshtein"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/minilet/minilet/agent/internal/suggest"
@@ -62,12 +63,15 @@ func (v *Validator) Classify(apiVersion, name string) *Kind {
 	known := ownVersion != ""
 	group, _, _ := strings.Cut(apiVersion, "/")
 	ownGroup, _, _ := strings.Cut(ownVersion, "/")
+	foreign := strings.Contains(group, ".") && group != ownGroup && (!known || !passesFor(group, ownGroup))
 	switch {
 	case !v.require(kindPath, name != ""):
 	case known && apiVersion == "":
 		v.Fail(versionPath, "required; use %q", ownVersion)
 	case !v.require(versionPath, apiVersion != ""):
-	case strings.Contains(group, ".") && group != ownGroup && (!known || !strings.HasSuffix(group, ".k8s.io")):
+	case foreign && strings.HasSuffix(name, "NetworkPolicy"):
+		v.Warn(kindPath, "%s of %s is skipped, so it restricts no traffic: write it as a NetworkPolicy of networking.k8s.io/v1", name, apiVersion)
+	case foreign:
 		v.Warn(kindPath, "%s of %s is skipped: it needs a cluster's controller", name, apiVersion)
 	case !known:
 		v.Fail(kindPath, "unknown or unsupported kind %q%s", name, suggest.Nearest(name, knownNames()))
@@ -87,6 +91,13 @@ func (v *Validator) Classify(apiVersion, name string) *Kind {
 		return Named(name)
 	}
 	return nil
+}
+
+// passesFor says whether an API group is a mistake for Kubernetes' own, and not that of another project with a kind of
+// the same name. It allows two typos: networking.gke.io and networking.istio.io are further from networking.k8s.io.
+func passesFor(group, own string) bool {
+	const typos = 2
+	return strings.HasSuffix(group, ".k8s.io") || len(group) <= len(own)+typos && levenshtein.ComputeDistance(group, own) <= typos
 }
 
 // OlderAt returns the kind's older form if that has this API version, and otherwise nil.

@@ -3,6 +3,7 @@ package kinds
 import (
 	"math"
 	"net/netip"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -43,8 +44,11 @@ func (v *Validator) networkPolicy(policy *networkingv1.NetworkPolicy) {
 		spec.PolicyTypes = []networkingv1.PolicyType{networkingv1.PolicyTypeIngress}
 		if len(spec.Egress) > 0 {
 			spec.PolicyTypes = append(spec.PolicyTypes, networkingv1.PolicyTypeEgress)
+		} else if spec.Egress != nil {
+			v.Warn(specPath.Child("egress"), "is empty, which denies nothing unless policyTypes has Egress")
 		}
 	}
+	v.warnOfIdleRules(spec)
 	v.policySelector(&spec.PodSelector, specPath.Child("podSelector"))
 	v.atMost(specPath.Child("policyTypes"), len(spec.PolicyTypes), 2)
 	for i, direction := range spec.PolicyTypes {
@@ -56,6 +60,17 @@ func (v *Validator) networkPolicy(policy *networkingv1.NetworkPolicy) {
 	for i, rule := range spec.Egress {
 		v.policyRule(rule.Ports, rule.To, specPath.Child("egress").Index(i), "to")
 	}
+}
+
+// warnOfIdleRules names a direction that looks restricted and, as in Kubernetes, is left open.
+func (v *Validator) warnOfIdleRules(spec *networkingv1.NetworkPolicySpec) {
+	warn := func(name string, written bool, direction networkingv1.PolicyType) {
+		if written && !slices.Contains(spec.PolicyTypes, direction) {
+			v.Warn(specPath.Child(name), "restricts nothing unless policyTypes has %s", direction)
+		}
+	}
+	warn("ingress", len(spec.Ingress) > 0, networkingv1.PolicyTypeIngress)
+	warn("egress", len(spec.Egress) > 0, networkingv1.PolicyTypeEgress)
 }
 
 func (v *Validator) policySelector(selector *metav1.LabelSelector, path *field.Path) {
