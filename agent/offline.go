@@ -27,7 +27,7 @@ func Doctor(ctx context.Context, out io.Writer, config Config) (fit bool, err er
 		File: config.File, Invalid: errors.Join(config.Validate(), node.CheckReserved(config.SystemReserved, config.StateDir)),
 		Manifests: config.Manifests, ImageDir: config.ImageDir, StateDir: config.StateDir, RunDir: config.RunDir, LogDir: config.LogDir,
 		Snapshotter: config.Snapshotter, OCIRuntime: config.OCIRuntime, RuntimeClasses: config.RuntimeClasses,
-		CNIConfDir: config.CNIConfDir, CNIBinDirs: config.CNIBinDirs, ResolvConf: config.ResolvConf,
+		CNIConfDir: config.CNIConfDir, CNIBinDirs: config.CNIBinDirs, CNIEnforcesPolicy: config.CNIEnforcesPolicy, ResolvConf: config.ResolvConf,
 		ContainerdSocket: config.systemContainerd(), CgroupDriver: config.CgroupDriver, ReserveHugepages: config.ReserveHugepages,
 	}
 	if err := statecheck.Verify(ctx, config.layout(), config.systemContainerd()); errors.Is(err, dirs.ErrStateMissing) {

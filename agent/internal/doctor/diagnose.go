@@ -43,7 +43,7 @@ func diagnose(c Config, f hostFacts) []finding {
 	}
 	findings = append(findings, checkCNI(c, f), checkFirewall(c, f.firewalls, f.firewallErr), checkCgroups(c, f), checkHugepages(c, f), checkSwap(f))
 	findings = append(findings, checkRanges(c)...)
-	findings = append(findings, checkResolvers(c, f.resolvers, f.resolversErr))
+	findings = append(findings, checkResolvers(c, f.resolvers, f.resolversErr), checkNetworkPolicy(c, f.bridgeNetfilterErr))
 	for _, d := range f.directories {
 		findings = append(findings, checkDirectory(d))
 	}

@@ -33,6 +33,8 @@ type Config struct {
 	Ranges     []cidrs.NamedRange
 	RangesErr  error
 
+	CNIEnforcesPolicy bool
+
 	CgroupDriver     cgroups.Driver
 	ReserveHugepages map[int64]int64
 }

@@ -44,6 +44,8 @@ type hostFacts struct {
 	resolvers      []netip.AddrPort
 	resolversErr   error
 
+	bridgeNetfilterErr error
+
 	systemd       bool
 	cgroupVersion int
 	controllers   []string
@@ -77,6 +79,7 @@ func inspect(ctx context.Context, c Config) hostFacts {
 	f.network, f.missingPlugins, f.cniErr = inspectCNI(c)
 	f.firewalls, f.firewallErr = findDroppingFirewalls(ctx)
 	f.resolvers, f.resolversErr = network.HostResolvers(c.ResolvConf)
+	f.bridgeNetfilterErr = findBridgeNetfilter(ctx)
 	f.cgroupVersion, f.controllers, f.swapAccounted = inspectCgroups("/sys/fs/cgroup")
 	f.pools, f.poolsErr = hugepages.Pools()
 	var info unix.Sysinfo_t
@@ -123,15 +126,20 @@ func findPrograms(c Config) []program {
 		programs = append(programs, program{role: "class " + class, name: name, provider: name + ", or correct --runtime-classes", ifMissing: fault})
 	}
 	for i, p := range programs {
-		// The daemons run as root, whose PATH also has these.
-		for _, dir := range []string{"", "/usr/local/sbin", "/usr/sbin", "/sbin"} {
-			if path, err := exec.LookPath(filepath.Join(dir, p.name)); err == nil {
-				programs[i].path = path
-				break
-			}
-		}
+		programs[i].path = findProgram(p.name)
 	}
 	return programs
+}
+
+// findProgram returns "" if there is none.
+func findProgram(name string) string {
+	// The daemons run as root, whose PATH also has these.
+	for _, dir := range []string{"", "/usr/local/sbin", "/usr/sbin", "/sbin"} {
+		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil {
+			return path
+		}
+	}
+	return ""
 }
 
 func inspectCNI(c Config) (network string, missing []string, err error) {
