@@ -74,11 +74,11 @@ func New(config Config) (*Controller, error) {
 func newController(config Config, clock clock, issue func(context.Context, []string) (keyPair, error)) *Controller {
 	return &Controller{
 		config: config, clock: clock, issue: issue, retries: make(chan struct{}, 1),
-		waits: config.files().loadBackoffs(), orders: map[store.Key]order{}, outcomes: make(chan outcome, maxOrders),
+		waits: config.files().loadBackoffs(config.Settings.Email), orders: map[store.Key]order{}, outcomes: make(chan outcome, maxOrders),
 	}
 }
 
-// Retry has the hosts that have failed tried again now, unless the authority has named a time.
+// Retry has the hosts that have failed tried again now, or at the time that the authority has named.
 func (c *Controller) Retry() { notify(c.retries) }
 
 func notify(c chan<- struct{}) {
@@ -88,15 +88,18 @@ func notify(c chan<- struct{}) {
 	}
 }
 
-// Run orders until ctx ends. It begins once the store is complete: until then a missing Secret may be in an unread file.
+// Run orders until ctx ends.
 func (c *Controller) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer c.clock.close()
-	select {
-	case <-c.config.Store.Complete():
-	case <-ctx.Done():
-		return
+	complete := c.config.Store.Complete()
+	if c.config.Store.Lost() { // no challenge is answered meanwhile
+		select {
+		case <-complete:
+		case <-ctx.Done():
+			return
+		}
 	}
 	changed := make(chan struct{}, 1)
 	running.Go(func() { c.config.Store.Secrets.Declared.Notify(ctx, changed) })
@@ -111,6 +114,8 @@ func (c *Controller) Run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-changed:
+		case <-complete:
+			complete = nil
 		case <-c.retries:
 			c.waits.cutShort()
 		case done := <-c.outcomes:
@@ -182,7 +187,7 @@ func (c *Controller) finish(done outcome) {
 
 func (c *Controller) saveWaits(now time.Time) {
 	c.waits.prune(now)
-	if err := c.config.files().saveBackoffs(c.waits); err != nil {
+	if err := c.config.files().saveBackoffs(c.config.Settings.Email, c.waits); err != nil {
 		c.config.Log.Warn("Cannot save the certificates' back-off; a restart would order early", "error", err)
 	}
 }

@@ -251,6 +251,34 @@ func TestRetryAfterOutlastsReloadsAndRestarts(t *testing.T) {
 	})
 }
 
+// Somebody who reloads after each guess at the router's settings meets the limit on failed validations.
+func TestReloadWaitsNoLongerThanTheAuthorityHasAsked(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.authority(func() { w.bad = []string{"a.example"} })
+		w.declare(ingressFor("web", "tls", "a.example"))
+		for range 5 {
+			w.expectOrders(2*time.Second, "a.example")
+			w.controller.Retry()
+		}
+		w.authority(func() { w.bad, w.refusal = nil, &acme.Error{Header: http.Header{"Retry-After": {"720"}}} })
+		w.expectOrders(time.Second, "a.example")
+		w.controller.Retry()
+		w.expectOrders(719 * time.Second)
+		w.expectOrders(time.Second, "a.example")
+	})
+}
+
+func TestAnotherEmailIsTriedAtOnce(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.authority(func() { w.refusal = &acme.Error{ProblemType: "urn:ietf:params:acme:error:invalidContact"} })
+		w.declare(ingressFor("web", "tls", "a.example"))
+		w.expectOrders(time.Second, "a.example")
+		w.config.Settings.Email = "me@other.example"
+		w.restart()
+		w.expectOrders(time.Second, "a.example")
+	})
+}
+
 func TestWrongClockNeitherMissesARenewalNorOrdersInALoop(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.declare(ingressFor("web", "tls", "a.example"))
@@ -270,12 +298,19 @@ func TestWrongClockNeitherMissesARenewalNorOrdersInALoop(t *testing.T) {
 	})
 }
 
-func TestNothingIsOrderedUntilEveryFileHasBeenRead(t *testing.T) {
+func TestUnreadDirectoryHoldsUpFirstOrdersButNoRenewal(t *testing.T) {
 	inWorld(t, func(w *world) {
+		blog := ingressFor("blog", "blog", "b.example")
+		w.declare(blog)
+		w.expectOrders(day, "b.example")
+		issued := w.secret("blog")
+		w.stop()
 		w.config.Store = store.New(w.config.Log, "box")
-		w.restart()
-		w.declare(ingressFor("web", "tls", "a.example"))
-		w.expectOrders(day)
+		w.write(func(tx *store.Tx) error { return tx.Put(store.Issued, store.WithoutIdentity(issued)) })
+		w.start()
+		w.declare(blog, ingressFor("web", "tls", "a.example"))
+		w.expectEvent("web", reasonNotOrdered, "until the manifest directory has been read")
+		w.expectOrders(60*day, "b.example")
 		w.write(func(tx *store.Tx) error { tx.MarkComplete(); return nil })
 		w.expectOrders(day, "a.example")
 	})

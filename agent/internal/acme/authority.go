@@ -21,6 +21,7 @@ import (
 const (
 	orderTimeout   = 5 * time.Minute
 	requestTimeout = 30 * time.Second
+	longestPause   = 30 * time.Second // of a Retry-After that is sat out within an order
 )
 
 // keyPair is a certificate's chain and its key, in PEM.
@@ -80,7 +81,7 @@ func (a *authority) signIn(ctx context.Context) (*acme.Client, error) {
 	}
 	client := &acme.Client{
 		Key: key, DirectoryURL: a.settings.Directory, UserAgent: a.userAgent, RetryBackoff: retryRequest,
-		HTTPClient: &http.Client{Transport: a.transport, Timeout: requestTimeout},
+		HTTPClient: &http.Client{Transport: lagTolerant{a.transport}, Timeout: requestTimeout},
 	}
 	account := &acme.Account{Contact: []string{"mailto:" + a.settings.Email}}
 	if _, err = client.Register(ctx, account, acme.AcceptTOS); errors.Is(err, acme.ErrAccountAlreadyExists) {
@@ -89,16 +90,30 @@ func (a *authority) signIn(ctx context.Context) (*acme.Client, error) {
 	return client, err
 }
 
-// retryRequest is the pause before a request is repeated, or 0 to fail the order. The library's own would sit out a rate
-// limit here, where no event shows it and no file remembers it.
+// retryRequest is the pause before a request is repeated, or 0 to fail the order. The library's own would sit out any rate
+// limit here, where no event shows it and no file remembers it. A short one only says that the authority is busy.
 func retryRequest(tries int, _ *http.Request, response *http.Response) time.Duration {
+	asked := retryAfterIn(response.Header, time.Now())
 	switch {
 	case response.StatusCode == http.StatusBadRequest && tries <= 20: // the library asks only about a stale nonce
 		return 10 * time.Millisecond
-	case response.StatusCode >= http.StatusInternalServerError && response.Header.Get("Retry-After") == "" && tries <= 2:
-		return time.Duration(tries) * time.Second
+	case response.StatusCode == http.StatusTooManyRequests && asked == 0: // a limit with no known end
+	case asked <= longestPause && tries <= 3:
+		return max(asked, time.Duration(tries)*time.Second)
 	}
 	return 0
+}
+
+// lagTolerant has the library repeat a POST that finds nothing. Let's Encrypt reads from replicas, which for a moment may
+// lack the order, authorization or certificate that it has just named.
+type lagTolerant struct{ next http.RoundTripper }
+
+func (t lagTolerant) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := t.next.RoundTrip(request)
+	if err == nil && request.Method == http.MethodPost && response.StatusCode == http.StatusNotFound {
+		response.StatusCode = http.StatusServiceUnavailable
+	}
+	return response, err
 }
 
 // validation is a challenge that has yet to be met.
@@ -187,9 +202,9 @@ func finalize(ctx context.Context, client *acme.Client, order *acme.Order, hosts
 		return keyPair{}, err
 	}
 	chain, _, err := client.CreateOrderCert(ctx, order.FinalizeURL, request, true)
-	if _, refused := errors.AsType[*acme.Error](err); err != nil && !refused {
-		// The certificate may exist, and count against the limits: the answer was lost, or lacked the Location that the
-		// library relies on and the RFC does not promise.
+	if err != nil {
+		// The certificate may exist, and count against the limits: the answer was lost, and perhaps the repeated request refused,
+		// or it lacked the Location that the library relies on and the RFC does not promise.
 		if done, _ := client.WaitOrder(ctx, order.URI); done != nil && done.Status == acme.StatusValid {
 			chain, err = client.FetchCert(ctx, done.CertURL, true)
 		}

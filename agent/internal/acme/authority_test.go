@@ -1,10 +1,16 @@
 package acme
 
 import (
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/base64"
+	"encoding/json"
+	"encoding/pem"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -65,6 +71,83 @@ func TestRefusedOrderIsNotRepeatedAndBlamesTheRightHosts(t *testing.T) {
 				if reason, _ := blame(err, host); reason != test.reasons[host] {
 					t.Errorf("%s is blamed with %q, want %q", host, reason, test.reasons[host])
 				}
+			}
+		})
+	}
+}
+
+// unsteadyAuthority has validated every host before. It spoils its first answer at one path, after it has done the work.
+type unsteadyAuthority struct {
+	path       string
+	status     int
+	retryAfter string
+
+	mu          sync.Mutex
+	certificate []byte
+}
+
+func (u *unsteadyAuthority) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	w.Header().Set("Replay-Nonce", "nonce")
+	w.Header().Set("Location", "https://"+r.Host+"/order")
+	status := http.StatusOK
+	switch {
+	case r.URL.Path == "/new":
+		status = http.StatusCreated
+	case r.URL.Path == "/finalize" && u.certificate != nil:
+		status = http.StatusForbidden // orderNotReady
+	case r.URL.Path == "/finalize":
+		u.certificate = signRequestIn(r)
+	}
+	if r.URL.Path == u.path {
+		w.Header().Set("Retry-After", u.retryAfter)
+		status, u.path = u.status, ""
+	}
+	state := "ready"
+	if u.certificate != nil || r.URL.Path == "/authorization" {
+		state = "valid"
+	}
+	if w.WriteHeader(status); r.URL.Path == "/certificate" {
+		_ = pem.Encode(w, &pem.Block{Type: "CERTIFICATE", Bytes: u.certificate})
+		return
+	}
+	fmt.Fprintf(w, `{"newAccount": "%[1]s/new", "newOrder": "%[1]s/new", "newNonce": "%[1]s/", "status": %[2]q,
+		"authorizations": ["%[1]s/authorization"], "finalize": "%[1]s/finalize", "certificate": "%[1]s/certificate"}`, "https://"+r.Host, state)
+}
+
+// signRequestIn returns nil if there is none, which fails the order.
+func signRequestIn(r *http.Request) []byte {
+	var message struct{ Payload, CSR string }
+	_ = json.NewDecoder(r.Body).Decode(&message)
+	payload, _ := base64.RawURLEncoding.DecodeString(message.Payload)
+	_ = json.Unmarshal(payload, &message)
+	encoded, _ := base64.RawURLEncoding.DecodeString(message.CSR)
+	request, err := x509.ParseCertificateRequest(encoded)
+	if err != nil {
+		return nil
+	}
+	key, _, _ := newKey()
+	signed, _ := x509.CreateCertificate(rand.Reader, &x509.Certificate{DNSNames: request.DNSNames}, &x509.Certificate{}, request.PublicKey, key)
+	return signed
+}
+
+// Let's Encrypt does all this now and then, and Pebble never. A certificate that is given up still counts against five a week.
+func TestOrderOutlastsTheAuthoritysHiccups(t *testing.T) {
+	for name, unsteady := range map[string]*unsteadyAuthority{
+		"a replica lacks the authorization": {path: "/authorization", status: http.StatusNotFound},
+		"a replica lacks the certificate":   {path: "/certificate", status: http.StatusNotFound},
+		"it is busy":                        {path: "/order", status: http.StatusServiceUnavailable, retryAfter: "1"},
+		"a gateway loses the answer":        {path: "/finalize", status: http.StatusBadGateway},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			server := httptest.NewTLSServer(unsteady)
+			defer server.Close()
+			a := newAuthority(Config{Settings: Settings{"me@example.com", server.URL}, StateDir: t.TempDir()})
+			a.transport = server.Client().Transport.(*http.Transport)
+			if _, err := a.issue(t.Context(), []string{"a.example"}); err != nil {
+				t.Error(err)
 			}
 		})
 	}

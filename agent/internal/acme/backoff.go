@@ -22,8 +22,8 @@ type backoff struct {
 	Since    time.Time `json:"since"`
 	Until    time.Time `json:"until"`
 	Reason   string    `json:"reason"`
-	// Firm says that a reload does not end the wait, as when the authority has asked for it.
-	Firm bool `json:"firm,omitempty"`
+	// Firm is the part of the wait that a reload does not end, such as what the authority has asked for.
+	Firm time.Duration `json:"firm,omitempty"`
 }
 
 // lasts is false of a wait that has yet to begin: the clock has been set back, perhaps by years.
@@ -49,12 +49,12 @@ func (all backoffs) begin(hosts []string, current certificate, now time.Time) {
 
 // fail starts the waits of the hosts that an order has failed for, and takes back what begin has counted for the rest.
 func (all backoffs) fail(hosts []string, err error, now time.Time) {
-	demanded := retryAfter(err, now)
+	demanded := min(retryAfter(err, now), longestDemand)
 	for _, host := range hosts {
 		b := all[host]
 		if reason, blamed := blame(err, host); blamed {
-			wait := max(b.Until.Sub(b.Since), min(demanded, longestDemand))
-			all[host] = backoff{Failures: b.Failures, Since: now, Until: now.Add(wait), Reason: reason, Firm: demanded > 0}
+			wait := max(b.Until.Sub(b.Since), demanded)
+			all[host] = backoff{Failures: b.Failures, Since: now, Until: now.Add(wait), Reason: reason, Firm: demanded}
 		} else if all[host] = (backoff{Failures: b.Failures - 1, Since: now, Until: now}); b.Failures <= 1 {
 			delete(all, host)
 		}
@@ -65,21 +65,20 @@ func (all backoffs) fail(hosts []string, err error, now time.Time) {
 func (all backoffs) succeed(hosts []string, issued certificate, now time.Time) {
 	for _, host := range hosts {
 		if delete(all, host); !now.Before(issued.renewAt()) {
+			wait := max(issued.lifetime()/3, time.Second)
 			all[host] = backoff{
-				Since: now, Until: now.Add(max(issued.lifetime()/3, time.Second)), Firm: true,
+				Since: now, Until: now.Add(wait), Firm: wait,
 				Reason: "the new certificate is already due for renewal: check this machine's clock",
 			}
 		}
 	}
 }
 
-// cutShort ends the waits that are not firm. One more failure still has the next, longer one.
+// cutShort leaves only the firm part of each wait. One more failure still has the next, longer one.
 func (all backoffs) cutShort() {
 	for host, b := range all {
-		if !b.Firm {
-			b.Until = b.Since
-			all[host] = b
-		}
+		b.Until = b.Since.Add(b.Firm)
+		all[host] = b
 	}
 }
 

@@ -75,11 +75,14 @@ func rejectedHosts(err error, hosts []string) error {
 
 // retryAfter is how long the answer behind an error has asked to be left alone.
 func retryAfter(err error, now time.Time) time.Duration {
-	problem, ok := errors.AsType[*acme.Error](err)
-	if !ok {
-		return 0
+	if problem, ok := errors.AsType[*acme.Error](err); ok {
+		return retryAfterIn(problem.Header, now)
 	}
-	value := problem.Header.Get("Retry-After")
+	return 0
+}
+
+func retryAfterIn(header http.Header, now time.Time) time.Duration {
+	value := header.Get("Retry-After")
 	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil {
 		return time.Duration(seconds) * time.Second
 	}
@@ -87,7 +90,7 @@ func retryAfter(err error, now time.Time) time.Duration {
 	if err != nil {
 		return 0
 	}
-	if theirs, err := http.ParseTime(problem.Header.Get("Date")); err == nil { // this machine's clock may be wrong
+	if theirs, err := http.ParseTime(header.Get("Date")); err == nil { // this machine's clock may be wrong
 		now = theirs
 	}
 	return max(at.Sub(now), 0)

@@ -31,6 +31,7 @@ type accountFile struct {
 
 type backoffFile struct {
 	Version int      `json:"version"`
+	Email   string   `json:"email"`
 	Hosts   backoffs `json:"hosts"`
 }
 
@@ -77,16 +78,20 @@ func newKey() (key *ecdsa.PrivateKey, sec1 []byte, err error) {
 }
 
 // loadBackoffs takes a file that cannot be read for an empty one, which costs each host one early order.
-func (f files) loadBackoffs() backoffs {
-	if stored, _ := versioned.Read[backoffFile](f.path("backoff"), formatVersion); stored.Hosts != nil {
-		return stored.Hosts
+func (f files) loadBackoffs(email string) backoffs {
+	stored, _ := versioned.Read[backoffFile](f.path("backoff"), formatVersion)
+	if stored.Hosts == nil {
+		return backoffs{}
 	}
-	return backoffs{}
+	if stored.Email != email { // the authority may have refused the old one
+		stored.Hosts.cutShort()
+	}
+	return stored.Hosts
 }
 
-func (f files) saveBackoffs(hosts backoffs) error {
+func (f files) saveBackoffs(email string, hosts backoffs) error {
 	if len(hosts) == 0 {
 		return durable.Remove(f.path("backoff"))
 	}
-	return write(f.path("backoff"), backoffFile{formatVersion, hosts})
+	return write(f.path("backoff"), backoffFile{formatVersion, email, hosts})
 }

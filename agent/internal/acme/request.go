@@ -52,10 +52,11 @@ type warning struct {
 type demand struct {
 	requests map[store.Key]*request
 	warnings []warning
+	complete bool // or else a missing Secret may be in an unread file
 }
 
 func (c *Controller) demand() demand {
-	d := demand{requests: map[store.Key]*request{}}
+	d := demand{requests: map[store.Key]*request{}, complete: c.config.Store.IsComplete()}
 	for _, tls := range c.config.Classes.TLSEntries(c.config.Store) {
 		about, key := store.Reference(tls.Ingress), secretKey(tls.Ingress.Namespace, tls.Ingress.Spec.TLS[tls.Index].SecretName)
 		if !c.takesSecrets(key.Namespace) {
@@ -74,6 +75,8 @@ func (d demand) add(ingress v1.ObjectReference, hosts []string, key store.Key, e
 	switch {
 	case key.Name == "":
 		return []string{"no certificate is ordered without a secretName to keep it under"}
+	case entry.Object == nil && !d.complete:
+		return []string{fmt.Sprintf("no certificate is ordered until the manifest directory has been read, since Secret %s may be there", key.Name)}
 	case !mayWrite(entry) && IsIssued(entry.Object.(*v1.Secret)):
 		return []string{fmt.Sprintf("the certificate in Secret %s is not renewed while that comes from a file, is immutable or is being deleted", key.Name)}
 	case !mayWrite(entry):
