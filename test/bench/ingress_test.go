@@ -26,7 +26,7 @@ func BenchmarkIngress(b *testing.B) { newSuite(b).ingress(node.Start(b), peerPro
 
 func (s *suite) ingress(n *node.Node, others []peerProxy) {
 	web := site.Start(s.t, n, 1)
-	s.idleTraffic(n, web)
+	s.idleTraffic(n, web, "")
 	proxies := []proxy{builtinProxy}
 	for i, peer := range others {
 		if isInstalled(peer.program) {
@@ -35,6 +35,7 @@ func (s *suite) ingress(n *node.Node, others []peerProxy) {
 		}
 	}
 	s.requestRates(n, proxies)
+	s.idleTraffic(n, web, ", after full load")
 }
 
 // proxy is where one serves the site.
@@ -67,7 +68,7 @@ func (p proxy) check(web *site.Site) error {
 }
 
 // idleTraffic watches a process that has served over HTTP and TLS, and so has paid for both.
-func (s *suite) idleTraffic(n *node.Node, web *site.Site) {
+func (s *suite) idleTraffic(n *node.Node, web *site.Site, when string) {
 	n.Eventually(func() error { return builtinProxy.check(web) })
 	running := n.TrafficProcesses()
 	if len(running) != 1 {
@@ -78,8 +79,8 @@ func (s *suite) idleTraffic(n *node.Node, web *site.Site) {
 	s.settle() // It takes a moment to give its garbage back.
 	for range s.windows {
 		percent, _ := s.watch(traffic)
-		s.record(measure{"Traffic process' idle CPU", "% of a core", []Target{{Limit: 0}}}, "minilet", percent)
-		s.record(measure{"Traffic process' idle anonymous memory", "MiB", []Target{{Limit: 8}}}, "minilet", traffic.mebibytes(s.t, "Anonymous"))
+		s.record(measure{"Traffic process' idle CPU" + when, "% of a core", []Target{{Limit: 0}}}, "minilet", percent)
+		s.record(measure{"Traffic process' idle anonymous memory" + when, "MiB", []Target{{Limit: 8}}}, "minilet", traffic.mebibytes(s.t, "Anonymous"))
 	}
 }
 
