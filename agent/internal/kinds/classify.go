@@ -63,7 +63,7 @@ func (v *Validator) Classify(apiVersion, name string) *Kind {
 	known := ownVersion != ""
 	group, _, _ := strings.Cut(apiVersion, "/")
 	ownGroup, _, _ := strings.Cut(ownVersion, "/")
-	foreign := strings.Contains(group, ".") && group != ownGroup && (!known || !passesFor(group, ownGroup))
+	foreign := strings.Contains(group, ".") && group != ownGroup && (!known || !strings.HasSuffix(group, ".k8s.io")) && !isMisspelt(group, name)
 	switch {
 	case !v.require(kindPath, name != ""):
 	case known && apiVersion == "":
@@ -93,11 +93,18 @@ func (v *Validator) Classify(apiVersion, name string) *Kind {
 	return nil
 }
 
-// passesFor says whether an API group is a mistake for Kubernetes' own, and not that of another project with a kind of
-// the same name. It allows two typos: networking.gke.io and networking.istio.io are further from networking.k8s.io.
-func passesFor(group, own string) bool {
-	const typos = 2
-	return strings.HasSuffix(group, ".k8s.io") || len(group) <= len(own)+typos && levenshtein.ComputeDistance(group, own) <= typos
+// isMisspelt tells a mistake for a kind that its file cannot do without from the kind of another project. A group may
+// have two typos, as networking.gke.io is three from networking.k8s.io, and a name three, which covers its plural.
+func isMisspelt(group, name string) bool {
+	near := func(word, own string, typos int) bool {
+		return len(word) <= len(own)+typos && levenshtein.ComputeDistance(strings.ToLower(word), strings.ToLower(own)) <= typos
+	}
+	for own, kind := range byName {
+		if strings.Contains(kind.Group, ".") && !kind.Optional && near(group, kind.Group, 2) && near(name, own, 3) {
+			return true
+		}
+	}
+	return false
 }
 
 // OlderAt returns the kind's older form if that has this API version, and otherwise nil.

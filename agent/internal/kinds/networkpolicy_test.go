@@ -9,14 +9,24 @@ import (
 	"github.com/minilet/minilet/agent/internal/kinds/kindstest"
 )
 
-func TestPolicyOfAMisspeltGroupRefusesItsFileAndAnotherProjectsSaysThatItRestrictsNothing(t *testing.T) {
-	for apiVersion, refused := range map[string]bool{
-		"networking.k8.io/v1": true, "networking.k8s.oi/v1": true, "network.k8s.io/v1": true, "networking.k8sio/v1": true, "networking/v1": true,
-		"projectcalico.org/v3": false, "networking.gke.io/v1": false,
+func TestMisspeltPolicyRefusesItsFileAndAnotherProjectsSaysThatItRestrictsNothing(t *testing.T) {
+	for _, test := range []struct{ group, kind, warning string }{
+		{"networking.k8.io", "NetworkPolicy", ""},
+		{"networking.k8s.oi", "NetworkPolicy", ""},
+		{"network.k8s.io", "NetworkPolicy", ""},
+		{"networking", "NetworkPolicy", ""},
+		{"networking.k8s.io", "Networkpolicy", ""},
+		{"networking.k8s.io", "NetworkPolicies", ""},
+		{"networking.k8.io", "NetworkPolcy", ""},
+		{"projectcalico.org", "NetworkPolicy", "restricts no traffic"},
+		{"networking.gke.io", "NetworkPolicy", "restricts no traffic"},
+		{"policy.networking.k8s.io", "AdminNetworkPolicy", "restricts no traffic"},
+		{"networking.k8s.io", "IPAddress", "is skipped"},
 	} {
-		file := readFile(t, kindstest.PodWith("", "")+"\n---\n{apiVersion: "+apiVersion+", kind: NetworkPolicy, metadata: {name: a}}", admit.Policy{})
-		if (len(file.Errors) > 0) != refused || strings.Contains(fmt.Sprint(file.Warnings), "restricts no traffic") == refused {
-			t.Errorf("%s: errors %v, warnings %v", apiVersion, file.Errors, file.Warnings)
+		policy := fmt.Sprintf("{apiVersion: %s/v1, kind: %s, metadata: {name: a}}", test.group, test.kind)
+		file := readFile(t, kindstest.PodWith("", "")+"\n---\n"+policy, admit.Policy{})
+		if refused := test.warning == ""; refused != strings.Contains(fmt.Sprint(file.Errors), "did you mean") || !strings.Contains(fmt.Sprint(file.Warnings), test.warning) {
+			t.Errorf("%s: errors %v, warnings %v", policy, file.Errors, file.Warnings)
 		}
 	}
 }
