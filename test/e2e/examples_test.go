@@ -62,7 +62,7 @@ func checkIngressExample(t *testing.T, n *node.Node) {
 		n.Eventually(func() error {
 			page, err := exec.Command("busybox", "wget", "-qO-", "-Y", "off", "--header", "Host: "+app+".localhost", "http://127.0.0.1").CombinedOutput()
 			if string(page) != "This is the "+app+"\n" {
-				return fmt.Errorf("%s.localhost gives %q (%v)", app, page, err)
+				return fmt.Errorf("%s.localhost gives %q (%w)", app, page, err)
 			}
 			return nil
 		})

@@ -57,8 +57,8 @@ func identifyListener(p port, pods []*v1.Pod) (found holder) {
 // listeningSockets has them as the links in /proc/PID/fd do.
 func listeningSockets(proc procfs.FS, p port) map[string]bool {
 	sockets := map[string]bool{}
-	ipv4, _ := proc.NetTCP()
-	ipv6, _ := proc.NetTCP6()
+	ipv4, _ := proc.NetTCP()  //nolint:staticcheck // Its successor needs inet_diag, which small kernels lack.
+	ipv6, _ := proc.NetTCP6() //nolint:staticcheck // Likewise.
 	for _, socket := range slices.Concat(ipv4, ipv6) {
 		if socket.LocalPort == uint64(p) && socket.St == unix.BPF_TCP_LISTEN {
 			sockets[fmt.Sprintf("socket:[%d]", socket.Inode)] = true

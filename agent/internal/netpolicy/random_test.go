@@ -31,7 +31,7 @@ func TestRandomPoliciesPassWhatTheModelAllows(t *testing.T) {
 	for seed := range *seeds {
 		w.dice = dice{rand.New(rand.NewPCG(seed, 0))}
 		w.redeclare(w.dice.policies(), w.dice.namespaces())
-		for _, h := range w.lab.pods {
+		for _, h := range w.pods {
 			must(t, w.start(h, w.dice.pod()))
 		}
 		for step := range 4 {
@@ -76,7 +76,7 @@ func (w *world) redeclare(policies []*networkingv1.NetworkPolicy, namespaces []*
 }
 
 func (w *world) change() {
-	switch h := pick(w.dice, w.lab.pods...); w.dice.IntN(5) {
+	switch h := pick(w.dice, w.pods...); w.dice.IntN(5) {
 	case 0: // a new pod gets no sync but that of its admission
 		must(w.t, w.start(h, w.dice.pod()))
 		return
