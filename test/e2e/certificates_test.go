@@ -5,6 +5,7 @@ package e2e
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"net"
@@ -101,6 +102,18 @@ func TestMissingSecretsAreOrderedOnceAndGiveWayToTheUsers(t *testing.T) {
 		own := x509.NewCertPool()
 		own.AppendCertsFromPEM(certificate)
 		awaitCertificate(n, own, "shop.example.com", nil)
+
+		// So does one that is applied, whatever its type.
+		applyTLSIngress(n, "wiki", "wiki.example.com")
+		awaitCertificate(n, authority.Roots, "wiki.example.com", nil)
+		certificate, key = site.SelfSigned(t, "wiki.example.com")
+		own.AppendCertsFromPEM(certificate)
+		applied := n.Try(fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {name: wiki}, type: Opaque, data: {tls.crt: %s, tls.key: %s}}`,
+			base64.StdEncoding.EncodeToString(certificate), base64.StdEncoding.EncodeToString(key)), "apply", "-f", "-")
+		if applied.Code != 0 {
+			t.Fatal(applied.Stderr)
+		}
+		awaitCertificate(n, own, "wiki.example.com", nil)
 		if strings.Contains(n.AgentLog(), "PRIVATE KEY") {
 			t.Error("a key is in the log")
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -73,7 +74,11 @@ func (s *Source) Update(ctx context.Context, key store.Key, change func(store.Ob
 		} else if !options.MayCreate {
 			return result, apierrors.NewNotFound(w.resource(), key.Name)
 		}
-		if w.Object, err = change(current); err != nil {
+		w.Object, err = change(current)
+		if w.Entry.Source == store.Issued && options.MayCreate && apierrors.IsConflict(err) { // an apply, which would have met nothing
+			w.Object, err = change(nil)
+		}
+		if err != nil {
 			return result, err
 		}
 		if got := kinds.KeyOf(w.Object); got != key {
@@ -108,6 +113,10 @@ func (s *Source) update(ctx context.Context, w *Write, options Options) (Result,
 	}
 	if !w.isOwn() {
 		return s.updateForeign(ctx, w)
+	}
+	if w.Entry.Source == store.Issued && w.Object.(*v1.Secret).Type != w.Served.(*v1.Secret).Type { // which no update may change
+		w.Object = store.WithoutIdentity(w.Object)
+		return s.create(ctx, w, options)
 	}
 	warnings, err := s.admit(ctx, w, options)
 	if err != nil {
