@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"time"
+	"math"
 
 	"github.com/coreos/go-systemd/v22/dbus"
 	godbus "github.com/godbus/dbus/v5"
@@ -50,10 +51,15 @@ func systemState(ctx context.Context) (string, error) {
 	return state, err
 }
 
+// MemoryPercent limits a scope to a share of the machine's memory.
+func MemoryPercent(percent uint32) dbus.Property {
+	return dbus.Property{Name: "MemoryMaxScale", Value: godbus.MakeVariant(math.MaxUint32 / 100 * percent)}
+}
+
 // MoveToScope moves a process out of the agent's service into the delegated scope name, such as
 // "minilet-containerd.scope". There it and its children outlive the agent, and at shutdown they are
 // stopped after it. A scope that still holds the children of an earlier process is joined.
-func MoveToScope(ctx context.Context, name, description string, pid int) error {
+func MoveToScope(ctx context.Context, name, description string, pid int, limits ...dbus.Property) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	conn, err := dialManager(ctx)
@@ -67,14 +73,14 @@ func MoveToScope(ctx context.Context, name, description string, pid int) error {
 		return nil
 	}
 	result := make(chan string, 1)
-	_, err = conn.StartTransientUnitContext(ctx, name, "replace", []dbus.Property{
+	_, err = conn.StartTransientUnitContext(ctx, name, "replace", append([]dbus.Property{
 		dbus.PropDescription(description),
 		dbus.PropPids(pids...),
 		dbus.PropBefore(serviceName),
 		{Name: "Delegate", Value: godbus.MakeVariant(true)},
 		{Name: "TasksMax", Value: godbus.MakeVariant(^uint64(0))},
 		{Name: "CollectMode", Value: godbus.MakeVariant("inactive-or-failed")},
-	}, result)
+	}, limits...), result)
 	if err != nil {
 		return fmt.Errorf("move process %d to %s: %w", pid, name, err)
 	}

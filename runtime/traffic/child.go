@@ -22,6 +22,8 @@ import (
 const (
 	scope        = control.Name + ".scope"
 	scopeTimeout = 30 * time.Second
+	// memoryPercent has a flood of requests end this process, which is back at once, before the kernel would pick a pod.
+	memoryPercent = 25
 	// answerTimeout is when a process counts as hung. A pod's stop may wait that long for it.
 	answerTimeout = 15 * time.Second
 )
@@ -70,7 +72,7 @@ func start(ctx context.Context, dir folder, log *slog.Logger) (*child, error) {
 	if systemd.Booted() {
 		ctx, cancel := context.WithTimeout(ctx, scopeTimeout)
 		defer cancel()
-		if err := systemd.MoveToScope(ctx, scope, "minilet's DNS and Ingress", c.pid()); err != nil {
+		if err := systemd.MoveToScope(ctx, scope, "minilet's DNS and Ingress", c.pid(), systemd.MemoryPercent(memoryPercent)); err != nil {
 			log.Warn("The traffic process has no scope of its own; stopping the service will stop DNS and Ingress", "error", err)
 		}
 	}

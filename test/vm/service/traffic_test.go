@@ -10,6 +10,8 @@ func (h host) expectTrafficToOutlive(what func()) {
 	h.t.Helper()
 	h.awaitOutput("("+trafficProcess+") | wc -l", "1")
 	before := h.sh(trafficProcess)
+	h.sh(`limit=$(systemctl show --value -p MemoryMax minilet-traffic.scope) total=$(grep MemTotal /proc/meminfo | tr -dc 0-9)
+		test $((limit / total)) -ge 250 -a $((limit / total)) -le 256`) // a quarter, in bytes for each KiB
 	what()
 	if after := h.sh(trafficProcess); after != before {
 		h.t.Errorf("the traffic process was %q, and is %q", before, after)
