@@ -53,7 +53,7 @@ func (z zone) answer(name string, n node, qtype uint16) answer {
 // denial says that a name does not exist or, with RcodeSuccess, has no such record. The SOA says for how long.
 func (z zone) denial(name string, rcode int) answer {
 	apex := z.origin
-	if !z.holds(name) { // each reverse name is a zone of its own, since its neighbours are the upstreams'
+	if !z.holds(name) { // such a name is a zone of its own, since its neighbours are the upstreams'
 		apex = name
 	}
 	return answer{rcode: rcode, authoritative: true, authority: []dns.RR{z.soa(apex)}}

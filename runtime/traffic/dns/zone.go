@@ -44,12 +44,12 @@ type node struct {
 // resolve follows aliases as far as the zone goes. If it ends outside, it returns that name too, and the aliases so far.
 func (z zone) resolve(name string, qtype uint16) (a answer, outside string) {
 	for range maxAliases {
-		if z.origin == "" || z.services == nil && z.holds(name) {
+		if z.origin == "" || z.services == nil && (z.holds(name) || z.isSearched(name)) {
 			break
 		}
 		n, exists := z.find(name)
 		switch {
-		case !exists && !z.holds(name):
+		case !exists && !z.holds(name) && !z.isSearched(name):
 			return a, name
 		case !exists:
 			return a.followedBy(z.denial(name, dns.RcodeNameError)), ""
@@ -64,6 +64,12 @@ func (z zone) resolve(name string, qtype uint16) (a answer, outside string) {
 func (z zone) holds(name string) bool {
 	rest, ok := strings.CutSuffix(name, z.origin)
 	return ok && (rest == "" || strings.HasSuffix(rest, "."))
+}
+
+// isSearched says whether a name is a full one of the cluster's with a search domain after it, such as the host's "lan". With
+// ndots:5, a C library tries that first. With the upstreams out of reach glibc would wait, and musl would never try the name itself.
+func (z zone) isSearched(name string) bool {
+	return strings.Contains(name, ".svc."+z.origin) || strings.Contains(name, ".pod."+z.origin)
 }
 
 // find takes a name in lower case.

@@ -79,6 +79,20 @@ func TestClusterNames(t *testing.T) {
 	}
 }
 
+// A C library tries each search domain before a name with fewer than five dots, and musl stops at the first failure.
+func TestFullNameIsFoundThroughTheSearchListWithNoUpstream(t *testing.T) {
+	s := run(t, newShop())
+	for _, name := range []string{"plain.shop.svc.edge.test", "10-86-0-6.shop.pod.edge.test"} {
+		for _, domain := range []string{"shop.svc.edge.test", "svc.edge.test", "edge.test", "lan", "fritz.box"} {
+			if got := spell(s.exchange("udp", query(name+"."+domain+" A"))); !strings.HasPrefix(got, "NXDOMAIN, SOA ") {
+				t.Errorf("%s in %s gets %s", name, domain, got)
+			}
+		}
+		s.expect(name+" A", "NOERROR, A 10.86.0.6")
+	}
+	s.expect("shop.svc.edge.testing.lan A", "SERVFAIL")
+}
+
 func TestNameComesBackInTheCaseThatWasAsked(t *testing.T) {
 	s := run(t, newShop(startResolver(t, answering("192.0.2.1"))))
 	for _, name := range []string{"wEb.sHop.SVC.Edge.test.", "eXample.COM.", "Example.com."} {
