@@ -25,6 +25,7 @@ const (
 	PriorityFromPods nftables.ChainPriority = iota - 90 // admits what pods send
 	PriorityServices                                    // keeps everyone else from cluster IPs
 	PriorityToPods                                      // admits answers, and connections to published ports
+	PriorityRefusals                                    // answers what leads nowhere, which the firewall would drop
 )
 
 // Admit marks a packet for the rule in the host's firewall.

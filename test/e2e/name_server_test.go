@@ -75,7 +75,7 @@ func TestPodsAndTheHostAskTheNameServerAndTheLANCannot(t *testing.T) {
 			shell(t, firewall)
 			n.Eventually(func() error { return fetch(t, "--net=/run/netns/outside", testhost.NodeIP+":53") })
 			names.Await(n, nameServer, apiName, "NOERROR, A 10.86.0.1")
-			awaitInside(pod, "main", "nslookup -type=a kubernetes.default.svc.cluster.local | grep -x 'Address: 10.86.0.1'") // the firewall may drop port 1
+			awaitInside(pod, "main", resolving("kubernetes", "10.86.0.1"))
 			expectSilenceFromOutside(t, nameServer, "10.86.0.10:"+port, testhost.NodeIP+":"+port)
 		}
 	}, node.Stopped)

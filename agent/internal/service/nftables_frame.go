@@ -69,9 +69,9 @@ func (t tableBuilder) addDispatch() {
 func (t tableBuilder) addRefusals() {
 	const refuse, turnAway = "refuse", "turn-away"
 	for name, at := range map[string]*nftables.ChainHook{
-		"filter-input": nftables.ChainHookInput, "filter-forward": nftables.ChainHookForward, "filter-output": nftables.ChainHookOutput,
+		"refuse-input": nftables.ChainHookInput, "refuse-forward": nftables.ChainHookForward, "refuse-output": nftables.ChainHookOutput,
 	} {
-		t.add(t.hook(name, nftables.ChainTypeFilter, at, *nftables.ChainPriorityFilter), nf.New(), jump(refuse))
+		t.add(t.hook(name, nftables.ChainTypeFilter, at, nf.PriorityRefusals), nf.New(), jump(refuse))
 	}
 	t.add(refuse, t.socket.In(listenersSet), nf.Accept())
 	t.add(refuse, t.socket.In(unservedSet), jump(turnAway))

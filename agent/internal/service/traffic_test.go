@@ -72,6 +72,19 @@ func TestOnlyAPodThatReachesItselfLosesItsAddress(t *testing.T) {
 	})
 }
 
+// Of two chains with one priority, the newer comes first.
+func TestPodIsRefusedAheadOfAFirewallThatWasLoadedLater(t *testing.T) {
+	inBothFamilies(t, func(l *lab) {
+		client := l.pod("client")
+		empty := l.declare(newService("empty", withType(v1.ServiceTypeNodePort)))
+		shell(l.t, `nft 'add table inet theirs; add chain inet theirs input { type filter hook input priority 0; policy drop; }'`)
+		defer shell(l.t, "nft delete table inet theirs")
+		l.must(netfilter.OpenFirewall(l.t.Context()))
+		l.want(client, clusterPort(empty), refused)
+		l.want(client, l.nodePort(empty), refused)
+	})
+}
+
 func TestWrittenEndpointReachesANASThroughTheHostsFirewall(t *testing.T) {
 	inBothFamilies(t, func(l *lab) {
 		nas, laptop := l.neighbour("nas", 20), l.neighbour("laptop", 9)
