@@ -17,13 +17,15 @@ import (
 
 const (
 	namesHeading = "\n# Services. minilet rewrites this file when they change.\n"
+	// namesSuffix was the same whatever the cluster's domain.
+	namesSuffix = ".svc.cluster.local"
 	// noAddress holds the place of one, so that a name is still known when its pod comes back.
 	noAddress = "#"
 	// maxHostsFile is far more than that release wrote. A container can have made the file any length.
 	maxHostsFile = 4 << 20
 )
 
-// UpdateAdoptedNames takes the addresses of each full name.
+// UpdateAdoptedNames takes the addresses of each name such as "web.shop" or "db-0.db.shop".
 func (m *Manager) UpdateAdoptedNames(addressesOf func(name string) []netip.Addr) error {
 	m.connected.mu.Lock()
 	defer m.connected.mu.Unlock()
@@ -60,7 +62,8 @@ func readdress(lines string, addressesOf func(string) []netip.Addr) string {
 	for line := range strings.Lines(lines) {
 		_, names, _ := strings.Cut(line, "\t")
 		full, shorter, _ := strings.Cut(names, " ")
-		if service, _, ours := strings.Cut(full, ".svc."); !ours || !strings.HasPrefix(shorter, service+".svc") {
+		name, ours := strings.CutSuffix(full, namesSuffix)
+		if !ours || !strings.HasPrefix(shorter, name+".svc") {
 			out.WriteString(line)
 			continue
 		}
@@ -68,7 +71,7 @@ func readdress(lines string, addressesOf func(string) []netip.Addr) string {
 			continue
 		}
 		done[full] = true
-		addresses := addressesOf(full)
+		addresses := addressesOf(name)
 		if len(addresses) == 0 {
 			out.WriteString(noAddress + "\t" + names)
 		}

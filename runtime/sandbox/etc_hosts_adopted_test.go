@@ -37,7 +37,7 @@ func TestAdoptedPodsNamesFollowTheirAddresses(t *testing.T) {
 		{nil, "#" + db},
 		{[]string{"10.87.0.4", "10.87.0.5"}, "10.87.0.4" + db + "10.87.0.5" + db},
 	} {
-		known := map[string][]string{"web.shop.svc.cluster.local": {"10.86.0.5"}, "db.shop.svc.cluster.local": step.db}
+		known := map[string][]string{"web.shop": {"10.86.0.5"}, "db.shop": step.db}
 		err := m.UpdateAdoptedNames(func(name string) (addresses []netip.Addr) {
 			for _, address := range known[name] {
 				addresses = append(addresses, netip.MustParseAddr(address))

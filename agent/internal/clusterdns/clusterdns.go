@@ -45,15 +45,14 @@ func (f *Follower) Listen(address netip.Addr) (port uint16, err error) {
 
 // SetServices returns once every pod finds these Services by name, and no others.
 func (f *Follower) SetServices(services []snapshot.Service) error {
-	addresses := sync.OnceValue(func() func(string) []netip.Addr { return dns.Addresses(services, f.Domain) })
+	addresses := sync.OnceValue(func() func(string) []netip.Addr { return dns.Addresses(services) })
 	return errors.Join(f.Traffic.SetServices(services), f.Sandboxes.UpdateAdoptedNames(func(name string) []netip.Addr { return addresses()(name) }))
 }
 
 // Update reads the host's settings, and passes them on to the name server and the pods.
 func (f *Follower) Update() {
-	upstreams, err := network.HostResolvers(f.ResolvConf)
 	f.mu.Lock()
-	if err != nil {
+	if upstreams, err := network.HostResolvers(f.ResolvConf); err != nil {
 		f.Log.Warn("The name server keeps its last resolvers", "error", err)
 	} else {
 		// A host that looks up Services lists the name server itself.

@@ -142,11 +142,11 @@ func withPorts(hosts []host, match func(snapshot.Port) bool) (kept []host) {
 	return kept
 }
 
-// Addresses returns a function that gives the addresses of a full name, as a Server with these Services does.
-func Addresses(services []snapshot.Service, domain string) func(name string) []netip.Addr {
-	z := zone{origin: dns.CanonicalName(domain), services: newIndex(services)}
+// Addresses returns a function that gives the addresses of a name such as "web.shop", as a Server with these Services does.
+func Addresses(services []snapshot.Service) func(name string) []netip.Addr {
+	z := zone{origin: "cluster.local.", services: newIndex(services)}
 	return func(name string) (addresses []netip.Addr) {
-		if n, exists := z.find(dns.CanonicalName(name)); exists {
+		if n, exists := z.find(z.qualify(name)); exists {
 			for _, h := range n.hosts {
 				addresses = append(addresses, h.address)
 			}

@@ -1,6 +1,7 @@
 package dns
 
 import (
+	"fmt"
 	"log/slog"
 	"strings"
 	"testing"
@@ -91,6 +92,14 @@ func TestFullNameIsFoundThroughTheSearchListWithNoUpstream(t *testing.T) {
 		s.expect(name+" A", "NOERROR, A 10.86.0.6")
 	}
 	s.expect("shop.svc.edge.testing.lan A", "SERVFAIL")
+}
+
+func TestAddressesNeedNoDomain(t *testing.T) {
+	for name, want := range map[string]string{"plain.shop": "[10.86.0.6]", "db-0.db.shop": "[10.87.0.2 fd00:87::2]", "alias.shop": "[]", "gone.shop": "[]"} {
+		if got := fmt.Sprint(Addresses(shop())(name)); got != want {
+			t.Errorf("%s has %s, not %s", name, got, want)
+		}
+	}
 }
 
 func TestNameComesBackInTheCaseThatWasAsked(t *testing.T) {
