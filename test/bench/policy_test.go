@@ -35,6 +35,7 @@ func (s *suite) podAmongRules(x *subject) {
 			objects = append(objects, strings.NewReplacer("NUMBER", fmt.Sprint(i), "\n\t\t", " ").Replace(template))
 		}
 	}
+	x.labels = map[string]string{"app": fmt.Sprint("app-", s.services-1)} // the last Service leads to it
 	starts := func(name, spec string, targets ...Target) {
 		s.settle()
 		for range s.singles {

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/minilet/minilet/test/internal/node"
 )
 
@@ -41,6 +43,7 @@ type subject struct {
 	t      testing.TB
 	node   *node.Node
 	pods   []*node.Pod
+	labels map[string]string // of the pods that it starts
 	serial int
 }
 
@@ -88,7 +91,7 @@ func (s *subject) restart(life time.Duration) time.Duration {
 func (s *subject) place(spec string, edited bool) time.Time {
 	var staged, files []string
 	for _, pod := range s.pods {
-		staged = append(staged, s.node.WriteFile("staged/"+pod.File(), pod.Manifest(spec)))
+		staged = append(staged, s.node.WriteFile("staged/"+pod.File(), pod.Manifest(spec, func(p *v1.Pod) { p.Labels = s.labels })))
 		files = append(files, filepath.Join(s.node.Manifests, pod.File()))
 	}
 	began := time.Now()
