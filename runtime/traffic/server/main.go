@@ -13,8 +13,7 @@ import (
 	"github.com/minilet/minilet/runtime/traffic/control"
 )
 
-// The process takes over here, before Kubernetes' and containerd's packages are initialised, which would more than
-// double its memory. So this package must import none of the large ones.
+// The process takes over here, so that any program which can start one can also be one.
 func init() {
 	if os.Args[0] != control.Name {
 		return

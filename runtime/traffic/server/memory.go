@@ -23,6 +23,7 @@ type memoryReturner struct {
 
 func newMemoryReturner() *memoryReturner {
 	debug.SetGCPercent(gcPercent)
+	runtime.MemProfileRate = 0 // Nobody reads this profile, and its table is never given back.
 	m := new(memoryReturner)
 	m.quiet = time.AfterFunc(quietAfter, m.giveBack)
 	return m

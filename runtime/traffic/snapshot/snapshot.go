@@ -1,7 +1,4 @@
 // Package snapshot is all that the agent tells the traffic process, and all that it hears back.
-//
-// The process starts before Kubernetes' packages are initialised, which would double its memory. So nothing that it
-// imports may import them, or containerd's, or Prometheus'.
 package snapshot
 
 import "cmp"
