@@ -81,8 +81,9 @@ func TestRunHasTheNamesOfVersion1(t *testing.T) {
 		t.Errorf("the labels are %v, want %v", record.Labels, want.Labels)
 	}
 	for _, file := range want.Files {
-		if !files.Exists(filepath.Join(n.cfg.RunDir, file)) {
-			t.Errorf("%s is missing", file)
+		// hosts.own went with the Services' names in /etc/hosts.
+		if exists := files.Exists(filepath.Join(n.cfg.RunDir, file)); exists == (filepath.Base(file) == "hosts.own") {
+			t.Errorf("%s exists: %t", file, exists)
 		}
 	}
 }
