@@ -31,6 +31,7 @@ var fourSlots = node.Flags("--extended-resources=example.com/slot=4")
 
 func expectUndisturbed(t *testing.T, pod *node.Pod) {
 	t.Helper()
+	pod.AwaitMarks("main start") // a pod can be ready before its program has said so
 	if marks := pod.Timeline(); marks.Count("main start") != 1 || marks.Count("main SIGTERM") != 0 {
 		t.Errorf("pod %s was disturbed: %v", pod.Name, marks)
 	}

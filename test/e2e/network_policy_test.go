@@ -106,7 +106,7 @@ func TestPolicyHoldsOnEveryWayToAPodAndOutlastsTheAgent(t *testing.T) {
 		web.Await(node.NotReady)
 		web.Switch("sick", false)
 		web.Await(node.Ready)
-		expectWays(t, n, friend)
+		expectWays(t, n, open) // Ingress too has the pod again, before nobody is left to tell it
 
 		n.KillAgent()
 		expectWays(t, n, open, closed...)
