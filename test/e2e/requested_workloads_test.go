@@ -80,15 +80,20 @@ func TestFilesWorkloadsTakeARestartALabelAndAJob(t *testing.T) {
 		}
 		node.Send[struct{}](n, http.MethodPatch, web, `spec: {template: {metadata: {annotations: {kubectl.kubernetes.io/restartedAt: "2030-01-01T00:00:00Z"}}}}`, http.StatusOK)
 		second := awaitAppPods(n, "web", 1, node.Ready, node.Replacing(first))[0]
+		record := n.StateDir + "/records/" + string(second.UID) + ".json"
+		unlabelled := n.ReadFile(record)
 		if got := patchPod(n, second.Name, "metadata: {labels: {debug: 'yes'}}"); got.Labels["debug"] != "yes" {
 			t.Errorf("the PATCH has answered with the labels %v", got.Labels)
 		}
 
 		n.KillAgent()
+		// The answer waits for the workload's state, and the kill may come before the pod's own record has the label.
+		must(t, os.WriteFile(record, []byte(unlabelled), 0o600))
 		applyWorkload(n, "Deployment", "web", template+", revisionHistoryLimit: 5")
 		n.StartAgent()
 		awaitDeploymentReason(n, "web", 2, "NewReplicaSetAvailable")
-		if got := awaitAppPods(n, "web", 1, node.Ready)[0]; got.UID != second.UID || got.Labels["debug"] != "yes" {
+		labelled := node.Condition{What: "labelled", Holds: func(pod *v1.Pod) bool { return pod.Labels["debug"] == "yes" }}
+		if got := awaitAppPods(n, "web", 1, node.Ready, labelled)[0]; got.UID != second.UID {
 			t.Errorf("after a restart and an edit, the pod is %v", got.ObjectMeta)
 		}
 
