@@ -29,6 +29,8 @@ overrides:
       - runc | containerd.io
       - containernetworking-plugins | kubernetes-cni
       - iptables
+    recommends:
+      - crun
     suggests:
       - nfs-common
     scripts:
