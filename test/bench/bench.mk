@@ -16,14 +16,14 @@ bench: test-tools bin/minilet build/release-$(RELEASE)/bin/minilet
 		-release=$(CURDIR)/build/release-$(RELEASE)/bin/minilet
 
 # The kubelet comes with the API server.
-bench-peers: $(KUBERNETES_BIN)/kube-apiserver $(CLIENTS_BIN)/helm $(PODMAN_BIN)/podman $(PROXIES_BIN)/caddy $(COREDNS_BIN)/coredns
+bench-peers: $(KUBERNETES_BIN)/kube-apiserver $(CLIENTS_BIN)/helm $(PODMAN_BIN)/crun $(PROXIES_BIN)/caddy $(COREDNS_BIN)/coredns
 	@test/packages.sh bench
 
 $(PROXIES_BIN)/caddy:
 	micromamba create --quiet -y -p $(dir $(PROXIES_BIN)) -c conda-forge caddy=2.11 traefik=3.7
 
-$(PODMAN_BIN)/podman:
-	micromamba create --quiet -y -p $(dir $(PODMAN_BIN)) -c conda-forge podman=5
+$(PODMAN_BIN)/crun:
+	micromamba create --quiet -y -p $(dir $(PODMAN_BIN)) -c conda-forge podman=5 crun=1.27
 
 bench-page:
 	go run ./test/cmd/benchpage docs/internals/results.md $(RESULTS)

@@ -8,7 +8,7 @@ import (
 )
 
 var (
-	podStart   = measure{"Manifest to first instruction", "ms", []Target{{0.25, "podman"}, {1.3, "floor"}, {1.5, "floor"}}}
+	podStart   = measure{"Manifest to first instruction", "ms", []Target{{0.25, "podman"}, {1.3, "floor"}}}
 	initStart  = measure{"The same after three init containers", "ms", []Target{{0.45, "podman"}}}
 	initAdded  = measure{"What the three add", "ms", []Target{{3, "floor (one pod)"}}}
 	podRestart = measure{"Exit to first restart", "ms", []Target{{0.5, "podman"}}}

@@ -50,6 +50,9 @@ func newPodman(t testing.TB, name, ociRuntime string) *subject {
 	program, err := exec.LookPath("podman")
 	must(t, err)
 	ociPath, err := exec.LookPath(ociRuntime)
+	if ociRuntime == "crun" { // Debian 12's is too old for podman 5
+		ociPath, err = exec.LookPath(filepath.Join(filepath.Dir(program), ociRuntime))
+	}
 	must(t, err)
 	n.WriteFile(".config/containers/policy.json", `{"default": [{"type": "insecureAcceptAnything"}]}`)
 	p := podman{t, append(os.Environ(),

@@ -37,6 +37,7 @@ const (
 
 	lastRelease = "last release"
 	plainFiles  = "appending to five files"
+	onLazytime  = "minilet (mounted with lazytime)"
 )
 
 var (
@@ -58,6 +59,7 @@ var wearCases = []wearCase{
 	{cronJobWear, "minilet", (*suite).beginCronJob},
 	{cronJobWear, lastRelease, (*suite).beginCronJob},
 	{logWear, "minilet", (*suite).beginLogging},
+	{logWear, onLazytime, (*suite).beginLoggingOnLazytime},
 	{logWear, lastRelease, (*suite).beginLogging},
 	{logWear, plainFiles, (*suite).beginAppending},
 }
@@ -144,6 +146,11 @@ func (s *suite) beginLogging(disk ext4Disk, subject string) {
 	for i := range chattyPods {
 		n.ApplyPod(fmt.Sprint("chatty-", i), chattyPod).AwaitLog("main", "0000")
 	}
+}
+
+func (s *suite) beginLoggingOnLazytime(disk ext4Disk, subject string) {
+	run(s.t, "mount", "-o", "remount,lazytime", disk.dir)
+	s.beginLogging(disk, subject)
 }
 
 // beginAppending is the floor for whoever writes each line to its log as it comes: no spool, and all files in one folder.
