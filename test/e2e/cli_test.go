@@ -127,6 +127,11 @@ func TestLogsFlagsChooseWhatIsPrinted(t *testing.T) {
 		if got := followed.String(); got != "one\ntwo\nthree" {
 			t.Errorf("logs -f has printed %q", got)
 		}
+
+		must(t, os.Remove(fmt.Sprintf("%s/default_web_%s/main/0.log", n.LogDir, pod.Get().UID)))
+		if got := n.Try("", "logs", "--previous", "web"); got.Code == 0 || !strings.Contains(got.Stderr, `"web" is no longer on this node`) {
+			t.Errorf("a log that has gone gives %+v", got)
+		}
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net"
 	"time"
 
@@ -34,7 +35,11 @@ func (m *Manager) Logs(ctx context.Context, pod *v1.Pod, opts v1.PodLogOptions, 
 	case (opts.Previous || waiting != nil) && last.ContainerID != status.ContainerID:
 		run.Attempt--
 	}
-	return m.LogFiles.Read(ctx, run.Log(), readOptions(opts, time.Now()), out)
+	err = m.LogFiles.Read(ctx, run.Log(), readOptions(opts, time.Now()), out)
+	if errors.Is(err, fs.ErrNotExist) { // as after a restore, or a reboot with the logs in RAM
+		return apierrors.NewBadRequest(fmt.Sprintf("the log of container %q in pod %q is no longer on this node", opts.Container, pod.Name))
+	}
+	return err
 }
 
 // Exec runs a process in a running container.
