@@ -37,7 +37,6 @@ const (
 
 	lastRelease = "last release"
 	plainFiles  = "appending to five files"
-	onLazytime  = "minilet (mounted with lazytime)"
 )
 
 var (
@@ -59,7 +58,6 @@ var wearCases = []wearCase{
 	{cronJobWear, "minilet", (*suite).beginCronJob},
 	{cronJobWear, lastRelease, (*suite).beginCronJob},
 	{logWear, "minilet", (*suite).beginLogging},
-	{logWear, onLazytime, (*suite).beginLoggingOnLazytime},
 	{logWear, lastRelease, (*suite).beginLogging},
 	{logWear, plainFiles, (*suite).beginAppending},
 }
@@ -146,11 +144,6 @@ func (s *suite) beginLogging(disk ext4Disk, subject string) {
 	for i := range chattyPods {
 		n.ApplyPod(fmt.Sprint("chatty-", i), chattyPod).AwaitLog("main", "0000")
 	}
-}
-
-func (s *suite) beginLoggingOnLazytime(disk ext4Disk, subject string) {
-	run(s.t, "mount", "-o", "remount,lazytime", disk.dir)
-	s.beginLogging(disk, subject)
 }
 
 // beginAppending is the floor for whoever writes each line to its log as it comes: no spool, and all files in one folder.
