@@ -167,6 +167,21 @@ func TestHalfDeletedBundleLeavesNoOtherBehind(t *testing.T) {
 	}
 }
 
+func TestBundleThatAShimsCleanUpLeavesIsRemoved(t *testing.T) {
+	n := newTestNode(t)
+	run := firstRun(n.unconnectedPod(v1.PodSpec{}), 0)
+	record, _, err := n.describeRun(n.ctx, run, n.script("true"))
+	n.must(err)
+	// A shim starts in its bundle, and containerd cannot delete one whose root has files.
+	record.Runtime.Name = filepath.Join(t.TempDir(), "shim")
+	n.must(os.WriteFile(record.Runtime.Name, []byte("#!/bin/sh\ntouch rootfs/litter\nexec containerd-shim-runc-v2 \"$@\"\n"), 0o755))
+	n.must(n.createRecord(n.ctx, record))
+	n.must(n.removeContainer(n.ctx, run.ID()))
+	if left, _ := os.ReadDir(n.bundles()); len(left) > 0 {
+		t.Errorf("containerd still has %v", left)
+	}
+}
+
 func TestMountPointThatACrashHasLeftIsRemoved(t *testing.T) {
 	n := newTestNode(t)
 	point := filepath.Join(n.imageMountRoot(), "containerd-mount1")

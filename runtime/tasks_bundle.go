@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"time"
 
+	tasksapi "github.com/containerd/containerd/api/services/tasks/v1"
 	"golang.org/x/sys/unix"
 
 	"github.com/minilet/minilet/runtime/internal/files"
@@ -30,6 +31,24 @@ func bundleInTheWay(id string, err error) (path string, found bool) {
 		return match[1], true
 	}
 	return "", false
+}
+
+// clearBundle sees to it that a container without a task has no bundle. containerd tells of one only by refusing a create, so this
+// asks for a task whose shim does not exist. No process starts, and so none can hinder the deletion of that create's own bundle.
+func (t *taskService) clearBundle(ctx context.Context, id string) error {
+	for began := time.Now(); ; {
+		_, err := t.client.TaskService().Create(ctx, &tasksapi.CreateTaskRequest{ContainerID: id, RuntimePath: impossiblePath})
+		if inconclusive(err) {
+			return err
+		}
+		path, blocked := bundleInTheWay(id, err)
+		if !blocked {
+			return nil
+		}
+		if err := t.awaitBundleRemoval(ctx, id, path, began); err != nil {
+			return err
+		}
+	}
 }
 
 // awaitBundleRemoval gives containerd a moment more to remove a bundle, or removes it once that has had its time.

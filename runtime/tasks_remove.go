@@ -21,6 +21,9 @@ import (
 	"github.com/minilet/minilet/runtime/rpc"
 )
 
+// impossiblePath makes a create fail, since no file can have it.
+const impossiblePath = os.DevNull + "/none"
+
 // killTimeout is how long a killed process may take to die. Only a hung kernel call takes longer.
 const killTimeout = 30 * time.Second
 
@@ -45,7 +48,7 @@ func (t *taskService) remove(ctx context.Context, record containers.Container) e
 	}
 	shim.suspectOrphans()
 	if err := t.stopEmptyShim(ctx, shim, record.ID); err != nil {
-		return err
+		return fmt.Errorf("clear up after an interrupted create: %w", err)
 	}
 	return t.removeOCIState(ctx, record)
 }
@@ -81,27 +84,22 @@ func (t *taskService) killAndWait(ctx context.Context, id string) error {
 func (t *taskService) stopEmptyShim(ctx context.Context, shim *shim, id string) error {
 	doomed := &tasksapi.CreateTaskRequest{
 		ContainerID: id,
-		Rootfs:      []*apitypes.Mount{{Type: "bind", Source: os.DevNull + "/none", Options: []string{"bind"}}},
+		Rootfs:      []*apitypes.Mount{{Type: "bind", Source: impossiblePath, Options: []string{"bind"}}},
 	}
-	_, err := t.createIn(ctx, shim, doomed)
-	if status.Code(err) == codes.Unknown {
-		// containerd does not say when it fails to delete that create's bundle. Only the next create does.
-		_, err = t.createIn(ctx, shim, doomed)
-	}
-	began := time.Now()
-	for bundle, blocked := bundleInTheWay(id, err); blocked; bundle, blocked = bundleInTheWay(id, err) {
-		if err := t.awaitBundleRemoval(ctx, id, bundle, began); err != nil {
-			return fmt.Errorf("clear up after an interrupted create: %w", err)
+	for {
+		_, err := t.createIn(ctx, shim, doomed)
+		if inconclusive(err) {
+			return err
 		}
-		_, err = t.createIn(ctx, shim, doomed)
-	}
-	switch status.Code(err) {
-	case codes.Unavailable, codes.DeadlineExceeded, codes.AlreadyExists:
-		return fmt.Errorf("clear up after an interrupted create: %w", err)
-	default:
-		return nil
+		_, blocked := bundleInTheWay(id, err)
+		if err := t.clearBundle(ctx, id); err != nil || !blocked {
+			return err
+		}
 	}
 }
+
+// inconclusive is true if a create that was meant to fail has not come as far as its flaw.
+func inconclusive(err error) bool { return interrupted(err) || status.Code(err) == codes.AlreadyExists }
 
 // removeOCIState has the OCI runtime forget a container that no shim knows, and kill what it has of it.
 func (t *taskService) removeOCIState(ctx context.Context, record containers.Container) error {
