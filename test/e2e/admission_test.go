@@ -95,6 +95,7 @@ func TestAdmissionPreemptsTheFewestPodsOfLowerPriority(t *testing.T) {
 		small, large := n.ApplyPod("small", takingSlots(1)), n.ApplyPod("large", takingSlots(3))
 		small.Await(node.Ready)
 		victim := large.Await(node.Ready)
+		large.AwaitMarks("main start") // before which it would not mark its exit
 		urgent := n.ApplyPod("urgent", "priorityClassName: high"+takingSlots(2))
 		urgent.Await(refused("PriorityClassNotFound", "high"))
 

@@ -79,7 +79,7 @@ func TestMissingSecretsAreOrderedOnceAndGiveWayToTheUsers(t *testing.T) {
 		// Nothing here orders but the new host, which comes last.
 		orders := authority.Orders()
 		node.Send[v1.Secret](n, http.MethodPatch, secrets+"/blog", `metadata: {labels: {backup: daily}}`, http.StatusOK)
-		if exported := n.Try("", "export").Stdout; strings.Contains(exported, "Secret") {
+		if exported := n.Minilet("export"); strings.Contains(exported, "Secret") {
 			t.Error("the export has a Secret, which a file would keep from being renewed")
 		}
 		n.KillAgent()

@@ -22,6 +22,7 @@ func TestOnlyAnEditOfTheSpecReplacesAPod(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		web := n.ApplyPod("web", waiter)
 		first := web.Await(node.Ready)
+		web.AwaitMarks("main start") // before which it would not mark a signal
 
 		labelled := web.Manifest(waiter, func(pod *v1.Pod) {
 			pod.Labels, pod.Annotations = map[string]string{"tier": "front"}, map[string]string{"note": "new"}

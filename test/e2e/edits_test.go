@@ -9,7 +9,6 @@ import (
 	"strings"
 	"testing"
 
-	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -142,7 +141,7 @@ func TestEditWaitsForAllThatItsPodIsKnownToLack(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		disk := n.MountSmallDisk(64, 2000)
 		n.StateDir = disk + "/state"
-		var free func()
+		var undo func()
 		n.StartAgent()
 		registry, device := testhost.Registry(t, "", ""), filepath.Join(t.TempDir(), "device")
 		n.Apply("settings.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}}")
@@ -196,8 +195,8 @@ func TestEditWaitsForAllThatItsPodIsKnownToLack(t *testing.T) {
 		}{
 			{"there is no file at", func() {}, func() { must(t, os.WriteFile(device, nil, 0o600)) }, withVolume("hostPath: {type: File, path: " + device + "}")},
 			{"containerd", func() { n.Containerd.Kill(t) }, func() { n.Containerd.Start(t) }, nil},
-			{"read-only file system", func() { mountReadOnly(t, n.StateDir) }, func() { must(t, unix.Unmount(n.StateDir, unix.MNT_DETACH)) }, nil},
-			{"no space left", func() { free = n.FillDisk(disk, 0) }, func() { free() }, nil},
+			{"read-only file system", func() { undo = makeReadOnly(t, n.StateDir) }, func() { undo() }, nil},
+			{"no space left", func() { undo = n.FillDisk(disk, 0) }, func() { undo() }, nil},
 		} {
 			next := fmt.Sprint("v", 3+i)
 			fault.begin()
@@ -208,12 +207,6 @@ func TestEditWaitsForAllThatItsPodIsKnownToLack(t *testing.T) {
 			expect()
 		}
 	}, node.Stopped, node.Flags("--eviction-hard="))
-}
-
-// mountReadOnly covers a folder with a read-only view of itself. A disk with open files cannot be remounted so.
-func mountReadOnly(t *testing.T, dir string) {
-	must(t, unix.Mount(dir, dir, "", unix.MS_BIND, ""))
-	must(t, unix.Mount("", dir, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, ""))
 }
 
 func TestSurgeThatCanNeverBePlacedReplacesItsPod(t *testing.T) {

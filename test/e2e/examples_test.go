@@ -145,7 +145,11 @@ func TestMakeRunLeavesNothingAfterCtrlC(t *testing.T) {
 		if code := demo.Stop(t, 0); code != 0 {
 			t.Fatalf("it exited with %d:\n%s", code, n.ReadFile(log))
 		}
-		if _, farewell, _ := strings.Cut(n.ReadFile(log), "removes every trace."); regexp.MustCompile("containerd|report").MatchString(farewell) {
+		_, farewell, found := strings.Cut(n.ReadFile(log), "removes every trace.")
+		if !found {
+			t.Errorf("it has not said what Ctrl-C does:\n%s", n.ReadFile(log))
+		}
+		if regexp.MustCompile("containerd|report").MatchString(farewell) {
 			t.Errorf("stopping its own containerd or hub is reported as trouble:%s", farewell)
 		}
 		n.Eventually(demoTraces)

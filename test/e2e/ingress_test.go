@@ -104,7 +104,7 @@ func TestIngressServesAnApplicationFromItsFirstManifestToItsLast(t *testing.T) {
 		n.AwaitEvent("admin", "NotServed", "auth-type")
 		must(t, visit("https://shop.test/admin/users", nil, http.StatusForbidden, ""))
 		must(t, visit("https://shop.test/a/%2e%2e/admin", nil, http.StatusBadRequest, ""))
-		n.AwaitPage("http://"+ingressMetrics+"/metrics", `minilet_ingress_requests_total{code="4xx",ingress="admin",namespace="default"} 1`)
+		n.AwaitPage("http://"+metricsAddress+"/metrics", `minilet_ingress_requests_total{code="4xx",ingress="admin",namespace="default"} 1`)
 
 		if shown := n.Minilet("get", "ingress") + n.Minilet("describe", "ingress", "admin"); !strings.Contains(shown, testhost.NodeIP) || !strings.Contains(shown, "NotServed") {
 			t.Errorf("the CLI shows:\n%s", shown)
@@ -124,14 +124,11 @@ func TestIngressServesAnApplicationFromItsFirstManifestToItsLast(t *testing.T) {
 		n.Remove("ingress-shop.yaml")
 		awaitPortClosed(n, "http://shop.test")
 		awaitPortClosed(n, "https://shop.test")
-	}, node.Flags("--metrics-listen="+ingressMetrics))
+	}, node.Flags("--metrics-listen="+metricsAddress))
 }
 
-const (
-	ingressMetrics = "127.0.0.1:10249"
-	// listIngressSockets prints the inode of each that listens on port 80 or 443.
-	listIngressSockets = `awk '$2 ~ /:(0050|01BB)$/ && $4 == "0A" { print $10 }' /proc/net/tcp /proc/net/tcp6 | sort`
-)
+// listIngressSockets prints the inode of each that listens on port 80 or 443.
+const listIngressSockets = `awk '$2 ~ /:(0050|01BB)$/ && $4 == "0A" { print $10 }' /proc/net/tcp /proc/net/tcp6 | sort`
 
 func TestIngressGetsThroughAFirewallInBothFamilies(t *testing.T) {
 	node.Run(t, func(n *node.Node) {

@@ -5,6 +5,7 @@ package e2e
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -35,7 +36,8 @@ func TestStatusIsCompleteAfterInitContainersRanInOrder(t *testing.T) {
 		if addresses := web.Exec("main", "ip -4 address show eth0"); !strings.Contains(addresses, " "+status.PodIPs[0].IP+"/") {
 			t.Errorf("the status has %v, and the pod %s", status.PodIPs, addresses)
 		}
-		if !strings.Contains(main.ImageID, "@sha256:") || !strings.Contains(n.Ctr("containers", "list"), strings.TrimPrefix(main.ContainerID, "containerd://")) {
+		known := strings.Fields(n.Ctr("containers", "list", "--quiet"))
+		if !strings.Contains(main.ImageID, "@sha256:") || !slices.Contains(known, strings.TrimPrefix(main.ContainerID, "containerd://")) {
 			t.Errorf("the container's status is %+v", main)
 		}
 	})

@@ -146,6 +146,7 @@ func TestNodeDrainedOfItsPodsGetsThemBackOnUncordon(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		web := n.ApplyPod("web", waiter)
 		first := web.Await(node.Ready)
+		web.AwaitMarks("main start") // before which it would not mark a signal
 		n.Minilet("drain")
 		web.AwaitOrder("main SIGTERM", "main exit")
 		web.Await(node.Replacing(first), refused("NodeUnschedulable", "cordoned"))

@@ -121,9 +121,11 @@ func TestPodsTokenGrantsItsAccountsRightsForAsLongAsThePodLives(t *testing.T) {
 		readerPod.Remove()
 		readerPod.AwaitGone()
 		plain.with(reader.token).await("/version", http.StatusUnauthorized)
+		// grep's status also tells of files that go meanwhile, so a decoy shows that it has searched.
+		decoy := n.WriteFile("decoy", plain.token)
 		found, _ := exec.CommandContext(t.Context(), "grep", "-rlF", "-e", plain.token, "-e", reader.token, n.Dir).Output()
-		if len(found) > 0 {
-			t.Errorf("a token is on the disk, in %s", found)
+		if string(found) != decoy+"\n" {
+			t.Errorf("the files with a token are %q, want only %s", found, decoy)
 		}
 	})
 }

@@ -62,17 +62,23 @@ func TestModesDoNotDependOnTheAgentsUmask(t *testing.T) {
 				}
 				// What containerd, its shim and the CNI plugins have made is covered too.
 				for _, dir := range []string{n.StateDir + "/network", n.RunDir + "/containerd", n.RunDir + "/oci"} {
+					var files int
 					must(t, filepath.Walk(dir, func(path string, info fs.FileInfo, err error) error {
 						switch {
 						case os.IsNotExist(err):
 							return nil
 						case err == nil && info.Name() == "rootfs":
 							return filepath.SkipDir
-						case err == nil && info.Mode().IsRegular() && info.Mode().Perm()&0o022 != 0:
-							t.Errorf("%s has the mode %o", path, info.Mode().Perm())
+						case err == nil && info.Mode().IsRegular():
+							if files++; info.Mode().Perm()&0o022 != 0 {
+								t.Errorf("%s has the mode %o", path, info.Mode().Perm())
+							}
 						}
 						return err
 					}))
+					if files == 0 {
+						t.Errorf("%s has no file to check", dir)
+					}
 				}
 			}, node.Stopped, node.PrivateContainerd)
 		})

@@ -18,8 +18,6 @@ import (
 	"github.com/minilet/minilet/test/internal/node"
 )
 
-const healthAddress = "127.0.0.1:10249"
-
 // makeReadOnly covers a folder with a read-only mount of itself, since a disk with open files cannot be remounted.
 func makeReadOnly(t *testing.T, dir string) (undo func()) {
 	t.Helper()
@@ -31,7 +29,7 @@ func makeReadOnly(t *testing.T, dir string) (undo func()) {
 
 func expectHealth(t *testing.T, path string, status int, text string) {
 	t.Helper()
-	response, err := http.Get("http://" + healthAddress + path)
+	response, err := http.Get("http://" + metricsAddress + path)
 	must(t, err)
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
@@ -75,7 +73,7 @@ func TestNodeIsNotReadyWhileAFolderIsReadOnly(t *testing.T) {
 		awaitNodeCondition(n, v1.NodeReady, v1.ConditionTrue, "")
 		expectHealth(t, "/readyz", http.StatusOK, "ok")
 		assertNotEvicted(t, n, resident)
-	}, node.Flags("--metrics-listen="+healthAddress))
+	}, node.Flags("--metrics-listen="+metricsAddress))
 }
 
 func TestAgentRidesOutAStateDiskThatIsRemountedReadOnly(t *testing.T) {
@@ -117,5 +115,5 @@ func TestAgentRidesOutAStateDiskThatIsRemountedReadOnly(t *testing.T) {
 		n.ApplyPod("later", waiter).Await(node.Pending)
 		expectHealth(t, "/readyz", http.StatusOK, "ok")
 		must(t, os.RemoveAll(disk+"/ballast"))
-	}, node.Stopped, node.Flags("--metrics-listen="+healthAddress))
+	}, node.Stopped, node.Flags("--metrics-listen="+metricsAddress))
 }

@@ -98,6 +98,9 @@ func expectOneStartPerJob(t *testing.T, n *node.Node, cronJob string) {
 			ran[job] = true
 		}
 	}
+	if len(ran) == 0 {
+		t.Errorf("no Job of %s has run", cronJob)
+	}
 }
 
 func TestWorkloadDeploymentSurvivesABadVersionAndAKill(t *testing.T) {
@@ -147,7 +150,9 @@ func TestWorkloadSetsReplaceDeletedPodsAndFollowTheNode(t *testing.T) {
 		n.Pod(deleted.Name).AwaitGone()
 		awaitAppPods(n, "set", 2, node.Ready)
 
-		awaitWorkload(n, "/apis/apps/v1", "daemonsets", "daemon", "to want no pod", func(d *appsv1.DaemonSet) bool { return d.Status.DesiredNumberScheduled == 0 })
+		awaitWorkload(n, "/apis/apps/v1", "daemonsets", "daemon", "to want no pod", func(d *appsv1.DaemonSet) bool {
+			return d.Status.ObservedGeneration == 1 && d.Status.DesiredNumberScheduled == 0
+		})
 		n.Minilet("cordon")
 		n.Minilet("label", "role=edge")
 		awaitAppPods(n, "daemon", 1, node.Ready)
