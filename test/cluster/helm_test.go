@@ -42,6 +42,8 @@ const helmHooks = `
 	  annotations: {helm.sh/hook: pre-install, helm.sh/hook-weight: "-1", helm.sh/hook-delete-policy: hook-succeeded}
 	spec: {{ include "hook.spec" (dict "Values" .Values "command" (list "/testapp" "first")) | indent 2 }}`
 
+const oneUID = `\A[0-9a-f-]{36}\z`
+
 func TestHelmTakesAReleaseThroughItsLife(t *testing.T) {
 	kubectlRun(t, func(u *kubectlUser) {
 		marks := u.Pod("web")
@@ -61,7 +63,7 @@ func TestHelmTakesAReleaseThroughItsLife(t *testing.T) {
 		u.helm("test web -n shop --logs", `Phase: +Succeeded`, `'index.html' saved`)
 		u.kubectl("get secrets -n shop", `^sh\.helm\.release\.v1\.web\.v1 +helm\.sh/release\.v1 +1`)
 
-		installed := u.kubectl(pods)
+		installed := u.kubectl(pods, oneUID)
 		u.KillAgent()
 		u.StartAgent()
 		u.helm("list -A", `^web\s+shop\s+1\s.*deployed\s+web-0\.1\.0`)
@@ -104,7 +106,7 @@ func TestHelmInstallsAsTheReadmeSaysAndUndoesWhatNeverGetsReady(t *testing.T) {
 			{{- end }}`)
 		u.followTheReadme()
 		const pods = "get pods -o jsonpath={.items[*].metadata.uid}"
-		installed := u.kubectl(pods)
+		installed := u.kubectl(pods, oneUID)
 
 		// Helm sees the Deployment's own deadline pass, so the rollback has all of its timeout.
 		u.kubectl(`patch deploy web-chart -p {"spec":{"progressDeadlineSeconds":1}}`)

@@ -18,7 +18,7 @@ func readsLogsThroughAPIServer(_ cluster, u user) {
 	config := must(websocket.NewConfig(strings.Replace(apiServer, "https", "wss", 1)+u.in("pods/app/log"), "http://localhost"))
 	config.Protocol, config.TlsConfig = []string{"binary.k8s.io"}, u.plane.admin.Transport.(*http.Transport).TLSClientConfig.Clone()
 	config.TlsConfig.NextProtos = nil
-	for range 10 { // whether the end of a log came with its last bytes was a matter of timing
+	for range 10 { // timing decides whether the end of a log comes with its last bytes
 		conn := must(config.DialContext(u.Context()))
 		if got, err := io.ReadAll(conn); string(got) != "line 1\nline 2\nline 3\n" || err != nil {
 			u.Errorf("over a WebSocket, the log is %q, %v", got, err)

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -134,12 +135,15 @@ func fileWith(t *testing.T, content string) string {
 	return path
 }
 
+// tempDirName matches the folder of t.TempDir. It has the test's name and random digits, which may spell what is wanted.
+var tempDirName = regexp.MustCompile(`/Test[^/]*/`)
+
 func expectRefusal(t *testing.T, want string, args ...string) {
 	t.Helper()
 	caps := []string{fmt.Sprint("--data=", memoryCapMiB<<20), fmt.Sprint("--cpu=", cpuCapSeconds), testhost.Minilet(t)}
 	output, err := exec.Command("prlimit", append(caps, args...)...).CombinedOutput()
 	exit, _ := errors.AsType[*exec.ExitError](err)
-	if exit == nil || exit.ExitCode() != 1 || !strings.Contains(string(output), want) {
+	if exit == nil || exit.ExitCode() != 1 || !strings.Contains(tempDirName.ReplaceAllString(string(output), "/"), want) {
 		t.Errorf("minilet %s within %d MiB and %d s: %v, want a refusal with %q:\n%.400s", args[0], memoryCapMiB, cpuCapSeconds, err, want, output)
 	}
 }

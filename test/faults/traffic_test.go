@@ -95,6 +95,13 @@ func (tr *traffic) begin() {
 		tr.rollOut(tr.sites[i])
 	}
 	tr.api.n.Eventually(func() error { return tr.mismatch(tr.anchor) })
+	tr.replacePasser("friend") // Its mark shows that a stranger's would be seen.
+	tr.api.n.Eventually(func() error {
+		if !tr.reachedBy("friend") {
+			return errors.New("no guarded pod has noted a friend's call")
+		}
+		return nil
+	})
 }
 
 func (tr *traffic) change() {
@@ -111,7 +118,7 @@ func (tr *traffic) change() {
 	case choice < 5:
 		tr.changePolicy()
 	default:
-		tr.replacePasser()
+		tr.replacePasser([]string{"friend", "stranger"}[tr.killer.random.IntN(2)])
 	}
 }
 
@@ -137,14 +144,18 @@ func (tr *traffic) rollOut(s *site) {
 }
 
 // replacePasser has a friend or a stranger call the guarded pods from its first moment. A pod that it reaches notes its role.
-func (tr *traffic) replacePasser() {
+func (tr *traffic) replacePasser(role string) {
 	if tr.passer != "" {
 		tr.api.remove(podKind, tr.passer)
 	}
-	role := []string{"friend", "stranger"}[tr.killer.random.IntN(2)]
 	tr.passer = fmt.Sprint(role, "-", tr.changes)
 	script := "trap exit TERM; while :; do timeout 1 wget -qO- http://$GUARDED_SERVICE_HOST/?mark=" + role + " & sleep 1 & wait; done"
 	tr.api.expectSuccess(tr.api.tryApply(podKind, tr.passer, "labels: {role: "+role+"}", "spec: {"+tr.api.podSpec(script, "")+"}"))
+}
+
+// reachedBy says whether a guarded pod has noted a call from a passer of that role.
+func (tr *traffic) reachedBy(role string) bool {
+	return slices.ContainsFunc(tr.api.timeline(), func(mark node.Mark) bool { return strings.HasSuffix(mark.Event, " "+role) })
 }
 
 func (tr *traffic) strike(v victim) {
@@ -351,10 +362,8 @@ func (tr *traffic) settle(friend int) {
 			})
 		}
 	}
-	for _, mark := range tr.api.timeline() {
-		if strings.HasSuffix(mark.Event, " stranger") {
-			t.Fatalf("a new pod has got past the policy: %s", mark.Event)
-		}
+	if tr.reachedBy("stranger") {
+		t.Fatalf("a new pod has got past the policy:\n%v", tr.api.timeline())
 	}
 	expectNoAddressTwice(t, n)
 }

@@ -29,6 +29,9 @@ func TestLostImageComesBackFromTheReleasesArchive(t *testing.T) {
 
 		const list = "name~=nightly"
 		brought := n.Ctr("images", "list", "--quiet", list)
+		if !strings.Contains(brought, "shop.test/nightly") {
+			t.Fatalf("the release has brought the images %q", brought)
+		}
 		n.StopAgent()
 		n.Ctr(append([]string{"images", "remove"}, strings.Fields(brought)...)...)
 		n.StartAgent()
