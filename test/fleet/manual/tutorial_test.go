@@ -20,7 +20,7 @@ func TestTutorialRunsAsWritten(t *testing.T) {
 	writeGitea(t, images+"new.tar", "1.25.5")
 
 	const database = `minilet get pod db-0 -o jsonpath='{.status.containerStatuses[0].containerID}'`
-	var atFirst string
+	var atFirst, atLast string
 	for _, block := range page {
 		server.Follow(block)
 		switch block.Heading {
@@ -29,12 +29,13 @@ func TestTutorialRunsAsWritten(t *testing.T) {
 		case "The application":
 			atFirst = server.Run(database)
 		case "Roll back":
-			if now := server.Run(database); now != atFirst {
-				t.Errorf("the database's container was %q, and is %q", atFirst, now)
-			}
+			atLast = server.Run(database)
 		}
 	}
-	if left := server.Run("minilet get pods,pvc,secrets -o name; find /var/lib/minilet/claims -name PG_VERSION -o -name app.ini"); atFirst == "" || left != "" {
-		t.Errorf("the page ran the database in %q, and has left:\n%s", atFirst, left)
+	if atFirst == "" || atLast != atFirst {
+		t.Errorf("the database's container was %q, and after the rollback is %q", atFirst, atLast)
+	}
+	if left := server.Run("minilet get pods,pvc,secrets -o name; find /var/lib/minilet/claims -name PG_VERSION -o -name app.ini"); left != "" {
+		t.Errorf("the page has left:\n%s", left)
 	}
 }
