@@ -64,10 +64,8 @@ func TestHTTPHookTakesAnyStatusAndSendsNoCredentialsAfterFallingBack(t *testing.
 }
 
 func TestHooksThatCannotBeDeliveredFail(t *testing.T) {
-	closed := listen(t)
-	closed.Close()
 	for name, hook := range map[string]v1.LifecycleHandler{
-		"refused":   {HTTPGet: &v1.HTTPGetAction{Port: portOf(closed)}},
+		"refused":   {HTTPGet: &v1.HTTPGetAction{Port: refusingPort(t)}},
 		"tcpSocket": {TCPSocket: &v1.TCPSocketAction{Port: portOf(listen(t))}},
 	} {
 		if RunHook(t.Context(), &hook, loopback) == nil {

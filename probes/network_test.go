@@ -37,6 +37,18 @@ func portOf(listener net.Listener) intstr.IntOrString {
 	return intstr.FromInt(listener.Addr().(*net.TCPAddr).Port)
 }
 
+// refusingPort is the near end of a connection, so no other test can listen on it, as one could on a port that was closed.
+func refusingPort(t *testing.T) intstr.IntOrString {
+	t.Helper()
+	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(loopback.IP)}}
+	conn, err := dialer.DialContext(t.Context(), "tcp", listen(t).Addr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { conn.Close() })
+	return intstr.FromInt(conn.LocalAddr().(*net.TCPAddr).Port)
+}
+
 // serve returns an action that reaches the handler.
 func serve(t testing.TB, scheme v1.URIScheme, handler http.HandlerFunc) *v1.HTTPGetAction {
 	server := httptest.NewUnstartedServer(handler)
@@ -88,6 +100,8 @@ func expect(t *testing.T, name, got, want string) {
 
 func site(w http.ResponseWriter, r *http.Request) {
 	n, _ := strconv.Atoi(r.URL.RawQuery)
+	_, port, _ := net.SplitHostPort(r.Host)
+	otherName := "http://localhost:" + port // of this same server
 	switch r.URL.Path {
 	case "/status":
 		w.WriteHeader(n)
@@ -101,12 +115,11 @@ func site(w http.ResponseWriter, r *http.Request) {
 	case "/to-missing":
 		http.Redirect(w, r, "/missing", http.StatusFound)
 	case "/away":
-		_, port, _ := net.SplitHostPort(r.Host)
-		http.Redirect(w, r, "http://localhost:"+port+"/missing", http.StatusFound)
+		http.Redirect(w, r, otherName+"/missing", http.StatusFound)
 	case "/talkative":
-		w.Header().Set("Location", "http://localhost/")
+		w.Header().Set("Location", otherName)
 		w.WriteHeader(http.StatusFound)
-		_, _ = w.Write([]byte(`<a href="http://localhost/">Found</a>. password=swordfish`))
+		fmt.Fprintf(w, `<a href=%q>Found</a>. password=swordfish`, otherName)
 	case "/endless":
 		for {
 			if _, err := w.Write(make([]byte, 4096)); err != nil {
@@ -136,7 +149,7 @@ func TestHTTPAnswers(t *testing.T) {
 			"/hops?10":    "fail: stopped after 10 redirects",
 			"/to-missing": "fail: statuscode: 404",
 			"/away":       `warn: Probe terminated redirects, Response body: <a href="http://localhost`,
-			"/talkative":  `warn: Response body: not shown (status 302, location "http://localhost/")`,
+			"/talkative":  `warn: Response body: not shown (status 302, location "http://localhost:` + action.Port.String() + `")`,
 			"/endless":    "pass",
 			"/short":      "fail: read the answer",
 			"/bloated":    "fail",
@@ -178,8 +191,7 @@ func TestHTTPHeaders(t *testing.T) {
 }
 
 func TestTCPAndAddresses(t *testing.T) {
-	open, closed := portOf(listen(t)), listen(t)
-	closed.Close()
+	open := portOf(listen(t))
 	named := Target{IP: "127.0.0.1", Container: &v1.Container{Ports: []v1.ContainerPort{{Name: "web", ContainerPort: open.IntVal}}}}
 	for name, test := range map[string]struct {
 		action v1.TCPSocketAction
@@ -187,7 +199,7 @@ func TestTCPAndAddresses(t *testing.T) {
 		want   string
 	}{
 		"open":          {v1.TCPSocketAction{Port: open}, loopback, "pass"},
-		"closed":        {v1.TCPSocketAction{Port: portOf(closed)}, loopback, "fail: connection refused"},
+		"closed":        {v1.TCPSocketAction{Port: refusingPort(t)}, loopback, "fail: connection refused"},
 		"named":         {v1.TCPSocketAction{Port: intstr.FromString("web")}, named, "pass"},
 		"quoted number": {v1.TCPSocketAction{Port: intstr.FromString(open.String())}, named, "pass"},
 		"unknown name":  {v1.TCPSocketAction{Port: intstr.FromString("db")}, named, `error: no port named "db"`},

@@ -105,7 +105,7 @@ func TestExecOutputOutlivesItsContainer(t *testing.T) {
 	total := 0
 	code, err := n.Exec(n.ctx, run, Process{Argv: []string{"sh", "-c", fmt.Sprintf("head -c %d /dev/zero; exit 7 # 4343", size)}, Stdout: writerFunc(func(p []byte) (int, error) {
 		if total == 0 {
-			n.eventually("the process has ended", func() error { return noneOf(processesWith("4343")) })
+			n.eventually("the process has ended", func() error { return noneOf(processesWith("exit 7 # 4343")) })
 			n.shell(run, "true") // by then Exec has heard of it
 			n.must(n.Kill(n.ctx, run))
 			exit, err := n.Wait(n.ctx, run)
@@ -180,7 +180,9 @@ func TestAbandonedExecLeavesNoProcess(t *testing.T) {
 		if _, err := n.Exec(within, run, Process{Argv: family, Stdout: output}); !errors.Is(err, want) {
 			t.Errorf("got %v, want %v", err, want)
 		}
-		n.eventually("the family is gone", func() error { return noneOf(processesWith("4242")) })
+		n.eventually("the family is gone", func() error {
+			return noneOf(append(processesWith("sleep 4242"), processesWith("sleep\x004242")...)) // the shells, and their children
+		})
 	}
 	wantText(t, "the container", n.shell(run, "echo runs on"), "runs on")
 }

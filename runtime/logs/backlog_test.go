@@ -106,6 +106,9 @@ func TestALostCheckpointLosesAndRepeatsNothing(t *testing.T) {
 				check(t, m.Finish(testRun))
 				logs[lost] = read(t, m, testRun, ReadOptions{})
 			}
+			if last := numbered(c.stdout+1, c.stdout+2); !strings.HasSuffix(logs[false], last) {
+				t.Errorf("with its checkpoint, the log of %d bytes does not end in %q", len(logs[false]), last)
+			}
 			sameText(t, logs[true], logs[false])
 		})
 	}

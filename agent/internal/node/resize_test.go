@@ -51,10 +51,13 @@ func TestResizesTakeRoomAsItComesFree(t *testing.T) {
 	if requested := r.Requested(); requested.Cpu().Value() != 4 || len(r.resizes) > 0 {
 		t.Errorf("the node counts %v, with %d resizes open", requested, len(r.resizes))
 	}
+	cpus := map[string]int64{}
 	for _, pod := range r.AdmittedPods() { // which is what eviction ranks
-		if got := requestsOf(pod); pod.Name == "low" && got.Cpu().Value() != 2 {
-			t.Errorf("the resident has %v", got)
-		}
+		requests := requestsOf(pod)
+		cpus[pod.Name] = requests.Cpu().Value()
+	}
+	if cpus["low"] != 2 {
+		t.Errorf("the admitted pods have the CPUs %v", cpus)
 	}
 }
 

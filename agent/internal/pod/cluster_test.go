@@ -1,6 +1,7 @@
 package pod
 
 import (
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -157,10 +158,8 @@ func TestReadinessFollowsItsGatesAcrossARestart(t *testing.T) {
 		w.edit(func(pod *v1.Pod) { pod.Status.Conditions = []v1.PodCondition{{Type: "open", Status: gate}} })
 		w.crash("boot")
 		w.settle()
-		for _, c := range w.Conditions {
-			if c.Type == v1.PodReady && c.Status != gate {
-				t.Errorf("Ready is %s while its gate is %s", c.Status, gate)
-			}
+		if !slices.ContainsFunc(w.Conditions, func(c v1.PodCondition) bool { return c.Type == v1.PodReady && c.Status == gate }) {
+			t.Errorf("while its gate is %s, the conditions are %v", gate, w.Conditions)
 		}
 	}
 }

@@ -3,7 +3,6 @@ package pod
 import (
 	"encoding/json"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -296,7 +295,7 @@ func (w *world) crash(boot string) {
 }
 
 func (w *world) reboot() {
-	w.crash(fmt.Sprint("boot-", rand.Uint64()))
+	w.crash(w.Boot + "+")
 	w.settle()
 }
 

@@ -56,12 +56,18 @@ func TestKernelsAlarmRingsByTheClockThatCountsASuspend(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	timer, _ := a.timer.SyscallConn()
-	_ = timer.Control(func(fd uintptr) {
+	timer, err := a.timer.SyscallConn()
+	if err != nil {
+		t.Fatal(err)
+	}
+	err = timer.Control(func(fd uintptr) {
 		if info, err := os.ReadFile(fmt.Sprint("/proc/self/fdinfo/", fd)); !strings.Contains(string(info), fmt.Sprintln("clockid:", unix.CLOCK_BOOTTIME)) {
 			t.Errorf("the timer is %s (%v)", info, err)
 		}
 	})
+	if err != nil {
+		t.Fatal(err)
+	}
 	for _, at := range []time.Duration{a.now() + 20*time.Millisecond, 1} {
 		a.set(a.now() + time.Hour)
 		if a.set(at); !a.wait() || a.now() < at {

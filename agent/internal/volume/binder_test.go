@@ -289,6 +289,7 @@ func TestAnEphemeralVolumeHasAClaimOfItsOwn(t *testing.T) {
 }
 
 func TestNoClaimEverFindsAnothersDataOrLosesItsOwn(t *testing.T) {
+	readBack := 0
 	for seed := range uint64(4) {
 		n, random := newNode(t), rand.New(rand.NewPCG(seed, 0))
 		var volumes []store.Object
@@ -321,10 +322,16 @@ func TestNoClaimEverFindsAnothersDataOrLosesItsOwn(t *testing.T) {
 				if got, _ := os.ReadFile(file); string(got) != written[name] {
 					t.Fatalf("seed %d, step %d: %s has %q, want %q", seed, step, name, got, written[name])
 				}
+				if written[name] != "" {
+					readBack++
+				}
 				written[name] = fmt.Sprint(name, "@", step)
 				write(t, file, written[name])
 				must(t, n.TearDown(pod.UID))
 			}
 		}
+	}
+	if readBack < 10 {
+		t.Errorf("only %d pods came to read what an earlier one had written", readBack)
 	}
 }
