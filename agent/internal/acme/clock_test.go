@@ -22,8 +22,11 @@ func TestKernelKeepsTheAlarmByTheTimeOfDayAndReportsAJump(t *testing.T) {
 		}
 	}
 	c.wakeAt(time.Time{})
-	timer, _ := c.timer.SyscallConn()
-	_ = timer.Control(func(fd uintptr) {
+	timer, err := c.timer.SyscallConn()
+	if err != nil {
+		t.Fatal(err)
+	}
+	err = timer.Control(func(fd uintptr) {
 		info, err := os.ReadFile(fmt.Sprint("/proc/self/fdinfo/", fd))
 		for _, line := range []string{fmt.Sprintln("clockid:", unix.CLOCK_REALTIME), fmt.Sprintf("settime flags: 0%o\n", unix.TFD_TIMER_ABSTIME|unix.TFD_TIMER_CANCEL_ON_SET)} {
 			if !strings.Contains(string(info), line) {
@@ -31,6 +34,9 @@ func TestKernelKeepsTheAlarmByTheTimeOfDayAndReportsAJump(t *testing.T) {
 			}
 		}
 	})
+	if err != nil {
+		t.Fatal(err)
+	}
 	c.close()
 	if c.wait() {
 		t.Error("it rang though it was closed")

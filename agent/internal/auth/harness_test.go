@@ -189,7 +189,7 @@ func (b *box) expect(token, line string, want int, headers ...string) {
 
 func (b *box) expectGood(token, when string, want bool) {
 	b.t.Helper()
-	if code, _ := b.call(token, "GET /api"); (code == http.StatusOK) != want {
+	if code, _ := b.call(token, "GET /api"); want && code != http.StatusOK || !want && code != http.StatusUnauthorized {
 		b.t.Errorf("%s, the token gets %d", when, code)
 	}
 }

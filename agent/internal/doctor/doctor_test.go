@@ -101,10 +101,13 @@ func TestDoctorFindsAStateDirectoryThatTheAgentWouldRefuse(t *testing.T) {
 		if err := os.MkdirAll(filepath.Join(state, folder), 0o700); err != nil {
 			t.Fatal(err)
 		}
-		for _, d := range statDirectories(Config{StateDir: state, OwnDirs: []string{state + "/images", state + "/hub"}}) {
-			if found := checkDirectory(d); d.flag == "state-dir" && found.severity != want {
-				t.Errorf("with %s: %+v", folder, found)
-			}
+		all := statDirectories(Config{StateDir: state, OwnDirs: []string{state + "/images", state + "/hub"}})
+		i := slices.IndexFunc(all, func(d directory) bool { return d.flag == "state-dir" })
+		if i < 0 {
+			t.Fatalf("the state directory is not among %+v", all)
+		}
+		if found := checkDirectory(all[i]); found.severity != want {
+			t.Errorf("with %s: %+v", folder, found)
 		}
 	}
 }

@@ -4,8 +4,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"maps"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -117,13 +119,13 @@ func TestDamageToOneCopyLosesNothing(t *testing.T) {
 func TestDamageWhileRunningIsMendedByTheNextWrite(t *testing.T) {
 	dir, random := t.TempDir(), rand.New(rand.NewPCG(1, 0))
 	s := open(t, dir)
-	for name, how := range damages {
+	for _, name := range slices.Sorted(maps.Keys(damages)) { // so that the seed decides each damage
 		put(t, s, API, configMap("before", name))
 		if name == "bad sectors" || name == "flipped bits" { // only a reading of the whole finds those
 			continue
 		}
 		for _, r := range replicasIn(dir) {
-			damage(t, r.path, how, random)
+			damage(t, r.path, damages[name], random)
 		}
 		put(t, s, API, configMap("after", name))
 		if contents(t, open(t, dir)) != contents(t, s) {

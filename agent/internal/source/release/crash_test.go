@@ -17,7 +17,8 @@ import (
 
 // cutPower lets a move begin, copies the state directory at one of the calls that follow, and starts from that copy with
 // no network. The copy may have the record's backup from before the move, as after a cut just behind a transaction.
-func (r *rig) cutPower(random *rand.Rand, move func()) {
+// It reports whether there was a copy to start from.
+func (r *rig) cutPower(random *rand.Rand, move func()) (cut bool) {
 	backup, _ := os.ReadFile(r.folder.backup())
 	disk, calls := filepath.Join(r.t.TempDir(), "state"), random.IntN(6)
 	copied := os.ErrNotExist
@@ -38,22 +39,25 @@ func (r *rig) cutPower(random *rand.Rand, move func()) {
 		r.must(os.WriteFile(folderIn(r.stateDir).backup(), backup, 0o600))
 	}
 	r.start()
+	return copied == nil
 }
 
 func TestNodeIsWhollyOnOneReleaseAfterAnyCrash(t *testing.T) {
+	anyCut := false
 	for seed := range uint64(6) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			inRig(t, func(r *rig) {
 				random, pushed := rand.New(rand.NewPCG(seed, 0)), []digest.Digest{r.release("good0", healthy("good0"))}
 				for step := 1; step < 12; step++ {
 					good, bad := fmt.Sprint("good", step), fmt.Sprint("bad", step)
-					r.cutPower(random, []func(){
+					cut := r.cutPower(random, []func(){
 						func() { pushed = append(pushed, r.release(good, healthy(good))) },
 						func() { pushed = append(pushed, r.release(bad, onTrial(bad))) },
 						func() { pushed = append(pushed, r.release(bad, onTrial(bad))); r.pass(deadline) },
 						func() { r.serve(pushed[random.IntN(len(pushed))]) },
 						func() { _ = r.RollBack(r.t.Context()); r.pass(time.Second) }, // there may be no way back
 					}[random.IntN(5)])
+					anyCut = anyCut || cut
 					before := r.served()
 					r.expectWhole(before.Version)
 					if random.IntN(3) == 0 {
@@ -69,6 +73,9 @@ func TestNodeIsWhollyOnOneReleaseAfterAnyCrash(t *testing.T) {
 				r.expect(kinds.ReleaseHealthy, "last", "")
 			})
 		})
+	}
+	if !anyCut {
+		t.Error("no move was cut short: the state directory could never be copied")
 	}
 }
 
