@@ -88,11 +88,11 @@ func (s *suite) idleBox(subject string) {
 	stack := wholeStack(s.t)
 	percent, _ := s.watchFor(s.idle, stack...)
 	s.record(measure{"Box: idle CPU of the whole stack", "% of a core", []Target{{0.05, oneNodeKubernetes}}}, subject, percent)
-	s.record(measure{"Box: PSS of the whole stack", "MiB", []Target{{0.15, oneNodeKubernetes}}}, subject, total(stack, "Pss"))
-	s.record(measure{"Box: anonymous memory of the whole stack", "MiB", nil}, subject, total(stack, "Anonymous"))
+	s.record(measure{"Box: PSS of the whole stack", "MiB", []Target{{0.15, oneNodeKubernetes}}}, subject, total(s.t, stack, "Pss"))
+	s.record(measure{"Box: anonymous memory of the whole stack", "MiB", nil}, subject, total(s.t, stack, "Anonymous"))
 	for _, program := range stackPrograms {
 		if part := processesNamed(s.t, program); len(part) > 0 {
-			s.t.Logf("%3d %-16s %6.1f MiB of PSS, %6.1f anonymous", len(part), program, total(part, "Pss"), total(part, "Anonymous"))
+			s.t.Logf("%3d %-16s %6.1f MiB of PSS, %6.1f anonymous", len(part), program, total(s.t, part, "Pss"), total(s.t, part, "Anonymous"))
 		}
 	}
 }

@@ -75,15 +75,18 @@ func processesNamed(t testing.TB, programs ...string) (found []process) {
 }
 
 // total adds up the MiB of "Pss" or "Anonymous".
-func total(processes []process, kind string) (sum float64) {
+func total(t testing.TB, processes []process, kind string) (sum float64) {
 	for _, p := range processes {
 		kibibytes, _ := field(fmt.Sprintf("/proc/%d/smaps_rollup", p), kind) // What has ended since takes no memory.
 		sum += kibibytes / 1024
 	}
+	if sum == 0 {
+		t.Fatalf("none of the processes %v has any %s", processes, kind)
+	}
 	return sum
 }
 
-func (s *subject) stackMiB() float64 { return total(wholeStack(s.t), "Pss") }
+func (s *subject) stackMiB() float64 { return total(s.t, wholeStack(s.t), "Pss") }
 
 func field(file, name string) (value float64, err error) {
 	content, err := os.ReadFile(file)

@@ -173,9 +173,13 @@ func (s *Story) Containers() (ids []string) {
 func (s *Story) ExpectTokenNowhere(texts ...string) {
 	s.t.Helper()
 	_, secret, _ := strings.Cut(s.Arguments[2], ".")
-	files, _ := exec.Command("grep", "-rlsF", secret, s.node.StateDir+"/cluster", s.node.StateDir+"/store", s.node.RunDir+"/cluster").Output()
-	if i := slices.IndexFunc(texts, func(text string) bool { return strings.Contains(text, secret) }); i >= 0 || len(files) > 0 {
-		s.t.Errorf("the token is in text %d, or in the files %q", i, files)
+	if i := slices.IndexFunc(texts, func(text string) bool { return strings.Contains(text, secret) }); i >= 0 {
+		s.t.Errorf("the token is in text %d", i)
+	}
+	// A node that is outside has no folders of the cluster, so grep's status says nothing. It counts the matches in each file.
+	counts, _ := exec.Command("grep", "-rcsF", secret, s.node.StateDir+"/cluster", s.node.StateDir+"/store", s.node.RunDir+"/cluster").Output()
+	if clean := strings.Count(string(counts), ":0\n"); clean == 0 || clean != strings.Count(string(counts), "\n") {
+		s.t.Errorf("want files without the token, and no others:\n%s", counts)
 	}
 }
 

@@ -45,9 +45,9 @@ func Run(t testing.TB, n *node.Node, load Load) (outcomes []Outcome) {
 	n.StartProgram(program)
 	web := site.Start(t, n, 2)
 	ctx, cancel := context.WithCancel(t.Context())
-	crowd := startCrowd(ctx, load, clientsOf(t, n, web))
-	defer func() { cancel(); crowd.wait() }()
-	carryOn := func() { n.Eventually(crowd.hasMade(load.Calls)) }
+	clients := startLoad(ctx, load, clientsOf(t, n, web))
+	defer func() { cancel(); clients.wait() }()
+	carryOn := func() { n.Eventually(clients.hasMade(load.Calls)) }
 
 	carryOn()
 	for _, step := range []struct {
@@ -79,7 +79,7 @@ func Run(t testing.TB, n *node.Node, load Load) (outcomes []Outcome) {
 	} {
 		step.take()
 		carryOn()
-		outcomes = append(outcomes, crowd.takeOutcome(step.name))
+		outcomes = append(outcomes, clients.takeOutcome(step.name))
 	}
 	return outcomes
 }

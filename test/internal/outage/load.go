@@ -26,8 +26,8 @@ type kind struct {
 	open    func() client
 }
 
-// crowd is the clients at work.
-type crowd struct {
+// A runningLoad is the clients at work.
+type runningLoad struct {
 	running sync.WaitGroup
 
 	mu      sync.Mutex
@@ -35,17 +35,17 @@ type crowd struct {
 	outcome Outcome
 }
 
-func startCrowd(ctx context.Context, load Load, kinds []kind) *crowd {
-	c := &crowd{calls: make([]int, load.Clients*len(kinds))}
+func startLoad(ctx context.Context, load Load, kinds []kind) *runningLoad {
+	c := &runningLoad{calls: make([]int, load.Clients*len(kinds))}
 	for i := range c.calls {
 		c.running.Go(func() { c.work(ctx, i, kinds[i%len(kinds)], load.Pause) })
 	}
 	return c
 }
 
-func (c *crowd) wait() { c.running.Wait() }
+func (c *runningLoad) wait() { c.running.Wait() }
 
-func (c *crowd) work(ctx context.Context, index int, k kind, pause time.Duration) {
+func (c *runningLoad) work(ctx context.Context, index int, k kind, pause time.Duration) {
 	if k.netns != nil {
 		runtime.LockOSThread() // and the thread ends with the goroutine
 		if err := netns.Set(*k.netns); err != nil {
@@ -64,7 +64,7 @@ func (c *crowd) work(ctx context.Context, index int, k kind, pause time.Duration
 // The main thread cannot end, and /proc/self follows it, so it must never be one that enters a pod.
 func init() { runtime.LockOSThread() }
 
-func (c *crowd) count(index int, k kind, err error) {
+func (c *runningLoad) count(index int, k kind, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	tally := &c.outcome.Requests
@@ -81,7 +81,7 @@ func (c *crowd) count(index int, k kind, err error) {
 }
 
 // hasMade returns a check that every client has finished so many more calls. So none can pass a step by hanging.
-func (c *crowd) hasMade(more int) func() error {
+func (c *runningLoad) hasMade(more int) func() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	before := append([]int(nil), c.calls...)
@@ -98,7 +98,7 @@ func (c *crowd) hasMade(more int) func() error {
 }
 
 // takeOutcome returns what has been counted since the last time.
-func (c *crowd) takeOutcome(step string) (outcome Outcome) {
+func (c *runningLoad) takeOutcome(step string) (outcome Outcome) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	outcome, c.outcome = c.outcome, Outcome{}
