@@ -3,12 +3,9 @@
 package e2e
 
 import (
-	"crypto/tls"
 	"crypto/x509"
 	"encoding/base64"
-	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"regexp"
 	"strconv"
@@ -22,7 +19,6 @@ import (
 	"github.com/minilet/minilet/test/internal/node"
 	"github.com/minilet/minilet/test/internal/pebble"
 	"github.com/minilet/minilet/test/internal/site"
-	"github.com/minilet/minilet/test/testhost"
 )
 
 // applyTLSIngress names the Ingress' Secret as it is named itself.
@@ -35,22 +31,6 @@ func applyTLSIngress(n *node.Node, name string, hosts ...string) {
 		spec: {tls: [{secretName: %[1]s, hosts: ["%[2]s"]}], rules: [%[3]s]}}`, name, strings.Join(hosts, `", "`), strings.Join(rules, ", ")))
 }
 
-// awaitCertificate waits until port 443 proves to be a host, by another certificate than old, if that is given.
-func awaitCertificate(n *node.Node, roots *x509.CertPool, host string, old *x509.Certificate) (leaf *x509.Certificate) {
-	n.Eventually(func() error {
-		conn, err := tls.DialWithDialer(&net.Dialer{Timeout: testhost.Patience}, "tcp", "127.0.0.1:443", &tls.Config{RootCAs: roots, ServerName: host})
-		if err != nil {
-			return fmt.Errorf("%s: %w", host, err)
-		}
-		defer conn.Close()
-		if leaf = conn.ConnectionState().PeerCertificates[0]; leaf.Equal(old) {
-			return errors.New(host + " still has its old certificate")
-		}
-		return nil
-	})
-	return leaf
-}
-
 func TestMissingSecretsAreOrderedOnceAndGiveWayToTheUsers(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		const secrets = "/api/v1/namespaces/default/secrets"
@@ -60,8 +40,8 @@ func TestMissingSecretsAreOrderedOnceAndGiveWayToTheUsers(t *testing.T) {
 		applyTLSIngress(n, "blog", "blog.example.com", "typo.example.com", "blog.local")
 		n.StartAgent()
 
-		first := awaitCertificate(n, authority.Roots, "shop.example.com", nil)
-		awaitCertificate(n, authority.Roots, "blog.example.com", nil)
+		first := pebble.AwaitCertificate(n, authority.Roots, "shop.example.com", nil)
+		pebble.AwaitCertificate(n, authority.Roots, "blog.example.com", nil)
 		n.AwaitEvent("shop", "CertificateIssued", "for shop.example.com")
 		n.AwaitEvent("blog", "CertificateFailed", "typo.example.com has failed")
 		n.AwaitEvent("blog", "CertificateNotOrdered", "blog.local")
@@ -74,7 +54,7 @@ func TestMissingSecretsAreOrderedOnceAndGiveWayToTheUsers(t *testing.T) {
 		// A reload tries the mended host at once.
 		authority.Resolve("typo.example.com", true)
 		must(t, syscall.Kill(n.AgentPID(), syscall.SIGHUP))
-		awaitCertificate(n, authority.Roots, "typo.example.com", nil)
+		pebble.AwaitCertificate(n, authority.Roots, "typo.example.com", nil)
 
 		// Nothing here orders but the new host, which comes last.
 		orders := authority.Orders()
@@ -87,11 +67,11 @@ func TestMissingSecretsAreOrderedOnceAndGiveWayToTheUsers(t *testing.T) {
 		n.Remove("shop.yaml")
 		n.Minilet("wait", "ingress/shop", "--for=delete", "--timeout=90s")
 		applyTLSIngress(n, "shop", "shop.example.com")
-		if !awaitCertificate(n, authority.Roots, "shop.example.com", nil).Equal(first) {
+		if !pebble.AwaitCertificate(n, authority.Roots, "shop.example.com", nil).Equal(first) {
 			t.Error("the Ingress came back to another certificate")
 		}
 		applyTLSIngress(n, "blog", "blog.example.com", "www.example.com")
-		awaitCertificate(n, authority.Roots, "www.example.com", nil)
+		pebble.AwaitCertificate(n, authority.Roots, "www.example.com", nil)
 		if more := authority.Orders() - orders; more != 1 {
 			t.Errorf("there were %d more orders, want 1", more)
 		}
@@ -101,11 +81,11 @@ func TestMissingSecretsAreOrderedOnceAndGiveWayToTheUsers(t *testing.T) {
 			fmt.Sprintf(`{metadata: {name: shop}, type: kubernetes.io/tls, stringData: {tls.crt: %q, tls.key: %q}}`, certificate, key), http.StatusCreated)
 		own := x509.NewCertPool()
 		own.AppendCertsFromPEM(certificate)
-		awaitCertificate(n, own, "shop.example.com", nil)
+		pebble.AwaitCertificate(n, own, "shop.example.com", nil)
 
 		// So does one that is applied, whatever its type.
 		applyTLSIngress(n, "wiki", "wiki.example.com")
-		awaitCertificate(n, authority.Roots, "wiki.example.com", nil)
+		pebble.AwaitCertificate(n, authority.Roots, "wiki.example.com", nil)
 		certificate, key = site.SelfSigned(t, "wiki.example.com")
 		own.AppendCertsFromPEM(certificate)
 		applied := n.Try(fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {name: wiki}, type: Opaque, data: {tls.crt: %s, tls.key: %s}}`,
@@ -113,7 +93,7 @@ func TestMissingSecretsAreOrderedOnceAndGiveWayToTheUsers(t *testing.T) {
 		if applied.Code != 0 {
 			t.Fatal(applied.Stderr)
 		}
-		awaitCertificate(n, own, "wiki.example.com", nil)
+		pebble.AwaitCertificate(n, own, "wiki.example.com", nil)
 		if strings.Contains(n.AgentLog(), "PRIVATE KEY") {
 			t.Error("a key is in the log")
 		}
@@ -126,8 +106,8 @@ func TestShortLivedCertificateIsRenewed(t *testing.T) {
 		authority := pebble.Start(t, n, lifetime)
 		n.StartAgent()
 		applyTLSIngress(n, "shop", "shop.example.com")
-		first := awaitCertificate(n, authority.Roots, "shop.example.com", nil)
-		second := awaitCertificate(n, authority.Roots, "shop.example.com", first)
+		first := pebble.AwaitCertificate(n, authority.Roots, "shop.example.com", nil)
+		second := pebble.AwaitCertificate(n, authority.Roots, "shop.example.com", first)
 		if after := second.NotBefore.Sub(first.NotBefore); after < lifetime/2 {
 			t.Errorf("it was renewed after only %v", after)
 		}

@@ -59,6 +59,7 @@ var (
 	deploymentKind  = kind{"apps/v1", "Deployment", "deployments"}
 	statefulSetKind = kind{"apps/v1", "StatefulSet", "statefulsets"}
 	daemonSetKind   = kind{"apps/v1", "DaemonSet", "daemonsets"}
+	autoscalerKind  = kind{"autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers"}
 	jobKind         = kind{"batch/v1", "Job", "jobs"}
 	cronJobKind     = kind{"batch/v1", "CronJob", "cronjobs"}
 	ingressKind     = kind{"networking.k8s.io/v1", "Ingress", "ingresses"}

@@ -20,6 +20,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/minilet/minilet/runtime/sandbox"
 	"github.com/minilet/minilet/test/internal/names"
 	"github.com/minilet/minilet/test/internal/node"
 	"github.com/minilet/minilet/test/testhost"
@@ -155,7 +156,11 @@ func damageEverything(t *testing.T, n *node.Node, damage func([]byte, *rand.Rand
 
 	n.StopAgent()
 	n.KillLogKeeper() // or it would write the checkpoints anew
-	for _, path := range storedFiles(t, n) {
+	memberships, _ := filepath.Glob(sandbox.DirOf(n.RunDir, "*").Path("shim.json"))
+	if len(memberships) == 0 {
+		t.Error("no pod shares a shim")
+	}
+	for _, path := range slices.Concat(storedFiles(t, n), memberships) {
 		if !slices.Contains(spared, filepath.Base(path)) {
 			must(t, os.WriteFile(path, damage([]byte(n.ReadFile(path)), random), 0))
 		}

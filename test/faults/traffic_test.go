@@ -30,12 +30,14 @@ const (
 	nodeIPv6      = "2001:db8::2"
 	firstNodePort = 30080
 	udpPort       = 7000
+	// lanAddressStem is a site's address on the host's subnet, less its last digit.
+	lanAddressStem = "192.0.2.5"
 )
 
 // podRanges are so small that an address soon goes to another pod, and that a client can try them all.
 var podRanges = []netip.Prefix{netip.MustParsePrefix("10.87.0.0/28"), netip.MustParsePrefix("fd00:10:87::/124")}
 
-// A site is a dual-stack Service with a node port, and an Ingress. Its pods begin each answer with its name.
+// A site is a dual-stack Service with a node port, one with an address on the LAN, and an Ingress. Its pods begin each answer with its name.
 type site struct {
 	name     string
 	nodePort int
@@ -83,6 +85,12 @@ func TestKillsAmidTraffic(t *testing.T) {
 		anchor.AwaitGone()
 		tr.api.removeNamespace()
 		clearAndExpectNoLeak(t, n)
+		n.Eventually(func() error {
+			if routes, err := exec.Command("ip", "route", "show", "table", "all").Output(); err != nil || strings.Contains(string(routes), lanAddressStem) {
+				return errors.Join(fmt.Errorf("the host keeps an address of a Service:\n%s", routes), err)
+			}
+			return nil
+		})
 	}, node.Stopped, node.Flags(fmt.Sprintf("--pod-cidr=%s,%s", podRanges[0], podRanges[1])))
 }
 
@@ -114,6 +122,7 @@ func (tr *traffic) change() {
 		for _, k := range []kind{deploymentKind, serviceKind, ingressKind} {
 			tr.api.remove(k, s.name)
 		}
+		tr.api.remove(serviceKind, s.name+"-lan")
 		s.clusterIPs = nil
 	case choice < 5:
 		tr.changePolicy()
@@ -130,6 +139,8 @@ func (tr *traffic) changePolicy() {
 func (tr *traffic) publish(s *site) {
 	tr.api.apply(serviceKind, s.name, fmt.Sprintf("type: NodePort, ipFamilyPolicy: RequireDualStack, selector: {app: %s}, ports: [{name: v%d, port: 80, nodePort: %d}]",
 		s.name, s.version, s.nodePort))
+	tr.api.apply(serviceKind, s.name+"-lan", fmt.Sprintf("type: LoadBalancer, loadBalancerIP: %s, allocateLoadBalancerNodePorts: false, selector: {app: %s}, ports: [{port: 80}]",
+		s.lanAddress(), s.name))
 	tr.api.apply(ingressKind, s.name, ingressTo(s.name))
 	if s.clusterIPs == nil {
 		s.clusterIPs = node.Get[v1.Service](tr.api.n, tr.api.path(serviceKind, s.name)).Spec.ClusterIPs
@@ -193,8 +204,13 @@ func (s *site) ways() []way {
 	for _, address := range s.clusterIPs {
 		all = append(all, way{address, 80})
 	}
+	if s.clusterIPs != nil {
+		all = append(all, way{s.lanAddress(), 80})
+	}
 	return all
 }
+
+func (s *site) lanAddress() string { return fmt.Sprint(lanAddressStem, s.nodePort-firstNodePort) }
 
 func (s *site) lookUp() error {
 	for i, kind := range []string{"A", "AAAA"} {

@@ -23,6 +23,7 @@ import (
 const (
 	deviceResource = "example.com/radio"
 	jobIndexes     = 2
+	ownUsers       = "hostUsers: false, "
 )
 
 // running is a script for a container that calls itself WHAT@ID, where WHAT is what it finds that it has, and ID is new each run.
@@ -35,13 +36,13 @@ const serverSteps = "linger=100ms wait"
 
 // A scarcity is a resource of which a pod gets one to itself.
 type scarcity struct {
-	prefix, what, limits string
-	capacity             int
+	prefix, what, limits, podFields string
+	capacity                        int
 }
 
 var (
-	radio     = &scarcity{"radio-", "radio-$RADIO", deviceResource + ": 1", 2}
-	pinnedCPU = &scarcity{"cpu-", "cpu-`grep Cpus_allowed_list /proc/self/status | cut -f2`", "cpu: 1, memory: 64Mi", 1}
+	radio     = &scarcity{"radio-", "radio-$RADIO", deviceResource + ": 1", "", 2}
+	pinnedCPU = &scarcity{"cpu-", "cpu-`grep Cpus_allowed_list /proc/self/status | cut -f2`", "cpu: 1, memory: 64Mi", ownUsers, 1}
 )
 
 // offerRadios is for a node that has not started yet. Major 60 is set aside for experiments, and has no driver.
@@ -118,6 +119,7 @@ func TestKillsAmidWorkloads(t *testing.T) {
 		clearAndExpectNoLeak(t, n)
 		t.Logf("checked: in %d runs, no two containers had one name of a StatefulSet or DaemonSet, one device or one pinned CPU", w.expectNoOverlap())
 		t.Logf("checked: claims kept their data, %d Jobs ran no index more often than they counted, and none of %d scheduled times ran twice", w.jobsDone, w.cronRuns)
+		t.Log("checked: an autoscaler's bounds came into force, and no two user namespaces had the same IDs")
 		t.Log("checked: each resize reached the kernel with no restart, and no ephemeral container ran twice")
 	}, node.Stopped)
 }
@@ -144,18 +146,26 @@ func (w *workloads) change() {
 	}
 }
 
-// changeStatefulSet scales it, or rolls it out. Each run leaves its ID in its claim before it shows on the timeline.
+// changeStatefulSet scales it, at times through an autoscaler, or rolls it out. Each run leaves its ID in its claim before it shows on the timeline.
 func (w *workloads) changeStatefulSet() {
 	if w.replicas = 1 + w.killer.random.IntN(2); w.killer.random.IntN(2) == 0 {
 		w.setVersion = w.changes
 	}
 	script := strings.Replace(running("$HOSTNAME", fmt.Sprintf("mark=v%d %s", w.setVersion, serverSteps)), "exec", "echo $id >>/data/runs; exec", 1)
-	w.api.apply(statefulSetKind, "db", fmt.Sprintf("replicas: %d, %s, %s", w.replicas, claimTemplate, selecting("db", "", w.api.podSpec(script, ""))))
+	apply := func(replicas int) {
+		w.api.apply(statefulSetKind, "db", fmt.Sprintf("replicas: %d, %s, %s", replicas, claimTemplate, selecting("db", "", w.api.podSpec(script, ""))))
+	}
+	if w.api.remove(autoscalerKind, "db"); w.changes%2 == 1 {
+		apply(w.replicas)
+		return
+	}
+	apply(3 - w.replicas) // the other number
+	w.api.apply(autoscalerKind, "db", fmt.Sprintf("scaleTargetRef: {apiVersion: apps/v1, kind: StatefulSet, name: db}, minReplicas: %d, maxReplicas: %[1]d", w.replicas))
 }
 
 func (w *workloads) changeDaemonSet() {
 	w.daemonVersion = w.changes
-	w.api.apply(daemonSetKind, "daemon", selecting("daemon", "", w.api.podSpec(running("daemon", fmt.Sprintf("mark=v%d %s", w.daemonVersion, serverSteps)), "")))
+	w.api.apply(daemonSetKind, "daemon", selecting("daemon", "", ownUsers+w.api.podSpec(running("daemon", fmt.Sprintf("mark=v%d %s", w.daemonVersion, serverSteps)), "")))
 }
 
 // lossyKills are those that can take a container or its exit code along.
@@ -191,7 +201,7 @@ func (w *workloads) replaceHolder(s *scarcity) {
 	for i := len(rivals); i <= s.capacity; i++ {
 		name := fmt.Sprintf("%sholder-%d-%d", s.prefix, w.changes, i)
 		w.holders[name] = s
-		w.api.apply(podKind, name, w.api.podSpec(running(s.what, serverSteps), "resources: {limits: {"+s.limits+"}}"))
+		w.api.apply(podKind, name, s.podFields+w.api.podSpec(running(s.what, serverSteps), "resources: {limits: {"+s.limits+"}}"))
 	}
 }
 
@@ -217,7 +227,7 @@ func (w *workloads) servers() map[string]server {
 func (w *workloads) settle() {
 	w.api.n.Eventually(func() error {
 		servers := w.servers()
-		return errors.Join(w.serversMismatch(servers), w.sizedMismatch(servers["sized"]), w.claimsMismatch(servers))
+		return errors.Join(w.serversMismatch(servers), w.sizedMismatch(servers["sized"]), w.claimsMismatch(servers), usersMismatch(servers))
 	})
 	for name, lossesBefore := range w.jobs {
 		w.expectJobToComplete(name, w.lossyKills()-lossesBefore)
@@ -264,6 +274,25 @@ func (w *workloads) serversMismatch(servers map[string]server) error {
 	slices.Sort(got)
 	if slices.Sort(want); !slices.Equal(got, slices.Compact(want)) {
 		return fmt.Errorf("the host runs %q, want %q", got, want)
+	}
+	return nil
+}
+
+// usersMismatch expects the pods with users of their own to have other IDs on the host than each other, and than the rest.
+func usersMismatch(servers map[string]server) error {
+	holders := map[string]string{} // by ID map
+	for what, s := range servers {
+		if what != "sized" && what != "daemon" && !strings.HasPrefix(what, pinnedCPU.prefix) {
+			continue
+		}
+		ids, err := os.ReadFile(fmt.Sprintf("/proc/%d/uid_map", s.pid))
+		if err != nil {
+			return err
+		}
+		if other, taken := holders[string(ids)]; taken {
+			return fmt.Errorf("%s and %s both have the users %s", other, what, ids)
+		}
+		holders[string(ids)] = what
 	}
 	return nil
 }

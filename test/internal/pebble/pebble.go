@@ -5,8 +5,10 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"syscall"
@@ -111,4 +113,20 @@ func (a *Authority) Resolve(host string, works bool) {
 // Orders counts those that it has taken.
 func (a *Authority) Orders() int {
 	return strings.Count(a.node.ReadFile(a.log("pebble")), "Added order")
+}
+
+// AwaitCertificate waits until port 443 proves to be a host, by another certificate than old, if that is given.
+func AwaitCertificate(n *node.Node, roots *x509.CertPool, host string, old *x509.Certificate) (leaf *x509.Certificate) {
+	n.Eventually(func() error {
+		conn, err := tls.DialWithDialer(&net.Dialer{Timeout: testhost.Patience}, "tcp", "127.0.0.1:443", &tls.Config{RootCAs: roots, ServerName: host})
+		if err != nil {
+			return fmt.Errorf("%s: %w", host, err)
+		}
+		defer conn.Close()
+		if leaf = conn.ConnectionState().PeerCertificates[0]; leaf.Equal(old) {
+			return errors.New(host + " still has its old certificate")
+		}
+		return nil
+	})
+	return leaf
 }
