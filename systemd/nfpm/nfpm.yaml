@@ -9,7 +9,6 @@ description: |-
   minilet is a node agent that runs pod specs from a directory through containerd, with no control plane.
 recommends:
   - ca-certificates
-  - catatonit
   - kmod
 contents:
   - {src: "${STAGE}/usr", dst: /usr, type: tree, expand: true}
@@ -29,8 +28,11 @@ overrides:
       - runc | containerd.io
       - containernetworking-plugins | kubernetes-cni
       - iptables
+    # This replaces the common list.
     recommends:
+      - ca-certificates
       - crun
+      - kmod
     suggests:
       - nfs-common
     scripts:

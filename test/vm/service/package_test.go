@@ -27,6 +27,9 @@ func TestInstallOperateAndRemoveAsTheManualSays(t *testing.T) {
 
 	h.followTheReadme()
 	h.expectInstalled()
+	if got := strings.TrimSpace(h.sh("dpkg-deb --field " + guest.Package + " Recommends")); got != "ca-certificates, crun, kmod" {
+		t.Errorf("the package recommends %q", got)
+	}
 	h.configure()
 	h.operate()
 	h.Remove("web.yaml")
