@@ -134,6 +134,13 @@ func (p *Containerd) writeConfig() error {
 	type listener struct {
 		Address string `toml:"address"`
 	}
+	type plugins struct {
+		// The collector looks for garbage for ever, at intervals that follow from this share of its time. With the
+		// default, that is dozens of times a second on a small database. With zero it is once a second.
+		Collector struct {
+			PauseThreshold float64 `toml:"pause_threshold"`
+		} `toml:"io.containerd.gc.v1.scheduler"`
+	}
 	config, err := toml.Marshal(struct {
 		Version         int      `toml:"version"`
 		Root            string   `toml:"root"`
@@ -142,6 +149,7 @@ func (p *Containerd) writeConfig() error {
 		DisabledPlugins []string `toml:"disabled_plugins"`
 		GRPC            listener `toml:"grpc"`
 		TTRPC           listener `toml:"ttrpc"`
+		Plugins         plugins  `toml:"plugins"`
 	}{
 		Version:         2,
 		Root:            filepath.Join(p.dataDir, "root"),

@@ -71,6 +71,11 @@ func TestPrivateContainerdIsAdoptedRestartedAndPurged(t *testing.T) {
 	if len(plugins.Plugins) > 0 {
 		t.Errorf("it has loaded %v", plugins.Plugins)
 	}
+	collector, err := client.IntrospectionService().Plugins(t.Context(), "id==scheduler")
+	must(t, err)
+	if got := collector.Plugins[0].Exports["PauseThreshold"]; got != "0" {
+		t.Errorf("its collector has the pause threshold %q, which keeps it awake", got)
+	}
 
 	private.Detach()
 	private, err = Start(t.Context(), cfg)
